@@ -1,0 +1,1 @@
+"""Tables and trajectories in, integer-coded logs and counts out."""

@@ -1,0 +1,1 @@
+"""Sparse dynamics, the planner and known models. Nothing here knows a label."""

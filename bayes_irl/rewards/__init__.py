@@ -1,0 +1,1 @@
+"""Formulas, functions, arrays and linear features in, one reward batch out."""
