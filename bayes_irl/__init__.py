@@ -16,6 +16,7 @@ _HOMES = {
     "MDP": "mdp.known",
     "linear_rewards": "rewards.families",
     "read_log": "logs.read",
+    "read_logs": "logs.read",
 }
 _MODULES = ("caty", "envs", "transfer")
 __all__ = [*_HOMES, *_MODULES]

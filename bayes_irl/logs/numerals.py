@@ -1,0 +1,67 @@
+"""Numbers as people write them."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+import numpy as np
+
+NOT_AVAILABLE = frozenset(
+    {"NA", "N/A", "n/a", "#N/A", "#NV", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "."}
+)
+"""What programs write for a missing number."""
+
+_GROUPERS = " \u00a0\u202f\u2009'’"
+_OTHER = {".": ",", ",": "."}
+_PATTERNS = {
+    mark: re.compile(
+        rf"[-+−]?(([0-9]+|[1-9][0-9]{{0,2}}([{other}{_GROUPERS}][0-9]{{3}})+)([{mark}][0-9]*)?"
+        rf"|[{mark}][0-9]+)([eE][-+]?[0-9]{{1,3}})?"
+    )
+    for mark, other in _OTHER.items()
+}
+_PLAIN = {
+    mark: str.maketrans({mark: ".", "−": "-", **dict.fromkeys(other + _GROUPERS)})
+    for mark, other in _OTHER.items()
+}
+_PADDED = re.compile(r"[-+]?0[0-9]")
+
+
+def parse(text: str, mark: str = ".") -> int | float | None:
+    """The number that `text` spells with this decimal mark, or None. Whole numbers are exact."""
+    if not _PATTERNS[mark].fullmatch(text) or len(text) > 400:
+        return None
+    plain = text.translate(_PLAIN[mark])
+    value = float(plain)
+    if not value.is_integer():
+        return value if np.isfinite(value) else None
+    return int(value) if abs(value) < 2**53 else int(Decimal(plain))
+
+
+def is_padded(text: str) -> bool:
+    """Whether leading zeros mark this as a code, like 007."""
+    return _PADDED.match(text) is not None
+
+
+def as_number(label: object) -> object:
+    """The number that a text label spells plainly; any other label as it is."""
+    if not isinstance(label, str) or is_padded(label) or "," in label:
+        return label
+    number = parse(label)
+    return label if number is None else number
+
+
+def readings(texts: Sequence[str], marks: str) -> dict[str, list]:
+    """The distinct ways in which all of `texts` are numbers, by decimal mark."""
+    found: dict[str, list] = {}
+    for mark in marks:
+        if found and not any("." in text or "," in text for text in texts):
+            break
+        numbers = []
+        for text in texts:
+            if (number := parse(text, mark)) is None:
+                break
+            numbers.append(number)
+        else:
+            found[mark] = numbers
+    return found
