@@ -1,0 +1,70 @@
+"""A kernel as SciPy matrices: for exact solves on many states, and to move occupancy forwards."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+from scipy.sparse import linalg
+
+from bayes_irl.mdp.kernel import Kernel
+from bayes_irl.mdp.task import Task
+
+_DIRECT_STATES = 500
+
+
+class Flow:
+    """One stage's dynamics over the states, then one extra node per group for "elsewhere"."""
+
+    def __init__(self, task: Task, kernel: Kernel, stage: int = 0) -> None:
+        stage = min(stage, len(kernel.outcome) - 1)
+        (groups, outcomes), (_, self.states) = task.support.shape, task.group.shape
+        width, group = kernel.outcome.shape[-1], task.group.ravel()
+        row = np.repeat(np.concatenate([np.arange(len(group)), kernel.spill_row[stage]]), width)
+        outcome = np.append(kernel.outcome[stage], kernel.spill_outcome[stage])
+        chance = np.append(kernel.probability[stage], kernel.spill_probability[stage])
+        keep = (chance > 0) & ((outcome < self.states) | (outcome == outcomes))
+        column = np.where(outcome == outcomes, self.states + group[row], outcome)
+        shape = len(group), self.states + groups
+        self.rows = sparse.csr_array((chance[keep], (row[keep], column[keep])), shape)
+        shared = task.support * kernel.shared
+        self.shared = (shared / shared.sum(axis=1, keepdims=True))[:, : self.states]
+        self.discount = task.discount
+
+    def forward(
+        self, kept: Float[np.ndarray, "action state batch"], sent: np.ndarray, target: np.ndarray
+    ) -> Float[np.ndarray, "state batch"]:
+        """Where mass on the pairs is one step later, discounted. `sent` goes to `target`."""
+        batch = kept.shape[-1]
+        moved = self.rows.T @ kept.reshape(-1, batch)
+        going = (sent > 0) & (target < self.states)
+        cell = (target * batch + np.arange(batch))[going]
+        extreme = np.bincount(cell, sent[going], self.states * batch).reshape(-1, batch)
+        rest = self.shared.T @ moved[self.states :]
+        return self.discount * (moved[: self.states] + rest + extreme)
+
+    def solve(
+        self,
+        kept: Any,
+        sent: Any,
+        target: Int[Any, "action state"],
+        *,
+        right: Float[Any, " state"],
+        transposed: bool = False,
+    ) -> Float[np.ndarray, " state"]:
+        """x with (I - γ P) x = right, where P weighs rows by `kept` and sends `sent` to `target`."""
+        nodes, pair = self.rows.shape[1], np.flatnonzero(kept)
+        weights = kept.ravel()[pair], (pair % self.states, pair)
+        moves = sparse.csr_array(weights, (self.states, kept.size)) @ self.rows
+        going = (sent > 0) & (target < self.states)
+        moves += sparse.csr_array((sent[going], (going.nonzero()[1], target[going])), moves.shape)
+        rest = sparse.csr_array(np.pad(self.shared, ((0, 0), (0, nodes - self.states))))
+        matrix = sparse.eye_array(nodes) - sparse.vstack([self.discount * moves, rest])
+        matrix, right = matrix.T if transposed else matrix, np.pad(right, (0, nodes - self.states))
+        if self.states > _DIRECT_STATES:
+            # Krylov steps are quick where the chain mixes fast, and LU is quick where it does not.
+            with np.errstate(all="ignore"):
+                guess, _ = linalg.bicgstab(matrix, right, rtol=1e-11, maxiter=150)
+                if np.linalg.norm(matrix @ guess - right) <= 1e-8 * np.linalg.norm(right):
+                    return guess[: self.states]
+        return linalg.splu(matrix.tocsc()).solve(right)[: self.states]

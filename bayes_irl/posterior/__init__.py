@@ -1,0 +1,1 @@
+"""The Bayesian side: Dirichlet posteriors in NumPyro, their draws, and the guard."""
