@@ -16,6 +16,8 @@ _HOMES = {
     "MDP": "mdp.known",
     "linear_rewards": "rewards.families",
     "read_log": "logs.read",
+    "read_rewards": "rewards.families",
+    "reward_grid": "rewards.families",
     "read_logs": "logs.read",
 }
 _MODULES = ("caty", "envs", "transfer")

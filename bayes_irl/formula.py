@@ -154,6 +154,18 @@ def describe(columns: Columns, shape: tuple[int, ...], cell: tuple[int, ...]) ->
     return " where " + ", ".join(f"{k} = {v!r}" for k, v in plain.items()) if plain else ""
 
 
+def substitute(text: str, values: Mapping[str, float | str]) -> str:
+    """A formula's text with values written in place of some names."""
+
+    def written(piece: re.Match[str]) -> str:
+        value = values.get(piece["word"] or piece["name"])
+        if value is None:
+            return piece[0]
+        return repr(value) if isinstance(value, str) or str(value)[0] != "-" else f"({value})"
+
+    return re.sub(_PIECES.pattern + r"|(?<![\w.])(?P<word>[^\W\d]\w*)\b(?!\s*\()", written, text)
+
+
 def names_in(tree: ast.AST) -> frozenset[str]:
     """The columns that a tree uses."""
     names, waiting = set(), [tree]

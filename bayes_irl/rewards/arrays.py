@@ -1,0 +1,116 @@
+"""Rewards and masks given as arrays: labelled ones by label, bare ones by position."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float
+
+from bayes_irl.errors import InputError, suggest
+from bayes_irl.rewards.cells import Axis, Cells, Domain, Term, unnamed_ending
+
+
+def array_terms(array: Any, domain: Domain, what: str) -> list[Term]:
+    cells, values = on_cells(array, domain, what)
+    mend = "Give a finite number there; a label that the array lacks counts as nan."
+    return [cells.finite_term(values, what, mend)]
+
+
+def on_cells(
+    array: Any, domain: Domain, what: str
+) -> tuple[Cells, Float[np.ndarray, "#stage row column"]]:
+    """An array's values; NaN where it has no such label."""
+    if not isinstance(array, xr.DataArray):
+        array = xr.DataArray(_bare(array, domain, what), dims=("state", "action"))
+        columns = [domain.on("state"), domain.on("action")]
+    else:
+        columns = [columns_of(str(dimension), domain, what) for dimension in array.dims]
+    cells = domain.cells([name for names in columns for name in names], what)
+    if cells.unnamed is not None:
+        raise unnamed_ending(what)
+    where = [
+        _positions(array, str(dimension), names, cells, domain, what)
+        for dimension, names in zip(array.dims, columns, strict=True)
+    ]
+    values = _numbers(array.values, what)[tuple(where)]
+    for position in where:
+        values = np.where(position < 0, np.nan, values)
+    return cells, np.asarray(values)
+
+
+def columns_of(key: str, domain: Domain, what: str) -> list[str]:
+    """The columns that a dimension stands for: itself, or all those of the axis that it names."""
+    if key not in domain.axis and key in domain.axis.values():
+        return [name for name, axis in domain.axis.items() if axis == key]
+    domain.require([key], what)
+    return [key]
+
+
+def _bare(array: Any, domain: Domain, what: str) -> Float[np.ndarray, "state action"]:
+    values, (states, actions) = _numbers(array, what), domain.space.shape
+    if values.shape != (states, actions):
+        raise InputError(
+            f"{what} has shape {values.shape}, but there are {states:,} states and {actions:,} "
+            "actions. Declare them all with states= and actions=, or pass an xarray.DataArray "
+            "over any of stage, state, action and next_state."
+        )
+    return values
+
+
+def _numbers(array: Any, what: str) -> np.ndarray:
+    try:
+        values = np.asarray(array)
+        if values.dtype.kind in "biufO" and values.size:
+            return values.astype(float, copy=False)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{what} is not an array of real numbers. Give a number in every cell.")
+
+
+def _positions(
+    array: xr.DataArray, dimension: str, names: list[str], cells: Cells, domain: Domain, what: str
+) -> np.ndarray:
+    """Where each cell's label stands along one dimension; -1 if nowhere."""
+    if dimension in array.coords:
+        own = array.get_index(dimension)
+    else:
+        own = _implied(array.sizes[dimension], dimension, names, domain, what)
+    if isinstance(own, pd.MultiIndex):
+        levels = [str(level) for level in own.names]
+        for renamed in (levels, [f"next_{level}" for level in levels]):
+            if sorted(renamed) == sorted(names):
+                own = own.reorder_levels([renamed.index(name) for name in names])
+    if own.has_duplicates:
+        raise InputError(f"{what} has {dimension} {own[own.duplicated()].tolist()[0]!r} twice.")
+    wanted = _index([cells.labels[name].ravel() for name in names])
+    found = pd.Index(own.tolist(), dtype=object, tupleize_cols=False).get_indexer(wanted)
+    if len(found) and (found < 0).all():
+        raise InputError(
+            f"{what} has none of the labels of {dimension}, such as {wanted[0]!r}. "
+            f"{suggest(wanted[0], own.tolist())} Give the array the log's labels as coordinates."
+        )
+    return found.reshape(cells.labels[names[0]].shape)
+
+
+def _index(columns: list[np.ndarray]) -> pd.Index:
+    lists = [column.tolist() for column in columns]
+    labels = lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
+    return pd.Index(labels, dtype=object, tupleize_cols=False)
+
+
+def _implied(size: int, dimension: str, names: list[str], domain: Domain, what: str) -> pd.Index:
+    """The labels of a dimension that has none, where there can be no doubt about them."""
+    axis: Axis = domain.axis[names[0]]
+    labels = _index([domain.labels[name] for name in names])
+    if size != len(labels):
+        raise InputError(
+            f"{what} has {size:,} entries along {dimension}, where {len(labels):,} are needed. "
+            "Give the array coordinates, or mend its length."
+        )
+    if axis == "terminated" or domain.space.declared or labels.tolist() == list(range(size)):
+        return labels
+    raise InputError(
+        f"{what} has no labels, so its order along {dimension} is a guess. Pass both states= and "
+        "actions= to read_log, or use an xarray.DataArray with coordinates."
+    )
