@@ -323,7 +323,7 @@ class _Evaluator(SimpleEval):
         self.nodes = {
             ast.Constant: self._eval_constant,
             ast.Name: self._eval_name,
-            ast.UnaryOp: lambda node: _ARITHMETIC[type(node.op)](self.number(node.operand)),
+            ast.UnaryOp: lambda node: self.apply(node, self.number(node.operand)),
             ast.BinOp: self.binary,
             ast.BoolOp: self.logic,
             ast.Compare: self.chain,
@@ -340,12 +340,21 @@ class _Evaluator(SimpleEval):
         return np.asarray(value, float)
 
     def binary(self, node: ast.BinOp) -> Any:
-        left, right = self.number(node.left), self.number(node.right)
-        if _is_bitwise(node) and any(((x != 0) & (x != 1) & (x == x)).any() for x in (left, right)):
-            self.refuse("& and | join conditions, not numbers. Write and, or.")
-        value = _ARITHMETIC[type(node.op)](left, right)
+        """Runs down the left operands in a loop, so that a long sum needs no deep stack."""
+        steps = [node]
+        while isinstance(steps[-1].left, ast.BinOp):
+            steps.append(steps[-1].left)
+        value = self.number(steps[-1].left)
+        for step in reversed(steps):
+            value = self.apply(step, value, self.number(step.right))
+        return value
+
+    def apply(self, node: ast.BinOp | ast.UnaryOp, *operands: np.ndarray) -> Any:
+        if _is_bitwise(node) and any(((x != 0) & (x != 1) & (x == x)).any() for x in operands):
+            self.refuse("&, | and ~ take conditions, not numbers. Write and, or, not.")
+        value = _ARITHMETIC[type(node.op)](*operands)
         if self.unknown and isinstance(node.op, ast.Mult):
-            return np.where((left == 0) | (right == 0), 0.0, value)
+            return np.where((operands[0] == 0) | (operands[1] == 0), 0.0, value)
         return value
 
     def logic(self, node: ast.BoolOp) -> Any:

@@ -8,7 +8,7 @@ import xarray as xr
 from jaxtyping import Float
 
 from bayes_irl.errors import InputError, suggest
-from bayes_irl.rewards.cells import Axis, Cells, Domain, Term, unnamed_ending
+from bayes_irl.rewards.cells import Cells, Domain, Term, unnamed_ending
 
 
 def array_terms(array: Any, domain: Domain, what: str) -> list[Term]:
@@ -22,10 +22,10 @@ def on_cells(
 ) -> tuple[Cells, Float[np.ndarray, "#stage row column"]]:
     """An array's values; NaN where it has no such label."""
     if not isinstance(array, xr.DataArray):
-        array = xr.DataArray(_bare(array, domain, what), dims=("state", "action"))
-        columns = [domain.on("state"), domain.on("action")]
-    else:
-        columns = [columns_of(str(dimension), domain, what) for dimension in array.dims]
+        table, cells = _bare(array, domain, what), domain.cells(domain.on("state", "action"), what)
+        first = cells.pairs.first
+        return cells, table[domain.state[first], domain.action[first]][None, :, None]
+    columns = [columns_of(str(dimension), domain, what) for dimension in array.dims]
     cells = domain.cells([name for names in columns for name in names], what)
     if cells.unnamed is not None:
         raise unnamed_ending(what)
@@ -55,6 +55,8 @@ def _bare(array: Any, domain: Domain, what: str) -> Float[np.ndarray, "state act
             "actions. Declare them all with states= and actions=, or pass an xarray.DataArray "
             "over any of stage, state, action and next_state."
         )
+    _check_order(states, "state", domain.on("state"), domain, what)
+    _check_order(actions, "action", domain.on("action"), domain, what)
     return values
 
 
@@ -75,7 +77,8 @@ def _positions(
     if dimension in array.coords:
         own = array.get_index(dimension)
     else:
-        own = _implied(array.sizes[dimension], dimension, names, domain, what)
+        own = _index([domain.labels[name] for name in names])
+        _check_order(array.sizes[dimension], dimension, names, domain, what)
     if isinstance(own, pd.MultiIndex):
         levels = [str(level) for level in own.names]
         for renamed in (levels, [f"next_{level}" for level in levels]):
@@ -99,17 +102,16 @@ def _index(columns: list[np.ndarray]) -> pd.Index:
     return pd.Index(labels, dtype=object, tupleize_cols=False)
 
 
-def _implied(size: int, dimension: str, names: list[str], domain: Domain, what: str) -> pd.Index:
-    """The labels of a dimension that has none, where there can be no doubt about them."""
-    axis: Axis = domain.axis[names[0]]
-    labels = _index([domain.labels[name] for name in names])
+def _check_order(size: int, dimension: str, names: list[str], domain: Domain, what: str) -> None:
+    """A dimension without labels must leave no doubt about them."""
+    labels = domain.labels[names[0]]
     if size != len(labels):
         raise InputError(
             f"{what} has {size:,} entries along {dimension}, where {len(labels):,} are needed. "
             "Give the array coordinates, or mend its length."
         )
-    if axis == "terminated" or domain.space.declared or labels.tolist() == list(range(size)):
-        return labels
+    if domain.space.declared or (len(names) == 1 and labels.tolist() == list(range(size))):
+        return
     raise InputError(
         f"{what} has no labels, so its order along {dimension} is a guess. Pass both states= and "
         "actions= to read_log, or use an xarray.DataArray with coordinates."

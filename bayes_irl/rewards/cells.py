@@ -107,6 +107,7 @@ class Domain:
         if horizon is not None:
             self._add("stage", {"stage": np.arange(horizon)})
         self._classes: dict[tuple[str, frozenset[str]], Classes] = {}
+        self._cells: dict[frozenset[str], Cells] = {}
         self.matched: dict[object, tuple[Cells, np.ndarray]] = {}
         """The rows of each reward table, which its columns share."""
 
@@ -152,7 +153,15 @@ class Domain:
 
     def cells(self, names: Collection[str], what: str, pairs: Classes | None = None) -> Cells:
         """The distinct cells of these columns, or of coarser `pairs` that are known to suffice."""
-        pairs, outcomes = pairs or self.pair_classes(names), self.outcome_classes(names)
+        if pairs is not None and pairs is not self.pair_classes(names):
+            return self._make_cells(names, what, pairs)
+        key = frozenset(names)
+        if key not in self._cells:
+            self._cells[key] = self._make_cells(names, what, self.pair_classes(names))
+        return self._cells[key]
+
+    def _make_cells(self, names: Collection[str], what: str, pairs: Classes) -> Cells:
+        outcomes = self.outcome_classes(names)
         axes = {self.axis[name] for name in names}
         stages = self.position("stage") if "stage" in axes else np.zeros(1, int)
         shape = (len(stages), len(pairs.first), len(outcomes.first))

@@ -125,7 +125,8 @@ def _tabulate(
 def _call(
     function: Function, columns: dict[str, np.ndarray], size: int, domain: Domain, what: str
 ) -> Float[np.ndarray, " row"]:
-    frame = _Watched(columns, index=pd.RangeIndex(size), copy=True)
+    copies = {name: labels.copy() for name, labels in columns.items()}
+    frame = _Watched(copies, index=pd.RangeIndex(size), copy=False)
     frame.missed = set()
     try:
         with np.errstate(all="ignore"):
