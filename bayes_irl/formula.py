@@ -91,9 +91,6 @@ class Formula:
             self.refuse("the formula is too long or too deeply nested. Group it in brackets.")
         self.names = names_in(self.tree)
 
-    def __repr__(self) -> str:
-        return f"Formula({self.text!r})"
-
     def evaluate(self, columns: Columns) -> Float[np.ndarray, "*cell"]:
         """The formula's value in each cell of the columns, which broadcast together."""
         self.check(columns)
@@ -219,7 +216,7 @@ class _Parser:
         elif isinstance(node, ast.Compare):
             self.comparison(node)
         elif isinstance(node, _PLAIN) or type(node) in _ARITHMETIC or type(node) in _COMPARISONS:
-            if _is_bitwise(node) and not all(map(_is_condition, _operands(node))):
+            if _is_bitwise(node) and not all(map(_is_condition, ast.iter_child_nodes(node))):
                 self.refuse("write and, or, not in place of &, |, ~.")
             for field, value in ast.iter_fields(node):
                 many = isinstance(value, list)
@@ -268,11 +265,9 @@ def _is_bitwise(node: ast.AST) -> bool:
     return isinstance(getattr(node, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
 
 
-def _operands(node: ast.AST) -> list[ast.expr]:
-    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-
-
-def _is_condition(node: ast.expr) -> bool:
+def _is_condition(node: ast.AST) -> bool:
+    if not isinstance(node, ast.expr):  # an operator
+        return True
     negation = isinstance(getattr(node, "op", None), ast.Not)
     return isinstance(node, ast.Compare | ast.BoolOp | ast.Name) or negation or _is_bitwise(node)
 

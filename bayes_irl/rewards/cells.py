@@ -167,7 +167,7 @@ class Domain:
         shape = (len(stages), len(pairs.first), len(outcomes.first))
         if math.prod(shape) > LARGE:
             check_memory(48.0 * math.prod(shape), what, TOO_LARGE)
-        chosen = {
+        chosen: dict[str, np.ndarray] = {
             "stage": stages[:, None, None],
             **dict.fromkeys(("state", "action"), pairs.first[None, :, None]),
             **dict.fromkeys(OUTCOME_AXES, outcomes.first[None, None, :]),
@@ -177,7 +177,7 @@ class Domain:
             for name, axis in self.axis.items()
             if name in names
         }
-        unnamed = outcomes.of[self.next_state == UNKNOWN] if "next_state" in axes else ()
+        unnamed = outcomes.of[self.next_state == UNKNOWN] if "next_state" in axes else []
         return Cells(shape, labels, pairs, outcomes, int(unnamed[0]) if len(unnamed) else None)
 
 

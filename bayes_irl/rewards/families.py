@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,9 @@ import xarray as xr
 from bayes_irl.errors import InputError, suggest
 from bayes_irl.formula import Formula, substitute
 from bayes_irl.limits import check_memory
-from bayes_irl.logs.columns import number_column
 from bayes_irl.logs.delimited import places
 from bayes_irl.logs.tables import read_table
-from bayes_irl.rewards.tables import RewardColumn
+from bayes_irl.rewards.tables import RewardColumn, reward_values
 
 _KEYS = ("stage", "state", "action", "next_state", "terminated")
 
@@ -143,7 +141,7 @@ def _choices(name: str, values: Any) -> dict[str, Any]:
     choices: dict[str, Any] = {}
     for value in values if many else [values]:
         value = value.item() if isinstance(value, np.generic) else value
-        if not (isinstance(value, str) or (isinstance(value, numbers.Real) and abs(value) < 1e308)):
+        if not (isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 1e308)):
             raise InputError(f"reward_grid: {name} has {value!r}. Give finite numbers or labels.")
         label = f"{name}={value:.12g}" if isinstance(value, float) else f"{name}={value}"
         if label in choices:
@@ -178,11 +176,13 @@ def read_rewards(
         )
     if len(headings) == len(named):
         raise InputError(f"{table.source} has only keys. Add a column for each reward.")
-    return {
-        name: RewardColumn(table, tuple(named), name, number_column(table, name))
-        for name in headings
-        if name not in named
-    }
+    try:
+        values = {name: reward_values(table, name) for name in headings if name not in named}
+    except InputError as error:
+        raise InputError(
+            f"{error} Every column that is not in keys= is read as a reward."
+        ) from None
+    return {name: RewardColumn(table, tuple(named), name, values[name]) for name in values}
 
 
 def _usual_keys(headings: Iterable[str]) -> list[str]:

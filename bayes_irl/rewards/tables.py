@@ -43,8 +43,17 @@ def table_terms(source: Any, domain: Domain, what: str) -> list[Term]:
     cells, rows = domain.matched[table]
     values = column.values[rows]
     if np.isnan(values).any():
-        raise table.error(rows[np.isnan(values)][0], f"{column.name} has no value. Give a number.")
+        raise table.error(
+            rows[np.isnan(values)][0], f"{column.name} has no finite value. Give one."
+        )
     return [cells.term(values)]
+
+
+def reward_values(table: Table, name: str) -> Float[np.ndarray, " row"]:
+    """A column's numbers; NaN where it is empty or infinite, as it may be for an illegal pair."""
+    return reading.number_column(
+        table, name, missing=(np.inf, -np.inf, "inf", "-inf", "Inf", "-Inf")
+    )
 
 
 def _read(source: Any, what: str) -> RewardColumn:
@@ -52,9 +61,10 @@ def _read(source: Any, what: str) -> RewardColumn:
         source = source.to_frame("reward")
     try:
         table = read_table(source, ["reward"])
-        values = reading.number_column(table, "reward")
+        values = reward_values(table, "reward")
     except InputError as error:
-        raise InputError(f"{what}: {error}") from error
+        mend = " read_rewards takes that option." if "decimal=" in str(error) else ""
+        raise InputError(f"{what}: {error}{mend}") from error
     return RewardColumn(table, tuple(table.frame.columns.drop("reward")), "reward", values)
 
 

@@ -46,7 +46,7 @@ def test_cells_are_read_as_the_logs_labels_are(make_space, saved):
     [
         ("state,reward\n0,1\n1,1\n", "no row where state = 2"),
         ("state,reward\n0,1\n1,1\n2,1\n1.0,2\n", "rows 3 and 5 for one cell where state = 1"),
-        ("state,reward\n0,1\n1,\n2,1\n", "row 3: reward has no value"),
+        ("state,reward\n0,1\n1,\n2,1\n", "row 3: reward has no finite value"),
         ("state,reward\n0,1\n,1\n2,1\n", "row 3: state is missing"),
         ("state,reward\n0,1\n1,high\n2,1\n", "row 3: reward is 'high'"),
         ("state,reward\n0,1\n1,1\n2,1\nTotal,3\n", "row 5: state is 'Total'"),
@@ -58,6 +58,14 @@ def test_cells_are_read_as_the_logs_labels_are(make_space, saved):
 def test_refusals(make_space, saved, text, message):
     with pytest.raises(InputError, match=f"r.csv.*{message}"):
         by_state({"r": saved(text)}, make_space())
+
+
+def test_a_cell_that_cannot_be_earned_may_be_infinite(make_space, saved):
+    path = saved("state,reward\n0,1\n1,2\n2,-Inf\n")
+    for table in (path, pd.read_csv(path)):
+        assert by_state({"r": table}, make_space(endings=(2,), final=(2,))) == [[1, 2, 0]]
+        with pytest.raises(InputError, match="no finite value"):
+            by_state({"r": table}, make_space())
 
 
 def test_one_column_for_each_reward(make_space, saved):
