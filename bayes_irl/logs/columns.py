@@ -1,5 +1,6 @@
 """From a table's cells to labels, numbers and flags. The work is done once per distinct cell."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ class Coded(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """The distinct cells of one or more columns laid end to end, and each row's position in them."""
+    """The distinct cells of some columns laid end to end, and each row's position in them."""
 
     table: Table
     names: Sequence[str]
@@ -173,14 +174,9 @@ def label_column(
     label and NA is missing. Among `identifiers`, 1.1 and 1.10 stay apart.
     """
     cells = distinct_cells(table, names, missing)
-    is_text = [isinstance(value, str) for value in cells.values]
     notes: tuple[str, ...] = ()
-    if table.typed and any(is_text) and not all(is_text):
-        numbers = [numerals.as_number(value) for value in cells.values]
-        if all(isinstance(number, Real) for number in numbers):
-            cells = cells._replace(values=numbers)
-    elif not table.typed and not as_text:
-        cells, notes = _interpret(cells, identifiers)
+    if not as_text:
+        cells, notes = (_reconcile if table.typed else _interpret)(cells, identifiers)
     return coded(cells)._replace(notes=notes)
 
 
@@ -190,17 +186,31 @@ def coded(cells: Cells) -> Coded:
     return Coded(lookup(codes, cells.codes), labels)
 
 
+def _reconcile(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]:
+    """A typed column as it is, unless it holds numbers of which some were stored as text."""
+    texts = [value for value in cells.values if isinstance(value, str)]
+    if 0 < len(texts) < len(cells.values):
+        present = _available(cells)
+        numbers = [numerals.as_number(value) for value in present.values]
+        if all(isinstance(number, Real) for number in numbers):
+            return present._replace(values=numbers), _absences(cells)
+    return cells, () if identifiers or not texts else _doubts(cells)
+
+
+def _absences(cells: Cells) -> tuple[str, ...]:
+    absent = sorted(numerals.NOT_AVAILABLE.intersection(cells.values))
+    return tuple(f"{text!r} in column {cells.names[0]!r} was read as missing." for text in absent)
+
+
 def _interpret(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]:
     """A text column's values, and notes on any reading that the user may not have meant."""
     name, table, present = cells.names[0], cells.table, _available(cells)
-    texts = present.values
-    absent = sorted(set(cells.values) & numerals.NOT_AVAILABLE)
-    notes = (f"{absent[0]!r} in column {name!r} was read as missing.",) if absent else ()
+    texts, notes = present.values, _absences(cells)
     if texts and all(text.casefold() in _BOOLEANS for text in texts):
         return present._replace(values=[_BOOLEANS[text.casefold()] for text in texts]), notes
     found = {} if any(map(numerals.is_padded, texts)) else _readings(texts, table)
     if not texts or not found or (identifiers and len(found) > 1):
-        return cells, () if identifiers else _doubts(name, cells.values)
+        return cells, () if identifiers else _doubts(cells)
     numbers = _one_reading(present, found)
     commas = "," in found and table.decimal is None
     fractions = {t: n for t, n in zip(texts, numbers, strict=True) if isinstance(n, float)}
@@ -215,22 +225,25 @@ def _interpret(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]
     return present._replace(values=numbers), notes
 
 
-def _doubts(name: str, texts: list[str]) -> tuple[str, ...]:
+def _doubts(cells: Cells) -> tuple[str, ...]:
     """Notes on text labels that look like slips."""
+    name, texts = cells.names[0], sorted({v for v in cells.values if isinstance(v, str)})
     notes = [
         f"{text!r} in column {name!r} was read as a label. If it means missing, pass "
         f"missing={text!r}."
-        for text in sorted(set(texts) & numerals.NOT_AVAILABLE)
+        for text in sorted(numerals.NOT_AVAILABLE.intersection(texts))
     ]
     spellings: dict[object, str] = {}
-    for text in sorted(texts):
-        other = spellings.setdefault(numerals.as_number(text.casefold()), text)
+    for text in texts:
+        folded = unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".")
+        other = spellings.setdefault(numerals.as_number(folded), text)
         if other != text:
             notes.append(f"{other!r} and {text!r} in column {name!r} were read as two labels.")
             break
-    words = [t for t in spellings.values() if numerals.as_number(t) is t]
-    if words and 2 * len(words) < len(spellings):
-        notes.append(f"Column {name!r} was read as text, because it holds {words[0]!r}.")
+    words = [t for t in texts if numerals.parse(t) is None and numerals.parse(t, ",") is None]
+    words = words or [text for text in texts if numerals.is_padded(text)]
+    if words and 2 * len(words) < len(set(cells.values)):
+        notes.append(f"Column {name!r} was not read as numbers, because it holds {words[0]!r}.")
     return tuple(notes)
 
 

@@ -50,6 +50,8 @@ def _column(table: Table, name: str, request: Request) -> Coded:
 
 def _values(column: Coded, rows: np.ndarray) -> np.ndarray:
     codes, labels = column.codes[rows], column.labels
+    if labels.inferred_type in ("integer", "decimal") and labels.dtype == object:
+        labels = labels.astype(float)
     if labels.dtype.kind not in "biuf":
         return lookup(labels.to_numpy(object), codes, None)
     if (codes == UNKNOWN).any():

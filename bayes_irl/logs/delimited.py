@@ -96,10 +96,16 @@ def find_header(readings: Sequence[Rows], columns: Sequence[str]) -> tuple[int, 
         *_, line, reading = min(matches)
         return reading, line
     reading = max(range(len(readings)), key=lambda i: _regularity(readings[i]))
-    filled = [sum(map(bool, row[1:])) for row in readings[reading]]
+    return reading, _first_full_row(readings[reading])
+
+
+def _first_full_row(rows: Rows) -> int:
+    filled = [sum(map(bool, row[1:])) for row in rows]  # an index column has no heading
     usual = Counter(n for n in filled if n).most_common(1)
-    lines = (i for i, n in enumerate(filled) if n >= usual[0][0]) if usual else iter(())
-    return reading, next(lines, 0)
+    if not usual:
+        return next((i for i, row in enumerate(rows) if any(row)), 0)
+    line = next(i for i, n in enumerate(filled) if n >= usual[0][0])
+    return line - (line > 0 and _has_row_names(rows[line - 1], rows[line:]))
 
 
 def _regularity(rows: Rows) -> int:
@@ -142,7 +148,11 @@ def read_delimited(
     """The chosen columns as text, each row's line number, the header and the separator."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
-        raise InputError(f"{source} is not a text table. Save it as CSV UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{source}, row {line}: there is a NUL character, so the file is damaged or is not "
+            "text. Save it as CSV UTF-8."
+        )
     heads = [_head(text, separator) for separator in _SEPARATORS]
     reading, line = find_header([rows for rows, _ in heads], columns)
     separator, (head, ends) = _SEPARATORS[reading], heads[reading]
@@ -168,6 +178,8 @@ def read_delimited(
     rows = above + 1 + np.arange(len(cells[spare[0]]))
     if len(rows) != body.count(b"\n") + (body[-1:] not in (b"", b"\n")):
         rows = _line_numbers(body, separator, above, source)
+    if separator == " ":
+        _refuse_short_rows(body, len(header), above, source)
     too_long = np.logical_or.reduce([cells[i] != "" for i in spare])
     if too_long.any():
         raise InputError(
@@ -218,3 +230,13 @@ def _line_numbers(body: bytes, separator: str, above: int, source: str) -> Int[n
             "of its cell. Close it or remove it."
         ) from error
     return above + 1 + np.array(ends[:-1], int)
+
+
+def _refuse_short_rows(body: bytes, width: int, above: int, source: str) -> None:
+    """Between spaces an empty cell cannot be seen, and would shift the cells after it."""
+    for row, end in _records(body.decode(), " "):
+        if any(row) and len(row) < width:
+            raise InputError(
+                f"{source}, row {above + end}: there are {len(row)} cells between the spaces, "
+                f"and {width} headings. Write NA in empty cells, or save the file with commas."
+            )

@@ -109,7 +109,7 @@ def unite(*logs: AnyLog) -> tuple[AnyLog, ...]:
 
 
 def _same(first: pd.Index, second: pd.Index) -> bool:
-    return first.names == second.names and first.equals(second)
+    return first.names == second.names and first.tolist() == second.tolist()
 
 
 def _common(logs: Sequence[Log], kind: str) -> tuple[pd.Index, list[np.ndarray]]:

@@ -7,7 +7,8 @@ from decimal import Decimal
 import numpy as np
 
 NOT_AVAILABLE = frozenset(
-    {"NA", "N/A", "n/a", "#N/A", "#NV", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "."}
+    {"NA", "N/A", "n/a", "#N/A", "#NV", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "."}
+    | {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 )
 """What programs write for a missing number."""
 
@@ -24,11 +25,13 @@ _PLAIN = {
     mark: str.maketrans({mark: ".", "−": "-", **dict.fromkeys(other + _GROUPERS)})
     for mark, other in _OTHER.items()
 }
+_NARROW = {code + 0xFEE0: code for code in b"0123456789+-.,"}  # from full-width forms
 _PADDED = re.compile(r"[-+]?0[0-9]")
 
 
 def parse(text: str, mark: str = ".") -> int | float | None:
     """The number that `text` spells with this decimal mark, or None. Whole numbers are exact."""
+    text = text if text.isascii() else text.translate(_NARROW)
     if not _PATTERNS[mark].fullmatch(text) or len(text) > 400:
         return None
     plain = text.translate(_PLAIN[mark])

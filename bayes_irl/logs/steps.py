@@ -100,7 +100,8 @@ def steps_between(intervals: np.ndarray, counts: bool) -> tuple[Int[np.ndarray, 
         return intervals.astype(np.int64), ""
     ratio = intervals / intervals.min()
     steps = np.rint(ratio)
-    if np.abs(ratio - steps).max() < 1e-4 and 2 * np.sum(steps == 1) >= len(steps):
+    multiples = steps.max() < 1e9 and np.abs(ratio - steps).max() < 1e-4
+    if multiples and 2 * np.sum(steps == 1) >= len(steps):
         remark = f"rises by {intervals.min()}, which was taken as one step" if counts else ""
         return steps.astype(np.int64), remark
     return np.ones(len(steps), np.int64), "is unevenly spaced, so it gives the order and no gaps"

@@ -143,7 +143,9 @@ def _from_json_lines(
                 f"{name}, row {number}: this is not one whole JSON object. Write one per line, as "
                 'DataFrame.to_json(orient="records", lines=True) does.'
             )
-        records.append(record)
+        records.append(
+            {k: delimited.tidy(v) if isinstance(v, str) else v for k, v in record.items()}
+        )
         rows.append(number)
     table = _from_frame(pd.DataFrame(records, dtype=object), name, columns, optional)
     return replace(table, rows=np.array(rows, int))

@@ -30,7 +30,8 @@ def read_trajectories(
         return None
     name = "trajectories"
     if isinstance(source, str | os.PathLike):
-        if (source := _open_minari(Path(source).expanduser())) is None:
+        source = _open_minari(Path(source).expanduser())
+        if source is None:
             return None
     if hasattr(source, "iterate_episodes"):
         name = str(source.id)
