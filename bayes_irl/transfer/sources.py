@@ -1,0 +1,48 @@
+"""Generative models: ask for a number of samples of each pair, and get a tally of next states."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayes_irl.errors import InputError
+from bayes_irl.transfer.allocation import Counts
+from bayes_irl.transfer.credible import Tally
+from bayes_irl.transfer.world import World
+
+Sampler = Callable[[Counts, np.random.Generator], Tally]
+
+_MOST_PER_CALL = 1_000_000
+
+
+def from_world(world: World) -> Sampler:
+    return lambda counts, rng: rng.multinomial(counts, world.moves)
+
+
+def from_function(function: Callable[..., Any]) -> Sampler:
+    try:
+        inspect.signature(function).bind("state", "action", "size", "rng")
+    except TypeError as error:
+        raise InputError(
+            "A source function must take (state, action, size, rng) and return that many next "
+            "states."
+        ) from error
+    return partial(_query, function)
+
+
+def _query(function: Callable[..., Any], counts: Counts, rng: np.random.Generator) -> Tally:
+    states = len(counts)
+    tally = np.zeros((*counts.shape, states), np.int64)
+    for (state, action), count in np.ndenumerate(counts):
+        for done in range(0, count, _MOST_PER_CALL):
+            size = int(min(count - done, _MOST_PER_CALL))
+            following = np.asarray(function(state, action, size, rng))
+            if following.shape != (size,) or not np.isin(following, np.arange(states)).all():
+                raise InputError(
+                    f"source({state}, {action}, {size}, rng) returned {following}. It must return "
+                    f"a list of {size} next states, each a whole number from 0 to {states - 1}."
+                )
+            tally[state, action] += np.bincount(following.astype(int), minlength=states)
+    return tally

@@ -1,0 +1,156 @@
+"""Dynamics with a discount, as the planner sees them, and checks of the arrays for them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from bayes_irl.arguments import number, probabilities
+from bayes_irl.errors import InputError
+from bayes_irl.mdp.kernel import Kernel, dense_kernel
+from bayes_irl.mdp.known import MDP
+from bayes_irl.mdp.planner import OPTIMAL, Strategy, look_ahead, plan
+from bayes_irl.mdp.task import plain_task
+
+Pairs = Float[np.ndarray, "state action"]
+
+_TIE = 1e-9  # of the largest possible value: a hundred times the planner's own error
+
+
+class Solution(NamedTuple):
+    """V and Q, with the rewards' batch axis if they had one."""
+
+    values: Float[np.ndarray, "state *reward"]
+    action_values: Float[np.ndarray, "state action *reward"]
+
+    @property
+    def gaps(self) -> Float[np.ndarray, "state action *reward"]:
+        return self.values[:, None] - self.action_values
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """The paper's "MDP without a reward". Nothing is earned or decided in a terminal state."""
+
+    kernel: Kernel
+    discount: float
+    live: Bool[np.ndarray, " state"]
+    origin: MDP | Float[np.ndarray, "state action next_state"]
+
+    @classmethod
+    def of(cls, mdp: MDP, discount: float, name: str = "mdp") -> Self:
+        if not isinstance(mdp, MDP):
+            raise InputError(
+                f"{name} is a {type(mdp).__name__}. Give an MDP, from MDP(transitions, start) "
+                "or MDP.from_gymnasium(env)."
+            )
+        if mdp._by_stage:
+            raise InputError(f"{name} changes with the stage. Give one (S, A, S) model.")
+        return cls(mdp._kernel, discount, mdp._space.goes_on, mdp)
+
+    @classmethod
+    def estimated(
+        cls, moves: Float[np.ndarray, "state action next_state"], discount: float
+    ) -> Self:
+        return cls(dense_kernel(moves), discount, np.ones(len(moves), bool), moves)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        _, actions, states, _ = self.kernel.outcome.shape
+        return states, actions
+
+    @property
+    def outcomes(self) -> int:
+        return len(self.kernel.shared)
+
+    @cached_property
+    def moves(self) -> Float[np.ndarray, "state action next_state"]:
+        """The chance of going on to each state. What a row lacks of 1 ends the process."""
+        if not isinstance(self.origin, MDP):
+            return self.origin
+        table = np.zeros((*self.shape, self.outcomes))
+        entries = self.origin._entries
+        table.reshape(-1, self.outcomes)[entries.row, entries.outcome] = self.origin._chance
+        return table[..., : len(table)] * self.live[:, None, None]
+
+    @cached_property
+    def shaping(self) -> Float[np.ndarray, "state action next_state"]:
+        """E - γP, which turns values into the reward for which all actions tie at them."""
+        return np.diag(self.live)[:, None] - self.discount * self.moves
+
+    def solve(
+        self,
+        rewards: Float[np.ndarray, "state action *reward"],
+        policy: Pairs | None = None,
+        temperature: float | None = None,
+    ) -> Solution:
+        """The values of a policy, or the optimal ones."""
+        batch = rewards.reshape(*self.shape, -1)
+        task = plain_task(batch, self.outcomes, discount=self.discount, temperature=temperature)
+        strategy = OPTIMAL if policy is None else Strategy(policy=policy[None])
+        values = plan(task, self.kernel, strategy)
+        ahead = look_ahead(task, self.kernel, values, strategy).action_values
+        return Solution(
+            (values[0] * self.live[:, None]).reshape(len(batch), *rewards.shape[2:]),
+            (ahead * self.live[:, None, None]).reshape(rewards.shape),
+        )
+
+    def tie(self, reward: Pairs) -> float:
+        """The gap below which two actions count as equally good."""
+        return _TIE * abs(reward).max() / (1 - self.discount)
+
+    def greedy(self, reward: Pairs) -> Pairs:
+        """The optimal policy that spreads evenly over tied actions."""
+        best = self.solve(reward).gaps <= self.tie(reward)
+        return best / best.sum(axis=1, keepdims=True)
+
+    def endless(self, name: str) -> Self:
+        """Refuse endings where rewards are shifted into [0, 1], which would change the optimum."""
+        if self.outcomes > len(self.live):
+            raise InputError(
+                f"{name} has episodes that end, but rewards are chosen only for a process that "
+                "goes on. Make each ending a state that every action keeps, and drop terminal=."
+            )
+        return self
+
+    def checked_reward(self, value: Any, name: str = "reward") -> Pairs:
+        """A user's (S, A) or (S,) numbers, as (S, A)."""
+        try:
+            table = np.array(value, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be an array of numbers.") from error
+        if table.shape not in (self.shape, self.shape[:1]):
+            raise InputError(
+                f"{name} has shape {table.shape}, but must have shape (state, action) = "
+                f"{self.shape}, or one number for each state."
+            )
+        table = np.where(self.live[:, None], table.reshape(len(table), -1), np.zeros(self.shape))
+        if not (finite := np.isfinite(table).all(axis=1)).all():
+            raise InputError(f"{name} is not finite in state {finite.argmin()}. Give a number.")
+        return table
+
+    def checked_policy(self, value: Any, name: str = "policy") -> Pairs:
+        """A user's (S, A) probabilities or (S,) actions, as probabilities."""
+        states, actions = self.shape
+        if (chosen := np.asarray(value, object)).shape == (states,):
+            if not (known := np.array([action in range(actions) for action in chosen])).all():
+                raise InputError(
+                    f"{name}, state {known.argmin()}: {chosen[known.argmin()]} is not an action. "
+                    f"Give whole numbers from 0 to {actions - 1}."
+                )
+            value = np.eye(actions)[chosen.astype(int)]
+        return probabilities(value, name, ("state", "action"), self.shape, ~self.live)
+
+
+def checked_discount(value: Any, name: str = "discount") -> float:
+    if number(value, name, most=1) == 1:
+        raise InputError(f"{name} must be below 1, since the process never stops.")
+    return float(value)
+
+
+def checked_discounts(discount: Any, target_discount: Any) -> tuple[float, float]:
+    """The source's and the target's, which defaults to the source's."""
+    target = discount if target_discount is None else target_discount
+    return checked_discount(discount), checked_discount(target, "target_discount")
