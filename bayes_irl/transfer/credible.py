@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.posterior.rows import draw_dense
 from bayes_irl.transfer.world import Pairs, World
 
 Tally = Int[np.ndarray, "state action next_state"]
@@ -29,6 +28,8 @@ class Worst(NamedTuple):
 
 def _deviations(tally: Tally, seed: int) -> Iterator[Float[np.ndarray, "draw state action next"]]:
     """Batches of draws of P̂ - P. A row's prior weighs as much as one sample."""
+    from bayes_irl.posterior.rows import draw_dense  # NumPyro is slow to import
+
     rng, estimate = np.random.default_rng(seed), tally / tally.sum(axis=2, keepdims=True)
     step = max(_CELLS_AT_ONCE // tally.size, 1)
     for first in range(0, DRAWS, step):

@@ -11,12 +11,14 @@ from bayes_irl.arguments import number, probabilities
 from bayes_irl.errors import InputError
 from bayes_irl.mdp.kernel import Kernel, dense_kernel
 from bayes_irl.mdp.known import MDP
-from bayes_irl.mdp.planner import OPTIMAL, Strategy, look_ahead, plan
+from bayes_irl.mdp.planner import Strategy, look_ahead, plan
 from bayes_irl.mdp.task import plain_task
 
 Pairs = Float[np.ndarray, "state action"]
 
 _TIE = 1e-9  # of the largest possible value: a hundred times the planner's own error
+_BLOCK = 16
+_SMALL = 256  # pairs
 
 
 class Solution(NamedTuple):
@@ -48,7 +50,13 @@ class World:
             )
         if mdp._by_stage:
             raise InputError(f"{name} changes with the stage. Give one (S, A, S) model.")
-        return cls(mdp._kernel, discount, mdp._space.goes_on, mdp)
+        small = mdp.n_states * mdp.n_actions <= _SMALL  # dense, to share the estimate's program
+        return cls(
+            dense_kernel(_by_outcome(mdp)) if small else mdp._kernel,
+            discount,
+            mdp._space.goes_on,
+            mdp,
+        )
 
     @classmethod
     def estimated(
@@ -70,10 +78,7 @@ class World:
         """The chance of going on to each state. What a row lacks of 1 ends the process."""
         if not isinstance(self.origin, MDP):
             return self.origin
-        table = np.zeros((*self.shape, self.outcomes))
-        entries = self.origin._entries
-        table.reshape(-1, self.outcomes)[entries.row, entries.outcome] = self.origin._chance
-        return table[..., : len(table)] * self.live[:, None, None]
+        return _by_outcome(self.origin)[..., : len(self.live)] * self.live[:, None, None]
 
     @cached_property
     def shaping(self) -> Float[np.ndarray, "state action next_state"]:
@@ -87,15 +92,28 @@ class World:
         temperature: float | None = None,
     ) -> Solution:
         """The values of a policy, or the optimal ones."""
-        batch = rewards.reshape(*self.shape, -1)
-        task = plain_task(batch, self.outcomes, discount=self.discount, temperature=temperature)
-        strategy = OPTIMAL if policy is None else Strategy(policy=policy[None])
+        batch = rewards.reshape(*self.shape, -1) * self.live[:, None, None]
+        states, actions, count = batch.shape
+        # Compiling takes seconds. With blocks of one width, and the optimum written as a policy
+        # whose decisions are all free, a small problem compiles once.
+        width = _BLOCK if states * actions <= _SMALL else count
+        blocks = np.pad(batch, ((0, 0), (0, 0), (0, -count % width)))
+        strategy = Strategy(
+            policy=np.zeros((1, states, actions)) if policy is None else policy[None],
+            free=np.full((1, states), float(policy is None)),
+        )
+        parts = [
+            self._plan(block, strategy, temperature)
+            for block in np.split(blocks, blocks.shape[2] // width, axis=2)
+        ]
+        values, ahead = (np.concatenate(part, -1)[..., :count] for part in zip(*parts, strict=True))
+        return Solution(values.reshape(states, *rewards.shape[2:]), ahead.reshape(rewards.shape))
+
+    def _plan(self, rewards: np.ndarray, strategy: Strategy, temperature: float | None) -> Solution:
+        task = plain_task(rewards, self.outcomes, discount=self.discount, temperature=temperature)
         values = plan(task, self.kernel, strategy)
         ahead = look_ahead(task, self.kernel, values, strategy).action_values
-        return Solution(
-            (values[0] * self.live[:, None]).reshape(len(batch), *rewards.shape[2:]),
-            (ahead * self.live[:, None, None]).reshape(rewards.shape),
-        )
+        return Solution(values[0] * self.live[:, None], ahead * self.live[:, None, None])
 
     def tie(self, reward: Pairs) -> float:
         """The gap below which two actions count as equally good."""
@@ -142,6 +160,12 @@ class World:
                 )
             value = np.eye(actions)[chosen.astype(int)]
         return probabilities(value, name, ("state", "action"), self.shape, ~self.live)
+
+
+def _by_outcome(mdp: MDP) -> Float[np.ndarray, "state action outcome"]:
+    table = np.zeros((mdp.n_states * mdp.n_actions, len(mdp._space.next_state)))
+    table[mdp._entries.row, mdp._entries.outcome] = mdp._chance
+    return table.reshape(mdp.n_states, mdp.n_actions, -1)
 
 
 def checked_discount(value: Any, name: str = "discount") -> float:

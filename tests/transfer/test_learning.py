@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from transfer.truth import A, S, best_q, model
+
+from bayes_irl import MDP, InputError, envs
+from bayes_irl.transfer import FeasibleSet, learn, uniform_samples, value_loss
+
+CHAIN, REWARD = envs.chain()
+
+
+def on_chain(**options):
+    return learn(CHAIN, [0] * 6, CHAIN, **{"discount": 0.9, **options})
+
+
+@pytest.mark.parametrize(("epsilon", "expected"), [(10, 1.4e5), (1, 2.0e7)])
+def test_travel_stops_well_before_uniform_sampling(epsilon, expected):
+    travel, uniform = (on_chain(epsilon=epsilon, strategy=name) for name in ("travel", "uniform"))
+    least = uniform_samples(6, 10, epsilon=epsilon, discount=0.9)
+    assert least <= uniform.samples <= 1.05 * least
+    assert np.ptp(uniform.counts) <= 1
+    assert travel.samples == pytest.approx(expected, rel=0.08)
+    assert 1.5 * travel.samples < least
+    assert travel.history["epsilon"].iloc[-2] > epsilon >= travel.epsilon
+    np.testing.assert_array_equal(travel.policy[:, 0], 1)
+
+
+def test_pruning_saves_samples_once_epsilon_is_small():
+    pruned, whole = (on_chain(epsilon=0.05, prune=prune) for prune in (True, False))
+    assert pruned.history["pruned"].any()
+    assert not whole.history["pruned"].any()
+    assert pruned.samples < 0.9 * whole.samples
+
+
+def test_the_posterior_stops_early_and_covers_the_true_error():
+    found = on_chain(epsilon=1, strategy="posterior")
+    assert 10 * found.samples < on_chain(epsilon=1).samples
+    assert found.epsilon == found.epsilon_posterior <= 1 < found.epsilon_frequentist
+    posterior = found.idata.posterior
+    assert posterior["error"].shape == (4, 100)
+    assert (posterior["error"] <= posterior["worst_error"]).all()
+    assert (posterior["worst_error"] <= found.epsilon).mean() == pytest.approx(0.9, abs=0.005)
+    assert found.idata.constant_data["epsilon_frequentist"] == found.epsilon_frequentist
+
+
+def test_the_posterior_error_is_calibrated_on_sources_from_the_prior():
+    rng, ranks = np.random.default_rng(0), []
+    target = model(rng)
+    for seed in range(30):
+        source = MDP(rng.dirichlet(np.full(S, 1 / S), (S, A)), target.start)
+        options = {"strategy": "uniform", "budget": 60, "state_only": False, "irl": "random"}
+        found = learn(source, [0] * S, target, discount=0.9, seed=seed, **options)
+        true, _ = found.feasible.carry(found.reward, FeasibleSet(source, [0] * S, discount=0.9))
+        q, estimate = (best_q(target.transitions, r, 0.9) for r in (true, found.reward))
+        ranks.append((found.idata.posterior["error"] < abs(q - estimate).max()).mean())
+    assert np.mean(ranks) == pytest.approx(0.5, abs=3 / np.sqrt(12 * 30))
+
+
+def test_a_reward_transfers_across_the_grid_where_cloning_does_not():
+    (source, reward), target = envs.gridworld(), envs.gridworld(0).mdp
+    with pytest.warns(UserWarning, match="Assumption 4.1 fails.*No policy was pruned"):
+        found = learn(source, [1, 1, 1, 1, 0, 1, 0, 0, 2], target, discount=0.9, budget=100_000)
+    assert value_loss(target, found.policy, reward, discount=0.9) < 0.1
+    assert value_loss(target, found.cloned_policy, reward, discount=0.9) > 4.9
+
+
+def test_the_target_has_its_own_discount():
+    near, far = (
+        on_chain(budget=60, strategy="uniform", target_discount=d, state_only=False)
+        for d in (0.5, 0.99)
+    )
+    assert far.epsilon == pytest.approx(50 * near.epsilon)
+
+
+@pytest.mark.parametrize("strategy", ["uniform", "travel", "posterior"])
+def test_a_source_function_is_asked_for_exactly_the_budget(strategy):
+    asked = np.zeros((6, 10), int)
+
+    def source(state, action, size, rng):
+        asked[state, action] += size
+        return rng.choice(6, size, p=CHAIN.transitions[state, action])
+
+    found = learn(source, lambda _: 0, CHAIN, discount=0.9, budget=50_001, strategy=strategy)
+    np.testing.assert_array_equal(found.counts, asked)
+    assert asked.sum() == found.history["samples"].iloc[-1] == 50_001
+    assert abs(found.feasible.transitions - CHAIN.transitions).mean() < 0.02
+
+
+def test_watching_a_run_does_not_change_it():
+    seen, options = [], {"budget": 600, "batch": 180, "irl": "random", "state_only": False}
+    watched = on_chain(callback=lambda now: seen.append((now.samples, now.reward)), **options)
+    assert [samples for samples, _ in seen] == [60, 240, 420, 600]
+    np.testing.assert_array_equal(watched.reward, on_chain(**options).reward)
+    assert not np.allclose(watched.reward, on_chain(seed=1, **options).reward)
+
+
+def test_a_users_function_is_vetted_and_a_degenerate_answer_is_flagged():
+    with pytest.warns(UserWarning, match="degenerate"):
+        found = on_chain(budget=60, irl=lambda _: np.zeros(6))
+    assert found.degenerate
+    np.testing.assert_allclose(found.policy, 0.1)
+    with pytest.raises(InputError, match="not optimal"):
+        on_chain(budget=60, irl=lambda feasible: 1 - feasible.policy)
+    with pytest.raises(InputError, match=r"leaves \[0, 1\]"):
+        on_chain(budget=60, irl=lambda feasible: 2 * feasible.policy)
+
+
+@pytest.mark.parametrize("strategy", ["uniform", "travel", "posterior"])
+def test_a_myopic_expert_needs_no_dynamics(strategy):
+    found = on_chain(discount=0, budget=1000, strategy=strategy, state_only=False)
+    assert (found.samples, found.epsilon) == (60, 0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"budget": None}, "epsilon=, budget= or both"),
+        ({"budget": 59}, "at least 60"),
+        ({"strategy": "travle"}, "Did you mean 'travel'"),
+        ({"irl": "maxgap"}, "Did you mean 'max-gap'"),
+        ({"epsilon": 0}, "epsilon must be"),
+        ({"target": envs.gridworld().mdp}, "same states and actions"),
+        ({"target": CHAIN.transitions}, "Give an MDP"),
+        ({"target": MDP(CHAIN.transitions, np.eye(6)[0], terminal=[5])}, "episodes that end"),
+        ({"source": lambda state, action: 0}, r"\(state, action, size, rng\)"),
+        ({"source": lambda state, action, size, rng: [6] * size}, "from 0 to 5"),
+    ],
+)
+def test_bad_input_is_named(changes, message):
+    given = {"source": CHAIN, "expert": [0] * 6, "target": CHAIN, "discount": 0.9, "budget": 60}
+    with pytest.raises(InputError, match=message):
+        learn(**given | changes)
