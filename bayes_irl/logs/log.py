@@ -1,6 +1,7 @@
 """A log of decisions, with its labels coded as integers."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -78,7 +79,7 @@ def take(log: Log, keep: Bool[np.ndarray, " decision"]) -> Log:
 def concatenate(first: Log, second: Log) -> Log:
     """The episodes of two logs with the same labels, numbered afresh."""
     second = replace(second, episode=second.episode + len(first.episodes))
-    joined = {
+    joined: dict[str, Any] = {
         name: np.concatenate([getattr(first, name), getattr(second, name)])
         for name in _PER_DECISION
     }

@@ -84,7 +84,7 @@ def _solve(task: Task, kernel: Kernel, play: Play, tolerance: float, values: Any
         if done or play.radius is not None:
             return swept
     solver: Any = newton.solve_dense if states <= _DENSE_STATES else newton.solve_sparse
-    return solver(task, kernel, play, tolerance, values)
+    return solver(task, kernel, play, EXACT if play.radius is None else tolerance, values)
 
 
 def plan(
@@ -98,7 +98,8 @@ def plan(
 ) -> Float[np.ndarray, "#stage state reward"]:
     """The values at the first stage, and at the later ones if `every_stage` asks for them.
 
-    `guess` and `tolerance` serve problems with no horizon, which have one stage.
+    `guess` and `tolerance` serve problems with no horizon, which have one stage. The tolerance
+    is spent only where that saves much time: on many states, and on KL balls.
     """
     play, shape = _play(task, strategy), task.pair.shape[2:]
     with jax.enable_x64(True):

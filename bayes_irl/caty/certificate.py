@@ -1,0 +1,158 @@
+"""Bounds that hold with probability 1 - δ for all rewards at once. See docs/certificates.md.
+
+δ is shared equally by four events: every transition row lies in its KL ball, so does the start,
+so does every row of the expert's policy, and the episodes' mean returns are near their true means.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import gammaln, xlogy
+
+from bayes_irl.caty.estimates import Empirical, PerReward
+from bayes_irl.evidence import Evidence
+from bayes_irl.logs.counts import count_decisions, count_starts
+from bayes_irl.mdp.confidence import ball_share
+from bayes_irl.mdp.planner import BEST, WORST, Strategy, look_ahead, plan
+from bayes_irl.mdp.task import Task
+
+_BETS = 0.9 * 0.5 ** np.arange(10)
+_TOLERANCE = 1e-3
+
+
+class Range(NamedTuple):
+    least: PerReward
+    most: PerReward
+
+
+class Certificate(NamedTuple):
+    """Ranges for J^expert, and for J* under the worst and the best uncovered dynamics."""
+
+    expert: Range
+    lowest: Range
+    highest: Range
+
+
+def radius(
+    row: Int[np.ndarray, " entry"],
+    count: Int[np.ndarray, " entry"],
+    rows: int,
+    alphabet: int,
+    delta: float,
+) -> Float[np.ndarray, " row"]:
+    """β with KL(frequencies‖truth) ≤ β for one row, at every sample size, except with chance δ.
+
+    This is Ville's inequality for the likelihood ratio of a Dirichlet(1 / alphabet) mixture.
+    """
+    total, alpha = np.bincount(row, count, rows), 1 / alphabet
+    terms = xlogy(count, count / total[row]) - gammaln(alpha + count) + gammaln(alpha)
+    regret = np.bincount(row, terms, rows) + gammaln(1 + total)
+    return (regret + np.log(1 / delta)) / np.maximum(total, 1)
+
+
+def mean_error(variance: np.ndarray, samples: int, delta: float) -> np.ndarray:
+    """How far a mean of variables in [0, 1] may lie from the truth, on one given side."""
+    bet = _BETS.reshape(-1, *[1] * np.ndim(variance))
+    curve = -np.log1p(-bet) - bet
+    level = np.log(len(_BETS) / delta) / samples + curve * variance
+    room = bet**2 - 4 * curve * level
+    return np.where(room > 0, 2 * level / (bet + np.sqrt(abs(room))), 1).min(axis=0)
+
+
+def _share(gap: np.ndarray, square: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    with jax.enable_x64(True):
+        return np.asarray(jax.jit(ball_share)(gap, square, beta))
+
+
+def applies(task: Task) -> bool:
+    return not task.undiscounted and task.temperature is None
+
+
+def certify(
+    evidence: Evidence, task: Task, optimum: Task, model: Empirical, delta: float
+) -> Certificate:
+    bounds = _Bounds(evidence, task, model, delta / 4)
+    lowest = bounds.optimum(optimum, WORST)
+    highest = bounds.optimum(optimum, BEST) if (model.uncovered & evidence.playable).any() else lowest
+    expert = bounds.episodes()
+    if task.horizon is None:
+        modelled = bounds.policy()
+        expert = Range(np.maximum(expert.least, modelled.least), np.minimum(expert.most, modelled.most))
+    return Certificate(expert, lowest, highest)
+
+
+class _Bounds:
+    def __init__(self, evidence: Evidence, task: Task, model: Empirical, delta: float) -> None:
+        self.evidence, self.task, self.model, self.delta = evidence, task, model, delta
+        seen, self.states = model.seen, len(evidence.space.states)
+        rows = len(seen.visits) * evidence.legal.sum()
+        beta = radius(
+            seen.entries.row, seen.count, seen.visits.size, 2 * self.states + 1, delta / rows
+        )
+        self.radius = beta.reshape(seen.visits.shape)
+        self.possible = [self._anything(to) for to in (WORST, BEST)]
+
+    def _anything(self, to: float) -> Float[np.ndarray, "#stage state reward"]:
+        """The least or greatest return of any path through the support."""
+        strategy = Strategy(share=np.ones(self.radius.shape), share_to=to, free_to=to)
+        return self._values(self.task, strategy, to, every_stage=True)
+
+    def _values(
+        self, task: Task, strategy: Strategy, to: float, every_stage: bool = False
+    ) -> Float[np.ndarray, "#stage state reward"]:
+        """Values that err, if at all, in the direction `to`."""
+        kernel = self.model.kernel
+        values = plan(task, kernel, strategy, tolerance=_TOLERANCE, every_stage=every_stage)
+        if task.horizon is not None:
+            return values
+        residual = look_ahead(task, kernel, values, strategy).state_values - values[0]
+        return values + to * np.maximum(to * residual, 0).max(axis=0) / (1 - task.discount)
+
+    def _return(self, task: Task, strategy: Strategy, to: float) -> PerReward:
+        """A bound on the return, with every covered row and the start moved towards `to`."""
+        values = self._values(task, replace(strategy, radius=self.radius, radius_to=to), to)[0]
+        values = to * np.clip(values, self.possible[0][0], self.possible[1][0])
+        starts = count_starts(self.evidence.expert)
+        starts, start = starts[starts > 0], self.model.start
+        beta = radius(np.zeros_like(starts), starts, 1, self.states, self.delta)
+        distance = values[self.evidence.space.goes_on].max(axis=0) - values
+        gap = start @ distance
+        return to * (start @ values + gap * _share(gap, start @ distance**2, beta))
+
+    def optimum(self, task: Task, uncovered_to: float) -> Range:
+        strategy = Strategy(share=self.model.uncovered, share_to=uncovered_to)
+        return Range(*(self._return(task, strategy, to) for to in (WORST, BEST)))
+
+    def policy(self) -> Range:
+        """The expert's return through the model, for an expert who does not mind the stage."""
+        counts = count_decisions(self.evidence.expert)[0]
+        state, action = counts.nonzero()
+        beta = radius(state, counts[state, action], *counts.shape, self.delta / self.states)
+        often = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        surely = often * (1 - _share(often, often, beta[:, None]))
+        total = surely.sum(axis=1)
+        policy, free = (surely / np.maximum(total, 1e-300)[:, None])[None], 1 - total[None]
+        known = Strategy(policy=policy, free=free, share=self.model.uncovered)
+        return Range(
+            *(
+                self._return(self.task, replace(known, free_to=to, share_to=to), to)
+                for to in (WORST, BEST)
+            )
+        )
+
+    def episodes(self) -> Range:
+        """The expert's return from its episodes. A cut-off one may have gone on in any way."""
+        played, live = self.model.episodes, self.evidence.space.goes_on
+        least, most = self.possible[0][:, live].min(axis=1), self.possible[1][:, live].max(axis=1)
+        width = np.maximum(most[0] - least[0], 1e-300)
+        stage = np.minimum(played.length, len(least) - 1)
+        left = ~played.whole * (self.task.discount**played.length)[:, None]
+        ends = []
+        for to, rest in ((WORST, least), (BEST, most)):
+            scaled = np.clip(played.returns + left * rest[stage] - least[0], 0, width) / width
+            error = mean_error(scaled.var(axis=0), len(scaled), self.delta / (2 * len(width)))
+            ends.append(least[0] + width * np.clip(scaled.mean(axis=0) + to * error, 0, 1))
+        return Range(*ends)

@@ -1,0 +1,90 @@
+"""Algorithms 2 and 3 of Lazzati et al. (2025) as printed, with no posterior."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.arguments import number, whole_number
+from bayes_irl.caty.estimates import empirical, estimate
+from bayes_irl.errors import InputError
+from bayes_irl.evidence import gather
+from bayes_irl.logs.counts import first_rows, tally
+from bayes_irl.logs.log import Log, take
+from bayes_irl.objectives import (
+    Objective,
+    check_suboptimality,
+    least_noncompatibility,
+    most_noncompatibility,
+)
+from bayes_irl.problem import pose
+
+
+def classify(
+    expert: Log,
+    rewards: Mapping[str, Any],
+    *,
+    threshold: float | tuple[float, float],
+    horizon: int | None = None,
+    discount: float | None = None,
+    behavior: Log | None = None,
+    suboptimality: tuple[float, float] = (0, 0),
+    legal: Any = None,
+    objective: Objective = "return",
+    pool: bool = False,
+    by_stage: bool | None = None,
+    split: bool | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """CATY's estimates of the best and worst C for each reward, and its two booleans.
+
+    `threshold` is the paper's η, which may be negative, or a pair (η for best, η for worst).
+    The defaults follow the paper: transitions come from `behavior` alone (`pool=True` adds the
+    expert's), each stage has its own dynamics if there is a horizon (`by_stage`), and with a
+    single reward each stage is estimated from its own share of the episodes (`split`).
+    """
+    etas = threshold if isinstance(threshold, tuple | list) and len(threshold) == 2 else [threshold] * 2
+    eta_best, eta_worst = (number(eta, "threshold", least=-np.inf) for eta in etas)
+    allowed = check_suboptimality(suboptimality)
+    evidence = gather(expert, behavior, legal=legal)
+    problem = pose(
+        rewards,
+        evidence.space,
+        evidence.legal,
+        evidence.support,
+        horizon=horizon,
+        discount=discount,
+        objective=objective,
+    )
+    task = problem.task
+    if task.horizon is None and (by_stage or split):
+        raise InputError("by_stage and split count stages, so they need horizon=.")
+    stages = None if by_stage is False else task.horizon
+    log = evidence.pooled if pool else evidence.logs[-1]
+    if split or (split is None and stages and len(problem.names) == 1):
+        log = _split(log, task.horizon or 1, whole_number(seed, "seed", least=0))
+    found = estimate(problem, task, empirical(evidence, task, tally(log, evidence.space, stages)))
+    least = problem.shortfall(found.lowest, found.expert, unknown=0)
+    most = problem.shortfall(found.highest, found.expert)
+    best = least_noncompatibility(least, most, allowed)
+    worst = most_noncompatibility(least, most, allowed)
+    columns = {
+        "caty_best": best,
+        "caty_worst": worst,
+        "caty_best_ok": best <= eta_best,
+        "caty_worst_ok": worst <= eta_worst,
+        "expert_return": found.expert,
+        "lowest_optimal_return": task.settle(found.lowest),
+        "highest_optimal_return": task.settle(found.highest),
+        "expert_return_fitted": found.fitted,
+    }
+    return pd.DataFrame(columns, index=problem.names)
+
+
+def _split(log: Log, horizon: int, seed: int) -> Log:
+    """Line 3: deal the episodes into one equal share per stage, and keep that stage of each."""
+    first = first_rows(log)
+    place = np.random.default_rng(seed).permutation(len(first))
+    stage = np.where(place < len(first) // horizon * horizon, place % horizon, -1)
+    return take(log, log.stage == np.repeat(stage, np.diff(first, append=len(log))))

@@ -1,0 +1,82 @@
+"""CATY-OFF-IRL's plug-in estimates (Lazzati et al. 2025, Algorithm 3, lines 1-19)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from bayes_irl.evidence import Evidence
+from bayes_irl.logs.counts import Tally, count_decisions, count_starts
+from bayes_irl.logs.returns import Episodes, episodes
+from bayes_irl.mdp.kernel import Entries, Kernel, lay_out
+from bayes_irl.mdp.planner import BEST, WORST, Strategy, plan
+from bayes_irl.mdp.task import Task
+from bayes_irl.problem import Problem, refuse_unbounded
+
+PerReward = Float[np.ndarray, " reward"]
+
+
+class Empirical(NamedTuple):
+    """Frequencies. An uncovered pair leads where the log's transitions lead, taken together."""
+
+    seen: Tally
+    kernel: Kernel
+    policy: Float[np.ndarray, "#stage state action"]
+    start: Float[np.ndarray, " state"]
+    episodes: Episodes
+
+    @property
+    def uncovered(self) -> Bool[np.ndarray, "#stage state action"]:
+        return self.seen.visits == 0
+
+
+class Estimates(NamedTuple):
+    """The expert's return, and the optimum under the worst and best uncovered dynamics."""
+
+    expert: PerReward
+    lowest: PerReward
+    highest: PerReward
+    fitted: Bool[np.ndarray, " reward"]  # whether `expert` comes from the model, not the episodes
+
+
+def empirical(evidence: Evidence, task: Task, seen: Tally) -> Empirical:
+    entries, outcomes = seen.entries, task.support.shape[1]
+    empty = np.flatnonzero(seen.visits == 0)
+    order = np.argsort(np.append(entries.row, empty), kind="stable")
+    row = np.append(entries.row, empty)[order]
+    outcome = np.append(entries.outcome, np.full(len(empty), outcomes))[order]
+    chance = np.append(seen.count / seen.visits.ravel()[entries.row], np.ones(len(empty)))[order]
+    shared = np.bincount(entries.outcome, seen.count, outcomes) + 1e-12
+    kernel = lay_out(Entries(row, outcome, entries.shape), shared).kernel(chance)
+    starts = count_starts(evidence.expert)
+    played = episodes(evidence.expert, evidence.space, task)
+    return Empirical(seen, kernel, _policy(evidence, task.horizon), starts / starts.sum(), played)
+
+
+def _policy(evidence: Evidence, horizon: int | None) -> Float[np.ndarray, "#stage state action"]:
+    """The expert's frequencies at each stage; failing those, over all stages; else uniform."""
+    weight = count_decisions(evidence.expert, horizon, by_stage=horizon is not None).astype(float)
+    for fallback in (weight.sum(axis=0), evidence.legal):
+        weight += ~weight.any(axis=-1, keepdims=True) * fallback
+    weight /= weight.sum(axis=-1, keepdims=True)
+    return weight
+
+
+def estimate(problem: Problem, optimum: Task, model: Empirical) -> Estimates:
+    """`optimum` is the problem's task, perhaps with fewer actions allowed."""
+    task, expert = problem.task, Strategy(policy=model.policy)
+    if task.undiscounted:
+        logged = task.restricted(~model.uncovered)
+        visited = (~model.uncovered[0]).any(axis=-1) | (model.start > 0)
+        optimal = plan(logged, model.kernel)[0, visited]
+        refuse_unbounded(problem, optimal, model.start @ plan(task, model.kernel, expert)[0])
+    # No episode shows the entropy of the policy that made it.
+    fitted = ~model.episodes.whole.all(axis=0) | (task.temperature is not None)
+    returns = model.episodes.returns.mean(axis=0)
+    if fitted.any():
+        returns = np.where(fitted, model.start @ plan(task, model.kernel, expert)[0], returns)
+    lowest, highest = (
+        model.start @ plan(optimum, model.kernel, Strategy(share=model.uncovered, share_to=to))[0]
+        for to in (WORST, BEST)
+    )
+    return Estimates(returns, lowest, np.maximum(highest, lowest), fitted)

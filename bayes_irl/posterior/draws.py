@@ -1,0 +1,107 @@
+"""Returns in every posterior draw, in batches that any executor can run."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Bool, Float
+from tqdm.auto import tqdm
+
+from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy
+from bayes_irl.posterior.guard import Guard
+from bayes_irl.posterior.likelihood import Likelihood
+from bayes_irl.posterior.model import Draw
+from bayes_irl.posterior.valuer import Valuer
+
+_BATCHES = 40
+_MOST_THREADS = 8
+
+Drawn = dict[str, Float[np.ndarray, "draw *shape"]]
+
+
+def threads() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, _MOST_THREADS)
+
+
+def guard_stride(draws: int, delta: float) -> int:
+    """The guard costs about three times a plain draw, so it takes every few draws."""
+    return max(1, draws // max(math.ceil(5 / delta), draws // 5))
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """All that a worker needs. It holds NumPy arrays alone, which keep float64 when pickled.
+
+    `uncovered` is None where the best and worst cases are the draw itself.
+    """
+
+    guard: Guard
+    uncovered: Bool[np.ndarray, "#stage state action"] | None
+    likelihood: Likelihood | None
+    seed: int
+    stride: int
+    value: Valuer = field(default_factory=Valuer)
+
+    def returns(self, world: Draw) -> dict[str, Float[np.ndarray, " reward"]]:
+        """J^expert, and J* with the drawn, the worst and the best uncovered dynamics."""
+        task, optimum = self.guard.problem.task, self.guard.optimum
+        place = world.kernel, world.start
+        optimal = lowest = highest = self.value("optimum", optimum, *place, OPTIMAL)
+        if self.uncovered is not None:
+            lowest = self.value("lowest", optimum, *place, OPTIMAL.sending(self.uncovered, WORST))
+            highest = self.value("highest", optimum, *place, OPTIMAL.sending(self.uncovered, BEST))
+        return {
+            "expert": self.value("expert", task, *place, Strategy(policy=world.policy)),
+            "optimal": optimal,
+            "lowest": np.minimum(lowest, optimal),
+            "highest": np.maximum(highest, optimal),
+        }
+
+    def evaluate(self, world: Draw, index: int) -> dict[str, np.ndarray]:
+        found = self.returns(world)
+        if index % self.stride == 0:
+            found["floor"], found["ceiling"] = self.guard.draw(
+                world, found["highest"], self.value, self.seed, index
+            )
+        if self.likelihood is not None:
+            found["log_likelihood"] = self.likelihood.of(world)
+        return found
+
+
+def _joined(parts: list[dict[str, np.ndarray]], join: Callable) -> Drawn:
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: join([part[name] for part in parts if name in part]) for name in names}
+
+
+def run_batch(job: Job, indices: range) -> Drawn:
+    fitted = job.guard.fitted
+    return _joined([job.evaluate(fitted.draw(job.seed, i), i) for i in indices], np.stack)
+
+
+def _finished(job: Job, batches: list[range], executor: Executor | None) -> Iterator[tuple]:
+    with ExitStack() as stack:
+        pool = executor or stack.enter_context(ThreadPoolExecutor(threads()))
+        futures = {pool.submit(run_batch, job, batch): batch for batch in batches}
+        for future in futures:
+            stack.callback(future.cancel)  # on an interrupt, before the pool waits for them
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+
+
+def run_draws(job: Job, draws: int, executor: Executor | None, progress: bool | None) -> Drawn:
+    """Each quantity in each draw; `floor` and `ceiling` in every `stride`-th."""
+    job.evaluate(job.guard.fitted.mean, 0)  # compiles once, and gives the valuer its guesses
+    size = math.ceil(draws / _BATCHES)
+    batches = [range(first, min(first + size, draws)) for first in range(0, draws, size)]
+    done = {}
+    hidden = None if progress is None else not progress
+    with tqdm(total=draws, unit="draw", disable=hidden, delay=0 if progress else 2) as bar:
+        for batch, drawn in _finished(job, batches, executor):
+            done[batch] = drawn
+            bar.update(len(batch))
+    return _joined([done[batch] for batch in batches], np.concatenate)

@@ -1,0 +1,54 @@
+"""The log-likelihood of each logged episode, for cross-validation."""
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Float
+
+from bayes_irl.evidence import Evidence
+from bayes_irl.logs.log import has_outcome
+from bayes_irl.posterior.guesses import Lookup
+from bayes_irl.posterior.model import Draw, Fitted, by_chain
+
+_TINY = np.finfo(float).tiny  # an event that a model rules out costs 708 nats, not infinity
+
+
+class Likelihood:
+    """Both logs' transitions and the expert's decisions, given each episode's first state.
+
+    Episodes are numbered through the expert's log and then the behavior log.
+    """
+
+    def __init__(self, evidence: Evidence, fitted: Fitted, horizon: int | None) -> None:
+        log, space, entries = evidence.pooled, evidence.space, fitted.dynamics.entries
+        self.episodes, outcomes = len(log.episodes), len(space.next_state)
+        staged = entries.shape[0] > 1
+        moved = has_outcome(log) & (log.stage * staged < entries.shape[0])
+        state, action = log.state[moved], log.action[moved]
+        row = np.ravel_multi_index((log.stage[moved] * staged, state, action), entries.shape)
+        outcome = space.outcome(log.next_state[moved], log.terminated[moved])
+        cell = entries.row * (outcomes + 1) + entries.outcome
+        place = Lookup(np.sort(cell), np.argsort(cell))
+        self.listed, self.elsewhere = (
+            place.get(row * (outcomes + 1) + which, len(cell)).astype(int)
+            for which in (outcome, outcomes)
+        )
+        shared = fitted.dynamics.layout.empty.shared
+        within = evidence.support.mask @ shared
+        self.onward = shared[outcome] / within[evidence.support.group[state, action]]
+
+        expert = evidence.expert
+        decided = expert.stage < (horizon or np.inf)
+        self.stage, self.state = expert.stage[decided], expert.state[decided]
+        self.action = expert.action[decided]
+        self.episode = np.concatenate([log.episode[moved], expert.episode[decided]])
+
+    def of(self, world: Draw) -> Float[np.ndarray, " episode"]:
+        chances = np.append(world.chances, 0)
+        moves = chances[self.listed] + chances[self.elsewhere] * self.onward
+        choices = world.policy[np.minimum(self.stage, len(world.policy) - 1), self.state, self.action]
+        logs = np.log(np.maximum(np.concatenate([moves, choices]), _TINY))
+        return np.bincount(self.episode, logs, self.episodes)
+
+
+def likelihood_group(values: Float[np.ndarray, "draw episode"]) -> xr.Dataset:
+    return by_chain({"log": (("episode",), values)}, {"episode": np.arange(values.shape[1])})

@@ -1,0 +1,113 @@
+"""The prior over transition rows: learned from the log, or a fixed concentration.
+
+A row is short by construction: its seen outcomes, a few likely unseen ones, and one entry
+"elsewhere" with the rest of the base, which leads to a distribution that all rows share.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from bayes_irl.evidence import Evidence
+from bayes_irl.logs.counts import Tally
+from bayes_irl.mdp.kernel import Entries
+from bayes_irl.posterior.guesses import ActionGuesses, Guesses, Lookup
+from bayes_irl.posterior.marginal import (
+    MOST_CONCENTRATION,
+    fit_concentration,
+    fit_mixture,
+    sample_rows,
+)
+
+_UNSEEN = 8  # the most unseen outcomes that a row lists
+_LEAST_BASE = 0.005  # an unseen outcome with less of the base than this goes to "elsewhere"
+_DENSE_CELLS = 300_000  # up to here, a fixed concentration lists every outcome of every row
+
+
+class Prior(NamedTuple):
+    """Each entry's concentration before the data, and the count that the data add to it."""
+
+    entries: Entries
+    concentration: Float[np.ndarray, " entry"]
+    count: Int[np.ndarray, " entry"]
+    shared: Float[np.ndarray, " outcome"]
+
+
+def _assemble(seen: Tally, parts: list[tuple], shared: Float[np.ndarray, " outcome"]) -> Prior:
+    """A prior from (row, outcome, concentration) arrays in any order."""
+    row, outcome, concentration = map(np.concatenate, zip(*parts, strict=True))
+    cell = row * (len(shared) + 1) + outcome
+    order = np.argsort(cell)
+    order = order[concentration[order] > 0]
+    counts = Lookup(seen.entries.row * (len(shared) + 1) + seen.entries.outcome, seen.count)
+    entries = Entries(row[order], outcome[order], seen.entries.shape)
+    return Prior(entries, concentration[order], counts.get(cell[order]), shared)
+
+
+def learned_prior(seen: Tally, evidence: Evidence) -> Prior:
+    """Dirichlet(κ · base), with κ and the base's four weights fitted for each action."""
+    common, (states, actions) = Guesses(seen, evidence.space), evidence.space.shape
+    parts = []
+    for action in range(actions):
+        guesses = ActionGuesses(common, action)
+        at_seen, used = guesses.at(guesses.state, guesses.outcome), sample_rows(guesses.state)
+        totals = guesses.visits[np.unique(guesses.state[used])]
+        kappa, weight = fit_mixture(at_seen[:, used], guesses.count[used], totals)
+
+        state, outcome = guesses.shortlist(weight, _LEAST_BASE / 2)
+        base = weight @ guesses.at(state, outcome)
+        possible = evidence.support.mask[evidence.support.group[state, action], outcome]
+        listed = _likeliest(state, base * possible * evidence.playable[state, action])
+        # What the base gives to impossible outcomes is dropped, as conditioning would drop it.
+        spent = np.bincount(state, base * (listed | ~possible), states)
+        spent = spent + np.bincount(guesses.state, weight @ at_seen, states)
+        parts += [
+            (guesses.state * actions + action, guesses.outcome, kappa * weight @ at_seen),
+            (state[listed] * actions + action, outcome[listed], kappa * base[listed]),
+            (
+                np.arange(states) * actions + action,
+                np.full(states, common.outcomes),
+                kappa * np.maximum(1 - spent, 1e-9),
+            ),
+        ]
+    return _assemble(seen, parts, common.anywhere)
+
+
+def _likeliest(state: Int[np.ndarray, " cell"], base: Float[np.ndarray, " cell"]) -> np.ndarray:
+    """Which cells are among their state's few likeliest. `state` is sorted."""
+    listed = base >= _LEAST_BASE
+    cell = np.flatnonzero(listed)
+    rank = np.arange(len(cell)) - np.searchsorted(state[cell], state[cell])
+    listed[cell[np.lexsort((-base[cell], state[cell]))[rank >= _UNSEEN]]] = False
+    return listed
+
+
+def fixed_prior(seen: Tally, evidence: Evidence, concentration: float) -> Prior:
+    """The same concentration on every outcome in the support."""
+    mask, group = evidence.support.mask, evidence.support.group.ravel()
+    outcomes = mask.shape[1]
+    row, outcome = seen.entries[:2]
+    if len(group) * outcomes <= _DENSE_CELLS:
+        row, outcome = mask[group].nonzero()
+    rest = mask.sum(axis=1)[group] - np.bincount(row, minlength=len(group))
+    parts = [
+        (row, outcome, np.full(len(row), concentration)),
+        (np.arange(len(group)), np.full(len(group), outcomes), concentration * rest),
+    ]
+    return _assemble(seen, parts, np.ones(outcomes))
+
+
+def by_stage(pooled: Prior, seen: Tally, *, learned: bool) -> Prior:
+    """One row for each stage. If `learned`, its base is what the pair does at the other stages."""
+    stages, pairs = len(seen.visits), seen.visits[0].size
+    row = (np.arange(stages)[:, None] * pairs + pooled.entries.row).ravel()
+    outcome = np.tile(pooled.entries.outcome, stages)
+    prior = _assemble(seen, [(row, outcome, np.tile(pooled.concentration, stages))], pooled.shared)
+    if not learned:
+        return prior
+    base = prior.concentration + (np.tile(pooled.count, stages) - prior.count)
+    base /= np.bincount(row, base)[row]
+    logged, visits = prior.count > 0, seen.visits[seen.visits > 0]
+    kappa = fit_concentration(base[logged], prior.count[logged], visits, MOST_CONCENTRATION)
+    return prior._replace(concentration=kappa * base)

@@ -1,0 +1,37 @@
+"""Returns in one world after another, each solve starting from the mean world's answer."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float
+
+from bayes_irl.mdp.kernel import Kernel
+from bayes_irl.mdp.planner import Strategy, plan
+from bayes_irl.mdp.task import Task
+
+_TOLERANCE = 1e-5  # of the largest possible value; far below a posterior's spread
+
+
+@dataclass(eq=False)
+class Valuer:
+    """The first values computed under a name are the guess for every later solve of that name.
+
+    So one pass must be made before the draws are shared out, or their order would matter.
+    """
+
+    guesses: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __call__(
+        self,
+        name: str,
+        task: Task,
+        kernel: Kernel,
+        start: Float[np.ndarray, " state"],
+        strategy: Strategy,
+    ) -> Float[np.ndarray, " reward"]:
+        if task.horizon is not None:
+            return start @ plan(task, kernel, strategy)[0]
+        if name not in self.guesses:
+            self.guesses[name] = plan(task, kernel, strategy, tolerance=_TOLERANCE / 100)
+        guess = self.guesses[name]
+        return start @ plan(task, kernel, strategy, guess=guess, tolerance=_TOLERANCE)[0]
