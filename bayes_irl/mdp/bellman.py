@@ -135,7 +135,7 @@ def rows(task: Task, kernel: Kernel, play: Play, values: Values) -> Callable[[An
     return row
 
 
-def followed(play: Play, action: Any) -> Float[Array, "state #reward"]:
+def _followed(play: Play, action: Any) -> Float[Array, "state #reward"]:
     """The probability that the given policy puts on an action."""
     return play.actions == action if play.policy is None else play.policy[action]
 
@@ -160,7 +160,7 @@ def state_values(task: Task, play: Play, value: Callable[[Any], Values]) -> Valu
 
     if is_optimal(play):
         return play.free_sign * fold(choose, -jnp.inf)
-    given = fold(lambda action, total: total + followed(play, action) * value(action), 0.0)
+    given = fold(lambda action, total: total + _followed(play, action) * value(action), 0.0)
     if task.temperature is not None and play.policy is not None:
         given += task.temperature * entr(play.policy).sum(axis=0)
     if play.free is None:

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 _WIDTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24)
-_SMALL_WIDTHS = (4, 8, 12, 16)  # few choices, so that small problems share compiled programs
-_SMALL_ROWS = 1024
+_SMALL_ROWS = 512  # up to here, compiling costs more than planning, so layouts are kept alike
+_SMALL_WIDTH = 8
 _SPILL_COST = 3  # of a spilt slot, against a slot of the main block
 
 
@@ -62,9 +62,14 @@ def lay_out(entries: Entries, shared: Float[np.ndarray, " outcome"]) -> Layout:
     """Pack entries into slots. `shared` weighs the outcomes that "elsewhere" leads to."""
     stages, states, actions = entries.shape
     length = np.bincount(entries.row, minlength=stages * states * actions)
-    width = _width(length, len(shared))
+    small = states * actions <= _SMALL_ROWS
+    width = min(len(shared) + 1, _SMALL_WIDTH) if small else _cheapest_width(length)
     extra = (np.maximum(length - 1, 0) // width).reshape(stages, -1)
-    chunks = _padded(int(extra.sum(axis=1).max()))
+    chunks = int(extra.sum(axis=1).max())
+    if small and width <= len(shared):
+        chunks = _padded(chunks, states * actions)
+    elif chunks:
+        chunks = _padded(chunks, max(64, 1 << max(chunks.bit_length() - 3, 0)))
     first = np.cumsum(extra, axis=1) - extra
 
     stage, state, action = np.unravel_index(entries.row, entries.shape)
@@ -100,21 +105,16 @@ def dense_kernel(transitions: Float[np.ndarray, "state action outcome"]) -> Kern
     return layout.kernel(transitions.ravel())
 
 
-def _width(length: Int[np.ndarray, " row"], outcomes: int) -> int:
-    if outcomes < _SMALL_WIDTHS[1]:
-        return outcomes + 1
+def _cheapest_width(length: Int[np.ndarray, " row"]) -> int:
     sizes, rows = np.unique(length, return_counts=True)
 
     def cost(width: int) -> float:
         chunks = rows @ (np.maximum(sizes - 1, 0) // width)
         return len(length) * (width + (chunks > 0)) + _SPILL_COST * chunks * (width + 1)
 
-    return min(_SMALL_WIDTHS if len(length) <= _SMALL_ROWS else _WIDTHS, key=cost)
+    return min(_WIDTHS, key=cost)
 
 
-def _padded(chunks: int) -> int:
+def _padded(chunks: int, step: int) -> int:
     """A round number above `chunks`, so that similar logs share compiled programs."""
-    if chunks == 0:
-        return 0
-    step = max(64, 1 << max(chunks.bit_length() - 3, 0))
     return (chunks // step + 1) * step

@@ -39,7 +39,18 @@ class Step(NamedTuple):
     target: Int[Array, "action state reward"]  # that outcome
 
 
-def greedy(task: Task, play: Play, value: Float[Array, "action state reward"]) -> Array:
+def in_full(task: Task, play: Play) -> Play:
+    """The same play with a policy for each reward and a free share, so that all compile as one."""
+    _, actions, states, _ = task.pair.shape
+    policy, free = np.zeros(task.pair.shape), np.full((1, states), float(bellman.is_optimal(play)))
+    if play.policy is not None:
+        policy += play.policy
+    if play.actions is not None:
+        policy += play.actions[:, None] == np.arange(actions)[:, None, None]
+    return play._replace(policy=policy, actions=None, free=free if play.free is None else play.free)
+
+
+def _greedy(task: Task, play: Play, value: Float[Array, "action state reward"]) -> Array:
     """The extreme policy for these action values, as probabilities."""
     offers = jnp.where(task.allowed[..., None], play.free_sign * value, -jnp.inf)
     hard = jax.nn.one_hot(offers.argmax(axis=0), len(value), axis=0, dtype=value.dtype)
@@ -58,16 +69,15 @@ def _linearise(
     residual = bellman.state_values(task, play, lambda action: row.value[action]) - values
     done = (abs(residual) <= slack).all(axis=0)
 
-    free: Any = float(bellman.is_optimal(play)) if play.free is None else play.free[:, None]
-    choice = greedy(task, play, row.value)
+    free = play.free[:, None]
+    choice = _greedy(task, play, row.value)
     change = ((held - choice) * row.value).sum(axis=0)
     if task.temperature is not None:
         change += task.temperature * (entr(held) - entr(choice)).sum(axis=0)
     unsettled = (abs(residual + free * change) > slack).any(axis=0)
     hold = unsettled & (count > _FREE_STEPS) & (play.free_sign != play.share_sign)
-    weight = free * (choice := jnp.where(hold, held, choice))
-    if not bellman.is_optimal(play):
-        weight += (1 - free) * jax.vmap(lambda action: bellman.followed(play, action))(actions)
+    choice = jnp.where(hold, held, choice)
+    weight = free * choice + (1 - free) * play.policy
 
     def extreme(sign: Any) -> Array:
         table = bellman.signed(task, bellman.outcome_values(task, values), sign)

@@ -84,7 +84,8 @@ def _solve(task: Task, kernel: Kernel, play: Play, tolerance: float, values: Any
         if done or play.radius is not None:
             return swept
     solver: Any = newton.solve_dense if states <= _DENSE_STATES else newton.solve_sparse
-    return solver(task, kernel, play, EXACT if play.radius is None else tolerance, values)
+    tolerance = EXACT if play.radius is None else tolerance
+    return solver(task, kernel, newton.in_full(task, play), tolerance, values)
 
 
 def plan(

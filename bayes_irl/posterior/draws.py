@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float
+from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy
@@ -45,28 +47,31 @@ class Job:
     likelihood: Likelihood | None
     seed: int
     stride: int
-    value: Valuer = field(default_factory=Valuer)
+    guesses: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def returns(self, world: Draw) -> dict[str, Float[np.ndarray, " reward"]]:
+    def returns(self, world: Draw, value: Valuer) -> dict[str, Float[np.ndarray, " reward"]]:
         """J^expert, and J* with the drawn, the worst and the best uncovered dynamics."""
-        task, optimum = self.guard.problem.task, self.guard.optimum
-        place = world.kernel, world.start
-        optimal = lowest = highest = self.value("optimum", optimum, *place, OPTIMAL)
+        task, place = self.guard.problem.task, (world.kernel, world.start)
+        optimum = partial(value, task=self.guard.optimum, kernel=world.kernel, start=world.start)
+        optimal = lowest = highest = optimum("optimum", strategy=OPTIMAL)
         if self.uncovered is not None:
-            lowest = self.value("lowest", optimum, *place, OPTIMAL.sending(self.uncovered, WORST))
-            highest = self.value("highest", optimum, *place, OPTIMAL.sending(self.uncovered, BEST))
+            lowest, highest = (
+                optimum(name, strategy=OPTIMAL.sending(self.uncovered, to), like="optimum")
+                for name, to in (("lowest", WORST), ("highest", BEST))
+            )
         return {
-            "expert": self.value("expert", task, *place, Strategy(policy=world.policy)),
+            "expert": value("expert", task, *place, Strategy(policy=world.policy)),
             "optimal": optimal,
             "lowest": np.minimum(lowest, optimal),
             "highest": np.maximum(highest, optimal),
         }
 
     def evaluate(self, world: Draw, index: int) -> dict[str, np.ndarray]:
-        found = self.returns(world)
+        value = Valuer(self.guesses)
+        found = self.returns(world, value)
         if index % self.stride == 0:
             found["floor"], found["ceiling"] = self.guard.draw(
-                world, found["highest"], self.value, self.seed, index
+                world, found["highest"], value, self.seed, index
             )
         if self.likelihood is not None:
             found["log_likelihood"] = self.likelihood.of(world)
@@ -85,6 +90,7 @@ def run_batch(job: Job, indices: range) -> Drawn:
 
 def _finished(job: Job, batches: list[range], executor: Executor | None) -> Iterator[tuple]:
     with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1, "blas"))  # the draws already fill the cores
         pool = executor or stack.enter_context(ThreadPoolExecutor(threads()))
         futures = {pool.submit(run_batch, job, batch): batch for batch in batches}
         for future in futures:

@@ -147,10 +147,9 @@ class Guard:
 
         if self.uncovered is None or judge is None or judge.visits is None:
             return lead("plain", witness, expert)
-        unlucky = witness.sending(self.uncovered, WORST)
-        share = _unseen_share(judge.visits, UNSEEN / 2, rng) + self.uncovered
+        share = _unseen_share(judge.visits, UNSEEN / 2, rng)
         return np.minimum(
-            lead("plain", unlucky, expert.sending(self.uncovered, BEST)),
+            lead("plain", witness, expert),
             lead("lucky", witness.sending(share, BEST), expert.sending(share, BEST)),
         )
 
