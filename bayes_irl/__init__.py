@@ -34,7 +34,11 @@ _HOMES = {
     "InputError": "errors",
     "Log": "logs.log",
     "MDP": "mdp.known",
+    "Program": "posterior.programs",
     "Result": "screening.result",
+    "combine": "screening.combination",
+    "distance": "screening.distance",
+    "explore": "exploration.explore",
     "fit": "posterior.inspection",
     "linear_rewards": "rewards.families",
     "load": "screening.result",
@@ -45,13 +49,19 @@ _HOMES = {
     "reward_grid": "rewards.families",
     "screen": "screening.screen",
 }
-_MODULES = ("caty", "envs", "transfer")
+_MODULES = {
+    "caty": "caty",
+    "envs": "envs",
+    "exploration": "exploration",
+    "plots": "report.plots",
+    "transfer": "transfer",
+}
 __all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return importlib.import_module(f"{__name__}.{_MODULES[name]}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -147,9 +147,7 @@ def _without_dead_ends(
     return replace(space, goes_on=space.goes_on & ~stuck), legal | stuck[:, None]
 
 
-def _filled(
-    support: Support, space: Space, legal: Bool[np.ndarray, "state action"]
-) -> Support:
+def _filled(support: Support, space: Space, legal: Bool[np.ndarray, "state action"]) -> Support:
     empty = ~support.mask.any(axis=1)
     if (wrong := empty[support.group] & legal & space.goes_on[:, None]).any():
         state, action = np.argwhere(wrong)[0]

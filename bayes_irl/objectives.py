@@ -29,7 +29,7 @@ def check_objective(objective: Any) -> Objective:
     if isinstance(objective, Entropy):
         return objective
     if objective == "entropy":
-        raise InputError('For the entropy objective, pass objective=Entropy(temperature=1.0).')
+        raise InputError("For the entropy objective, pass objective=Entropy(temperature=1.0).")
     return choice(objective, "objective", ("return", "ratio"))
 
 

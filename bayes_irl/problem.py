@@ -81,7 +81,9 @@ def pose(
     task = make_task(
         batch, support, legal, horizon=horizon, discount=discount, temperature=temperature
     )
-    problem = Problem(pd.Index(list(rewards), name="reward", tupleize_cols=False), space, task, objective)
+    problem = Problem(
+        pd.Index(list(rewards), name="reward", tupleize_cols=False), space, task, objective
+    )
     refuse_rewards(problem, task.size > _LARGEST_REWARD, "is too large to add up. Scale it down.")
     if objective == "ratio":
         least = np.where(task.support[..., None], task.arrival, np.inf).min(axis=2)

@@ -113,4 +113,6 @@ def logs(name, seed, more_expert=0, more_behavior=0):
     if not cell.behavior_episodes:
         return expert, None
     episodes = cell.behavior_episodes + more_behavior
-    return expert, mdp.simulate(mixed(policy, 0.5), episodes=episodes, horizon=length, seed=2 * seed + 1)
+    return expert, mdp.simulate(
+        mixed(policy, 0.5), episodes=episodes, horizon=length, seed=2 * seed + 1
+    )

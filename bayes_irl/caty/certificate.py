@@ -76,11 +76,15 @@ def certify(
 ) -> Certificate:
     bounds = _Bounds(evidence, task, model, delta / 4)
     lowest = bounds.optimum(optimum, WORST)
-    highest = bounds.optimum(optimum, BEST) if (model.uncovered & evidence.playable).any() else lowest
+    highest = (
+        bounds.optimum(optimum, BEST) if (model.uncovered & evidence.playable).any() else lowest
+    )
     expert = bounds.episodes()
     if task.horizon is None:
         modelled = bounds.policy()
-        expert = Range(np.maximum(expert.least, modelled.least), np.minimum(expert.most, modelled.most))
+        expert = Range(
+            np.maximum(expert.least, modelled.least), np.minimum(expert.most, modelled.most)
+        )
     return Certificate(expert, lowest, highest)
 
 

@@ -44,7 +44,11 @@ def classify(
     expert's), each stage has its own dynamics if there is a horizon (`by_stage`), and with a
     single reward each stage is estimated from its own share of the episodes (`split`).
     """
-    etas = threshold if isinstance(threshold, tuple | list) and len(threshold) == 2 else [threshold] * 2
+    etas = (
+        threshold
+        if isinstance(threshold, tuple | list) and len(threshold) == 2
+        else [threshold] * 2
+    )
     eta_best, eta_worst = (number(eta, "threshold", least=-np.inf) for eta in etas)
     allowed = check_suboptimality(suboptimality)
     evidence = gather(expert, behavior, legal=legal)

@@ -53,7 +53,12 @@ def online_sample_size(
     With `features` and no `states`, the MDP itself is linear.
     """
     _checked(
-        epsilon, delta, horizon=horizon, states=states, actions=actions, rewards=rewards,
+        epsilon,
+        delta,
+        horizon=horizon,
+        states=states,
+        actions=actions,
+        rewards=rewards,
         features=features,
     )
     if states is None and features is not None:

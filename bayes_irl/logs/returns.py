@@ -44,7 +44,10 @@ def episodes(log: Log, space: Space, task: Task) -> Episodes:
     def count(rows: np.ndarray) -> np.ndarray:
         return np.bincount(episode[rows], minlength=len(first))
 
-    group, outcome = task.group[log.action, log.state], space.outcome(log.next_state, log.terminated)
+    group, outcome = (
+        task.group[log.action, log.state],
+        space.outcome(log.next_state, log.terminated),
+    )
     returns = total(task.pair, counted, log.action, log.state)
     returns += total(task.arrival, counted, group, outcome)
     closed = (count(closing) > 0)[:, None] & ~task.arrival[-1].any(axis=(0, 1))

@@ -165,5 +165,7 @@ def make_guard(
         fitted,
         witnesses,
         uncovered=visits == 0 if bound and visits is not None else None,
-        decisions=policy.from_counts_alone() if bound and not isinstance(policy, Recorded) else None,
+        decisions=policy.from_counts_alone()
+        if bound and not isinstance(policy, Recorded)
+        else None,
     )

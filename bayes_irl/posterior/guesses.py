@@ -74,7 +74,9 @@ class Guesses:
         # A step lands on the state's going-on outcome if it has one, and else on its ending.
         landing = np.arange(self.states)
         landing = np.where(space.goes_on, landing, space.outcome(landing, ~space.goes_on))
-        landing = np.where(np.isin(np.arange(self.states), space.endings), landing, range(self.states))
+        landing = np.where(
+            np.isin(np.arange(self.states), space.endings), landing, range(self.states)
+        )
         self.position = _positions(space.states)
         self.lands = np.isin(np.arange(self.outcomes), landing) & (self.position is not None)
         if self.position is not None:
@@ -139,7 +141,9 @@ class ActionGuesses:
             top = np.argsort(-count, kind="stable")[:_SHORTLIST]
             return top[share * count[top] > least * math.fsum(count)]
 
-        for outcome in np.union1d(likeliest(self.by_outcome, weight[1]), likeliest(common.anywhere, 1)):
+        for outcome in np.union1d(
+            likeliest(self.by_outcome, weight[1]), likeliest(common.anywhere, 1)
+        ):
             cells.append(every * common.outcomes + outcome)
         for step in self.by_step.key[likeliest(self.by_step.value, weight[2])]:
             landing = common.landing.get(common.position + step, -1).astype(int)

@@ -45,7 +45,9 @@ class Likelihood:
     def of(self, world: Draw) -> Float[np.ndarray, " episode"]:
         chances = np.append(world.chances, 0)
         moves = chances[self.listed] + chances[self.elsewhere] * self.onward
-        choices = world.policy[np.minimum(self.stage, len(world.policy) - 1), self.state, self.action]
+        choices = world.policy[
+            np.minimum(self.stage, len(world.policy) - 1), self.state, self.action
+        ]
         logs = np.log(np.maximum(np.concatenate([moves, choices]), _TINY))
         return np.bincount(self.episode, logs, self.episodes)
 

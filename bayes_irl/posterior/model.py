@@ -107,7 +107,9 @@ class Fitted:
 
     def draw(self, seed: int, index: int) -> Draw:
         rng = generator(seed, Stream.MODEL, index)
-        return self._world(*(part.draw(index, rng) for part in (self.dynamics, self.policy, self.start)))
+        return self._world(
+            *(part.draw(index, rng) for part in (self.dynamics, self.policy, self.start))
+        )
 
     def _world(self, *parts: np.ndarray) -> Draw:
         return Draw(self.dynamics.layout.kernel(parts[0]), *parts)
@@ -144,7 +146,9 @@ def dynamics_stages(model: Any, horizon: int | None) -> int | None:
     return horizon if settings.dynamics_by_stage else None
 
 
-def fit_model(model: Any, evidence: Evidence, *, horizon: int | None, draws: int, seed: int) -> Fitted:
+def fit_model(
+    model: Any, evidence: Evidence, *, horizon: int | None, draws: int, seed: int
+) -> Fitted:
     settings, stages = defaults_of(model), dynamics_stages(model, horizon)
     policy = dirichlet_policy(
         evidence, horizon, settings.policy_concentration, settings.policy_by_stage

@@ -136,7 +136,9 @@ class Analysis:
         return Shortfalls(
             drawn=self.in_scale(self.problem.shortfall(drawn["optimal"], drawn["expert"])),
             cases=self._span(drawn["lowest"], drawn["highest"], drawn["expert"], drawn["expert"]),
-            guard=Span(self.in_scale(np.maximum(drawn["floor"], 0)), self.in_scale(drawn["ceiling"])),
+            guard=Span(
+                self.in_scale(np.maximum(drawn["floor"], 0)), self.in_scale(drawn["ceiling"])
+            ),
             caty=Span(*np.where(self.trivial, 0, plug_in)),
             certified_least=anything,
             certified_most=anything,
@@ -147,7 +149,9 @@ class Analysis:
         task = self.problem.task
         if not certificate.applies(task):
             return self.uncertified
-        bounds = certificate.certify(self.inputs.evidence, task, self.optimum, self.empirical, delta)
+        bounds = certificate.certify(
+            self.inputs.evidence, task, self.optimum, self.empirical, delta
+        )
         least, most = (
             self._span(*optimal, bounds.expert.most, bounds.expert.least)
             for optimal in (bounds.lowest, bounds.highest)

@@ -40,7 +40,9 @@ def vacuous(rewards: int) -> Span:
 
 def noncompatibility_span(shortfall: Span, settings: Settings) -> Span:
     allowed = settings.suboptimality
-    return Span(least_noncompatibility(*shortfall, allowed), most_noncompatibility(*shortfall, allowed))
+    return Span(
+        least_noncompatibility(*shortfall, allowed), most_noncompatibility(*shortfall, allowed)
+    )
 
 
 def low_quantile(draws: PerDraw, tail: float) -> PerReward:
@@ -57,7 +59,9 @@ def guarded_interval(guard: Span, settings: Settings, tail: float | None = None)
     tail = settings.tail if tail is None else tail
     floor, ceiling = low_quantile(guard.least, tail), high_quantile(guard.most, tail)
     # Ends that cross cannot both be right, so the interval then takes in both.
-    return noncompatibility_span(Span(np.minimum(floor, ceiling), np.maximum(floor, ceiling)), settings)
+    return noncompatibility_span(
+        Span(np.minimum(floor, ceiling), np.maximum(floor, ceiling)), settings
+    )
 
 
 def verdicts(interval: Span, threshold: float) -> np.ndarray:
@@ -90,7 +94,10 @@ def make_table(
 ) -> pd.DataFrame:
     """The result's table, less its notes."""
     drawn, threshold = drawn_noncompatibility(found, settings), settings.threshold
-    interval, caty = guarded_interval(found.guard, settings), noncompatibility_span(found.caty, settings)
+    interval, caty = (
+        guarded_interval(found.guard, settings),
+        noncompatibility_span(found.caty, settings),
+    )
     certified = noncompatibility_span(
         Span(found.certified_least.least, found.certified_most.most), settings
     )
