@@ -123,7 +123,7 @@ def make_table(
     return pd.DataFrame(columns, index=names)
 
 
-def _distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def difference(one: np.ndarray, other: np.ndarray | float) -> np.ndarray:
     """|one - other|, where equal infinities are no distance apart."""
     with np.errstate(invalid="ignore"):
         return np.where(one == other, 0, abs(one - other))
@@ -138,13 +138,13 @@ def pac_errors(found: Shortfalls, settings: Settings) -> tuple[PerDraw, PerRewar
     stride = -(-len(found.drawn) // len(floor))
     least, most = (case[::stride] for case in found.cases)
     doubts = [
-        _distance(found.caty.least, least),
-        _distance(found.caty.most, most),
-        _distance(found.caty.least, np.minimum(floor, found.caty.least)),
-        _distance(found.caty.most, np.maximum(ceiling, found.caty.most)),
+        difference(found.caty.least, least),
+        difference(found.caty.most, most),
+        difference(found.caty.least, np.minimum(floor, found.caty.least)),
+        difference(found.caty.most, np.maximum(ceiling, found.caty.most)),
     ]
     ranges = zip(found.caty, (found.certified_least, found.certified_most), strict=True)
-    certain = [_distance(estimate, end) for estimate, span in ranges for end in span]
+    certain = [difference(estimate, end) for estimate, span in ranges for end in span]
     return np.max(doubts, axis=0), np.max(certain, axis=0)
 
 
@@ -168,7 +168,7 @@ def make_pac(
     return pd.Series(entries, name="pac")
 
 
-def pac_of(table: pd.DataFrame, found: Shortfalls, settings: Settings) -> pd.Series:
+def epsilons(found: Shortfalls, settings: Settings) -> tuple[float, float]:
+    """`epsilon_posterior` and `epsilon_caty`."""
     doubts, certain = pac_errors(found, settings)
-    epsilon = high_quantile(doubts.max(axis=1), settings.delta)
-    return make_pac(table, float(epsilon), certain.max(), settings.threshold)
+    return float(high_quantile(doubts.max(axis=1), settings.delta)), float(certain.max())

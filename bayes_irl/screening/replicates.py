@@ -1,0 +1,68 @@
+"""The expert's episodes beside episodes that the posterior simulates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float, Int
+
+from bayes_irl.logs.log import take
+from bayes_irl.logs.returns import episodes
+from bayes_irl.posterior.model import Stream, by_chain, generator
+from bayes_irl.posterior.predictive import cut_offs, simulate
+from bayes_irl.screening.analysis import Analysis
+from bayes_irl.screening.verdicts import PerReward, reward_coordinate
+
+_REPLICATES = 40
+_MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared
+_LONGEST = 500  # of a longer episode, the beginning
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Both kinds of episode are cut off alike, so their returns can be compared."""
+
+    episode: Int[np.ndarray, " episode"]
+    logged_length: Int[np.ndarray, " episode"]
+    logged_return: PerReward
+    length: Int[np.ndarray, "replicate episode"]
+    mean_return: Float[np.ndarray, "replicate reward"]
+
+    def groups(self, names: pd.Index) -> list[tuple[str, xr.Dataset]]:
+        coords = {"episode": self.episode, "reward": reward_coordinate(names)}
+
+        def variables(length: np.ndarray, mean_return: np.ndarray) -> dict:
+            return {
+                "episode_length": (("episode",), length),
+                "mean_return": (("reward",), mean_return),
+            }
+
+        observed = xr.Dataset(variables(self.logged_length, self.logged_return), coords)
+        simulated = by_chain(variables(self.length, self.mean_return), coords)
+        return [("observed_data", observed), ("posterior_predictive", simulated)]
+
+
+def replicate(analysis: Analysis) -> Replicates:
+    evidence, task, settings = analysis.inputs.evidence, analysis.problem.task, analysis.settings
+    rng, log = generator(settings.seed, Stream.REPLICATES), evidence.expert
+    longest = min(task.horizon or _LONGEST, _LONGEST)
+    lengths = np.minimum(analysis.empirical.episodes.length, longest)
+    order = rng.permutation(np.flatnonzero(lengths))
+    chosen = np.sort(order[np.cumsum(lengths[order]) <= _MOST_DECISIONS])
+    if not len(chosen):  # no episode begins with a transition
+        nothing = np.zeros((_REPLICATES, len(task.size)))
+        return Replicates(chosen, chosen, nothing[0], np.zeros((_REPLICATES, 0), int), nothing)
+    position = np.cumsum(np.diff(log.episode, prepend=log.episode[0]) > 0)
+    kept = np.isin(position, chosen)
+    kept[kept] = log.stage[kept] < lengths[position[kept]]
+    played = episodes(take(log, kept), evidence.space, task)
+    found = []
+    for number in range(_REPLICATES):
+        world = analysis.fitted.draw(settings.seed, number * settings.draws // _REPLICATES)
+        limits = np.minimum(cut_offs(played, task.horizon, rng), longest)
+        simulated = simulate(evidence, analysis.fitted.dynamics.entries, world, limits, rng)
+        again = episodes(simulated, evidence.space, task)
+        found.append((again.length, again.returns.mean(axis=0)))
+    length, mean_return = map(np.stack, zip(*found, strict=True))
+    return Replicates(chosen, played.length, played.returns.mean(axis=0), length, mean_return)

@@ -1,0 +1,106 @@
+"""The front door."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+from bayes_irl.errors import InputError
+from bayes_irl.logs.log import Log
+from bayes_irl.objectives import Objective
+from bayes_irl.posterior.model import check_model, evidence_for
+from bayes_irl.problem import pose
+from bayes_irl.screening.analysis import Analysis, Inputs, check_size
+from bayes_irl.screening.assembly import result_of
+from bayes_irl.screening.result import Result
+from bayes_irl.screening.settings import Settings
+
+
+def screen(
+    expert: Log,
+    rewards: Mapping[str, Any],
+    *,
+    threshold: float,
+    horizon: int | None = None,
+    discount: float | None = None,
+    behavior: Log | None = None,
+    suboptimality: tuple[float, float] = (0, 0),
+    scale: str = "absolute",
+    delta: float = 0.05,
+    draws: int = 1000,
+    seed: int = 0,
+    legal: Any = None,
+    uncovered: str = "bound",
+    model: Any = None,
+    objective: Objective = "return",
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> Result:
+    """Which of these rewards could the expert have been optimising?
+
+    A reward's noncompatibility C is how far the expert falls short of the best policy for it.
+
+    Args:
+        expert: The expert's decisions, from `read_log`.
+        rewards: Names, and for each a formula, a function of a DataFrame, an array or a table.
+        threshold: A reward is compatible if its C is at most this.
+        horizon: The number of decisions that the expert plans for.
+        discount: Its discount. Give this, `horizon` or both.
+        behavior: A second log, of any policy. It informs the transitions alone.
+        suboptimality: The least and the greatest shortfall that count as C = 0.
+        scale: "relative" measures C, `threshold` and `suboptimality` so that 0 is optimal
+            and 1 is no better than random play.
+        delta: The chance of error allowed at each end of an interval.
+        draws: Posterior draws, rounded up to fill four chains.
+        seed: The same seed gives the same result.
+        legal: The actions that can be played, as a formula or an (S, A) mask.
+        uncovered: What the logs have not shown may be anything in the support ("bound"), is as
+            the model guesses ("prior"), or is closed to the optimal policy ("forbid").
+        model: A `DirichletModel`, a known `MDP` or a NumPyro program. By default, Dirichlet
+            rows whose prior is learned from the logs.
+        objective: "return", "ratio" or `Entropy(temperature)`.
+        progress: Whether to show a progress bar. By default, on long runs in a terminal.
+        executor: Any `concurrent.futures` executor, to share out the draws.
+    """
+    settings = Settings(
+        threshold=threshold,
+        horizon=horizon,
+        discount=discount,
+        suboptimality=suboptimality,
+        scale=scale,
+        delta=delta,
+        draws=draws,
+        seed=seed,
+        uncovered=uncovered,
+        objective=objective,
+    )
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"executor must be a concurrent.futures executor, not {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
+    return result_of(Analysis(inputs, executor, progress), rewards)
+
+
+def check_inputs(
+    expert: Log,
+    rewards: Mapping[str, Any],
+    settings: Settings,
+    *,
+    behavior: Log | None = None,
+    legal: Any = None,
+    model: Any = None,
+) -> Inputs:
+    model = check_model(model)
+    evidence = evidence_for(model, expert, behavior, legal)
+    check_size(evidence, len(rewards) if isinstance(rewards, Mapping) else 1, model, settings)
+    problem = pose(
+        rewards,
+        evidence.space,
+        evidence.legal,
+        evidence.support,
+        horizon=settings.horizon,
+        discount=settings.discount,
+        objective=settings.objective,
+    )
+    return Inputs(evidence, problem, model, settings)

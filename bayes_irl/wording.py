@@ -1,0 +1,14 @@
+"""Numbers as people read them."""
+
+import math
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """About `digits` significant digits, with an exponent only for very large or small values."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value + 0.0:g}"
+    power = math.floor(math.log10(abs(value)))
+    if not -4 <= power < 7:
+        return f"{value:.{digits - 1}e}"
+    text = f"{value:,.{max(digits - 1 - power, 0)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
