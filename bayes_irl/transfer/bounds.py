@@ -3,6 +3,7 @@
 Rewards lie in [0, 1]. docs/transfer.md derives the constants.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -76,12 +77,17 @@ def travel_samples(
     discount, target_discount = checked_discounts(discount, target_discount)
     epsilon = number(epsilon, "epsilon", strict=True)
     previous = epsilon if previous_epsilon is None else previous_epsilon
-    table = np.array(gaps, float)
-    if table.ndim != 2 or not table.size or not (table >= 0).all():
-        raise InputError("gaps must be a (state, action) array of numbers that are at least 0.")
-    share = table / (6 * number(previous, "previous_epsilon", least=epsilon))
+    share = _checked_gaps(gaps) / (6 * number(previous, "previous_epsilon", least=epsilon))
     error = epsilon * share.clip(1 - target_discount, 1)
     return _counts_for(error, discount, number(delta, "delta", most=1, strict=True))
+
+
+def _checked_gaps(gaps: Any) -> Pairs:
+    with suppress(TypeError, ValueError):
+        table = np.array(gaps, float)
+        if table.ndim == 2 and table.size and (table >= 0).all():
+            return table
+    raise InputError("gaps must be a (state, action) array of numbers that are at least 0.")
 
 
 def q_error_bounds(mdp: MDP, reward: Any, estimate: Any, *, discount: float) -> tuple[Pairs, Pairs]:

@@ -107,8 +107,10 @@ class Learned:
 
     @cached_property
     def _worst(self) -> credible.Worst:
-        setting = self._setting
-        return credible.worst_errors(self._tally, setting.discount, setting.target, self._seed)
+        setting, draws = self._setting, credible.draws_for(self._setting.delta)
+        return credible.worst_errors(
+            self._tally, setting.discount, setting.target, draws, self._seed
+        )
 
     @cached_property
     def idata(self) -> Any:
@@ -118,8 +120,9 @@ class Learned:
         from bayes_irl.screening.arviz_data import to_arviz
 
         worlds = self.feasible._world, self._setting.target
-        own = credible.errors_of(self.reward, self._tally, *worlds, self._seed)
-        draws = np.reshape([own, self._worst.q_errors], (2, credible.CHAINS, -1))
+        worst = self._worst.q_errors
+        own = credible.errors_of(self.reward, self._tally, *worlds, len(worst), self._seed)
+        draws = np.reshape([own, worst], (2, credible.CHAINS, -1))
         posterior = {
             "error": (("chain", "draw"), draws[0]),
             "worst_error": (("chain", "draw"), draws[1]),

@@ -38,11 +38,18 @@ def _query(function: Callable[..., Any], counts: Counts, rng: np.random.Generato
     for (state, action), count in np.ndenumerate(counts):
         for done in range(0, count, _MOST_PER_CALL):
             size = int(min(count - done, _MOST_PER_CALL))
-            following = np.asarray(function(state, action, size, rng))
-            if following.shape != (size,) or not np.isin(following, np.arange(states)).all():
+            following = function(state, action, size, rng)
+            if not _are_states(following, size, states):
                 raise InputError(
                     f"source({state}, {action}, {size}, rng) returned {following}. It must return "
                     f"a list of {size} next states, each a whole number from 0 to {states - 1}."
                 )
-            tally[state, action] += np.bincount(following.astype(int), minlength=states)
+            tally[state, action] += np.bincount(np.asarray(following, int), minlength=states)
     return tally
+
+
+def _are_states(value: Any, size: int, states: int) -> bool:
+    try:
+        return np.shape(value) == (size,) and bool(np.isin(value, np.arange(states)).all())
+    except ValueError:  # ragged, as (next states, reward) is
+        return False

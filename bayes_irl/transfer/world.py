@@ -45,8 +45,8 @@ class World:
     def of(cls, mdp: MDP, discount: float, name: str = "mdp") -> Self:
         if not isinstance(mdp, MDP):
             raise InputError(
-                f"{name} is a {type(mdp).__name__}. Give an MDP, from MDP(transitions, start) "
-                "or MDP.from_gymnasium(env)."
+                f"{name} is a {type(mdp).__name__}. Give an MDP: MDP(transitions, start), "
+                "MDP.from_gymnasium(env), or the .mdp of a problem from envs."
             )
         if mdp._by_stage:
             raise InputError(f"{name} changes with the stage. Give one (S, A, S) model.")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from transfer.truth import A, S, evaluate, model, policies, seeds
 
-from bayes_irl import MDP
+from bayes_irl import MDP, InputError
 from bayes_irl.transfer import travel_samples, uniform_samples
 from bayes_irl.transfer.allocation import Pruning, allocate, q_error
 from bayes_irl.transfer.bounds import reward_error
@@ -76,6 +76,12 @@ def test_uniform_sample_sizes_are_the_reference_and_within_the_theorem(epsilon, 
     found, k = uniform_samples(6, 10, epsilon=epsilon, discount=0.9), (90 / epsilon) ** 2
     assert found == pytest.approx(expected, rel=0.02)
     assert found <= 60 * 8 * k * np.log(4 * k * np.sqrt(7200))
+
+
+@pytest.mark.parametrize("gaps", [[0, 1], [[0, -1]], [["wide"]], [[0, 1], [0]]])
+def test_bad_gaps_are_refused(gaps):
+    with pytest.raises(InputError, match="gaps must be"):
+        travel_samples(gaps, epsilon=1, discount=0.9)
 
 
 def test_only_a_large_gap_saves_samples():

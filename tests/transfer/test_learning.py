@@ -42,6 +42,11 @@ def test_the_posterior_stops_early_and_covers_the_true_error():
     assert found.idata.constant_data["epsilon_frequentist"] == found.epsilon_frequentist
 
 
+def test_a_small_delta_gets_draws_beyond_its_quantile():
+    found = on_chain(budget=60, strategy="posterior", delta=0.002, state_only=False)
+    assert 0 < (found.idata.posterior["worst_error"] > found.epsilon).mean() <= 0.002
+
+
 def test_the_posterior_error_is_calibrated_on_sources_from_the_prior():
     rng, ranks = np.random.default_rng(0), []
     target = model(rng)
@@ -61,6 +66,18 @@ def test_a_reward_transfers_across_the_grid_where_cloning_does_not():
         found = learn(source, [1, 1, 1, 1, 0, 1, 0, 0, 2], target, discount=0.9, budget=100_000)
     assert value_loss(target, found.policy, reward, discount=0.9) < 0.1
     assert value_loss(target, found.cloned_policy, reward, discount=0.9) > 4.9
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_pruning_without_the_assumption_gives_up_the_guarantee(known):
+    def sure(state, action, size, rng):
+        return np.full(size, action)
+
+    source = MDP(np.eye(S)[[[0, 1]] * S], np.eye(S)[0]) if known else sure
+    target, options = model(np.random.default_rng(0)), {"discount": 0.5, "state_only": False}
+    with pytest.warns(UserWarning, match="Assumption 4.1.*epsilon has no guarantee"):
+        learn(source, [0] * S, target, epsilon=0.1, **options)
+    assert learn(source, [0] * S, target, epsilon=0.1, prune=False, **options).epsilon <= 0.1
 
 
 def test_the_target_has_its_own_discount():
@@ -121,6 +138,9 @@ def test_a_myopic_expert_needs_no_dynamics(strategy):
         ({"target": envs.gridworld().mdp}, "same states and actions"),
         ({"target": CHAIN.transitions}, "Give an MDP"),
         ({"target": MDP(CHAIN.transitions, np.eye(6)[0], terminal=[5])}, "episodes that end"),
+        ({"source": envs.chain()}, r"the \.mdp of a problem"),
+        ({"strategy": "posterior", "delta": 1e-6}, "delta of at least 0.0001"),
+        ({"source": lambda state, action, size, rng: ([0] * size, 1.0)}, "from 0 to 5"),
         ({"source": lambda state, action: 0}, r"\(state, action, size, rng\)"),
         ({"source": lambda state, action, size, rng: [6] * size}, "from 0 to 5"),
     ],
