@@ -1,13 +1,13 @@
 """Algorithms 2 and 3 of Lazzati et al. (2025) as printed, with no posterior."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.arguments import number, whole_number
-from bayes_irl.caty.estimates import empirical, estimate
+from bayes_irl.caty.estimates import PerReward, empirical, estimate
 from bayes_irl.errors import InputError
 from bayes_irl.evidence import gather
 from bayes_irl.logs.counts import first_rows, tally
@@ -18,7 +18,14 @@ from bayes_irl.objectives import (
     least_noncompatibility,
     most_noncompatibility,
 )
-from bayes_irl.problem import pose
+from bayes_irl.problem import Problem, pose
+
+
+@runtime_checkable
+class Explored(Protocol):
+    """A log from `explore`. It gives its strategy's estimate of J*, and a warning or ""."""
+
+    def _optimal_returns(self, problem: Problem) -> tuple[PerReward, str]: ...
 
 
 def classify(
@@ -35,6 +42,7 @@ def classify(
     pool: bool = False,
     by_stage: bool | None = None,
     split: bool | None = None,
+    online: bool | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """CATY's estimates of the best and worst C for each reward, and its two booleans.
@@ -43,6 +51,10 @@ def classify(
     The defaults follow the paper: transitions come from `behavior` alone (`pool=True` adds the
     expert's), each stage has its own dynamics if there is a horizon (`by_stage`), and with a
     single reward each stage is estimated from its own share of the episodes (`split`).
+
+    If `behavior` comes from `explore`, J* is its strategy's own estimate (Algorithm 2), best equals
+    worst, and a `note` column is added. `online=False`, `pool`, `by_stage` or `split` asks for
+    Algorithm 3 on that log instead.
     """
     etas = (
         threshold
@@ -51,6 +63,7 @@ def classify(
     )
     eta_best, eta_worst = (number(eta, "threshold", least=-np.inf) for eta in etas)
     allowed = check_suboptimality(suboptimality)
+    online = _is_online(online, behavior, pool or by_stage is not None or split is not None)
     evidence = gather(expert, behavior, legal=legal)
     problem = pose(
         rewards,
@@ -66,9 +79,13 @@ def classify(
         raise InputError("by_stage and split count stages, so they need horizon=.")
     stages = None if by_stage is False else task.horizon
     log = evidence.pooled if pool else evidence.logs[-1]
-    if split or (split is None and stages and len(problem.names) == 1):
+    if split or (split is None and not online and stages and len(problem.names) == 1):
         log = _split(log, task.horizon or 1, whole_number(seed, "seed", least=0))
     found = estimate(problem, task, empirical(evidence, task, tally(log, evidence.space, stages)))
+    notes = {}
+    if online and isinstance(evidence.behavior, Explored):
+        optimal, notes["note"] = evidence.behavior._optimal_returns(problem)
+        found = found._replace(lowest=optimal, highest=optimal)
     least = problem.shortfall(found.lowest, found.expert, unknown=0)
     most = problem.shortfall(found.highest, found.expert)
     best = least_noncompatibility(least, most, allowed)
@@ -83,7 +100,16 @@ def classify(
         "highest_optimal_return": task.settle(found.highest),
         "expert_return_fitted": found.fitted,
     }
-    return pd.DataFrame(columns, index=problem.names)
+    return pd.DataFrame(columns | notes, index=problem.names)
+
+
+def _is_online(online: bool | None, behavior: Any, offline_options: bool) -> bool:
+    possible = isinstance(behavior, Explored) and not offline_options
+    if online and not possible:
+        raise InputError(
+            "online=True needs a behavior log from explore, and no pool, by_stage or split."
+        )
+    return possible if online is None else bool(online)
 
 
 def _split(log: Log, horizon: int, seed: int) -> Log:

@@ -1,0 +1,12 @@
+"""Online CATY-IRL: collect the behavior log from a simulator (Lazzati et al. 2025, section 5).
+
+`bayes_irl.explore` serves finite state spaces. `explore_linear` and `screen_linear` serve linear
+MDPs, whose states may be continuous. docs/exploration.md has the mathematics.
+"""
+
+from bayes_irl.exploration.explored import ExploredLog
+from bayes_irl.exploration.linear import explore_linear
+from bayes_irl.exploration.linear_screen import screen_linear
+from bayes_irl.exploration.rollouts import Rollouts
+
+__all__ = ["ExploredLog", "Rollouts", "explore_linear", "screen_linear"]

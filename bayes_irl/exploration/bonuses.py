@@ -1,0 +1,135 @@
+"""The recursions of RF-Express and BPI-UCBVI (Ménard et al. 2021), for one stage and in full.
+
+docs/exploration.md states them, and says which constants could not be checked. Both assume one
+start. If the start has varied, it becomes an extra first stage with one action, and H grows by 1.
+An ending leads to a state whose value and error are 0.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+_TIE = 1e-12
+
+
+class Constants(NamedTuple):
+    """`outcomes` is the published S in β: how many outcomes a row may have."""
+
+    pairs: Any
+    outcomes: Any
+    horizon: Any
+    delta: Any
+    scale: Any
+
+
+class Seen(NamedTuple):
+    outcome: Int[Any, "action state slot"]
+    count: Float[Any, "stage action state slot"]
+    starts: Float[Any, " state"]
+    allowed: Bool[Any, "action state"]
+
+
+class Payoff(NamedTuple):
+    """One reward in the user's units, and a range around it that includes 0."""
+
+    pair: Float[Any, "#stage action state"]
+    arrival: Float[Any, "#stage action state slot"]
+    least: Any
+    most: Any
+
+
+class Bracket(NamedTuple):
+    """BPI-UCBVI's upper and lower values, and its bound G on the greedy policy's loss."""
+
+    upper: Array
+    lower: Array
+    gap: Array
+
+
+def _rate(n: Array, alphabet: Any, c: Constants) -> Array:
+    """β(n) / n; with an alphabet of 1, β*(n) / n."""
+    union = jnp.log(3 * c.pairs * c.horizon / c.delta)
+    return (union + alphabet * jnp.log(8 * jnp.e * (n + 1))) / jnp.maximum(n, 1)
+
+
+def _mean(count: Float[Array, "*row slot"], value: Float[Array, "*row slot"]) -> Array:
+    return (count * value).sum(axis=-1) / jnp.maximum(count.sum(axis=-1), 1)
+
+
+def _reached(values: Float[Array, " state"], seen: Seen) -> Float[Array, "action state slot"]:
+    return values.at[seen.outcome].get(mode="fill", fill_value=0)
+
+
+def _greedy(values: Float[Array, "action state"], seen: Seen) -> tuple[Array, Array]:
+    """Each state's best value, and the actions that have it."""
+    values = jnp.where(seen.allowed, values, -jnp.inf)
+    best = values.max(axis=0)
+    return best, values >= best - _TIE * abs(best)
+
+
+def _with_start(seen: Seen, c: Constants) -> tuple[Array, Constants]:
+    varied = jnp.count_nonzero(seen.starts) != 1
+    return varied, c._replace(horizon=c.horizon + varied)
+
+
+def _error_backup(count: Array, later: Array, c: Constants) -> Array:
+    n, horizon = count.sum(axis=-1), c.horizon
+    bonus = c.scale * 15 * horizon**2 * _rate(n, c.outcomes, c)
+    error = bonus + (1 + 1 / horizon) * _mean(count, later)
+    return jnp.where(n > 0, jnp.minimum(horizon, error), horizon)
+
+
+@jax.jit
+def rf_express(seen: Seen, c: Constants) -> tuple[Bool[Array, "stage action state"], Array]:
+    """The actions with the largest W, and w: the largest W at the start."""
+    varied, c = _with_start(seen, c)
+
+    def step(later: Array, count: Array) -> tuple[Array, Array]:
+        return _greedy(_error_backup(count, _reached(later, seen), c), seen)
+
+    first, policy = jax.lax.scan(step, jnp.zeros(len(seen.starts)), seen.count, reverse=True)
+    return policy, jnp.where(
+        varied, _error_backup(seen.starts, first, c), _mean(seen.starts, first)
+    )
+
+
+def _bracket_backup(count: Array, later: Bracket, left: Any, pay: Payoff, c: Constants) -> Bracket:
+    """`later` includes this stage's reward, and `left` counts this stage and those after it."""
+    n, horizon, span = count.sum(axis=-1), c.horizon, pay.most - pay.least
+    upper, lower, gap = (_mean(count, value) for value in later)
+    variance = _mean(count, (later.upper - upper[..., None]) ** 2)
+    deviation = c.scale * jnp.sqrt(variance * _rate(n, 1, c))
+    second = jnp.where(n > 0, c.scale * span * horizon**2 * _rate(n, c.outcomes, c), jnp.inf)
+    bonus = 3 * deviation + 14 * second + (upper - lower) / horizon
+    floor = left * pay.least
+    return Bracket(
+        jnp.minimum(floor + span * horizon, upper + bonus),
+        jnp.maximum(floor, lower - bonus),
+        jnp.minimum(span * horizon, 6 * deviation + 36 * second + (1 + 3 / horizon) * gap),
+    )
+
+
+@jax.jit
+def bpi_ucbvi(
+    seen: Seen, pay: Payoff, c: Constants
+) -> tuple[Bool[Array, "stage action state"], Bracket]:
+    """The actions with the largest upper value, and the bracket at the start."""
+    (varied, c), stages = _with_start(seen, c), len(seen.count)
+
+    def step(later: Bracket, stage: Array) -> tuple[Bracket, Array]:
+        paid = pay.pair[stage % len(pay.pair), ..., None] + pay.arrival[stage % len(pay.arrival)]
+        upper, lower, gap = (_reached(value, seen) for value in later)
+        ahead = Bracket(paid + upper, paid + lower, gap)
+        now = _bracket_backup(seen.count[stage], ahead, stages - stage, pay, c)
+        upper, best = _greedy(now.upper, seen)
+        gap = jnp.where(best, now.gap, 0).max(axis=0)  # whichever way a tie is broken
+        return Bracket(upper, _greedy(now.lower, seen)[0], gap), best
+
+    last = Bracket(*jnp.zeros((3, len(seen.starts))))
+    first, policy = jax.lax.scan(step, last, jnp.arange(stages), reverse=True)
+    drawn = _bracket_backup(seen.starts, first, stages + 1, pay, c)
+    fixed = [_mean(seen.starts, value) for value in first]
+    return policy, Bracket(*jnp.where(varied, jnp.array(drawn), jnp.array(fixed)))
