@@ -16,6 +16,7 @@ from bayes_irl.mdp.kernel import Kernel
 from bayes_irl.mdp.known import MDP, check_stages
 from bayes_irl.posterior.dynamics import Dynamics, Recorded, dirichlet_dynamics, known_dynamics
 from bayes_irl.posterior.policy import DirichletPolicy, DirichletStart, Policy, dirichlet_policy
+from bayes_irl.posterior.programs import Program
 
 CHAINS = 4
 
@@ -55,6 +56,7 @@ class Stream(IntEnum):
     HALVES = 2
     REPLICATES = 3
     ADVICE = 4
+    PROGRAM = 5
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
@@ -118,8 +120,12 @@ class Fitted:
 def check_model(model: Any) -> Any:
     if model is None:
         return DirichletModel()
-    if isinstance(model, DirichletModel | MDP):
+    if isinstance(model, DirichletModel | MDP | Program):
         return model
+    if model is DirichletModel:
+        raise InputError("model needs an instance: write DirichletModel(), with the brackets.")
+    if callable(model):
+        return Program(model)
     raise InputError(
         f"model must be a DirichletModel, an MDP or a NumPyro program, not {type(model).__name__}."
     )
@@ -147,8 +153,21 @@ def dynamics_stages(model: Any, horizon: int | None) -> int | None:
 
 
 def fit_model(
-    model: Any, evidence: Evidence, *, horizon: int | None, draws: int, seed: int
+    model: Any,
+    evidence: Evidence,
+    *,
+    horizon: int | None,
+    draws: int,
+    seed: int,
+    progress: bool | None = False,
 ) -> Fitted:
+    if isinstance(model, Program):
+        from bayes_irl.posterior.program_fit import fit_program  # which builds on this module
+
+        default = fit_model(DirichletModel(), evidence, horizon=horizon, draws=draws, seed=seed)
+        return fit_program(
+            model, evidence, default, horizon=horizon, draws=draws, seed=seed, progress=progress
+        )
     settings, stages = defaults_of(model), dynamics_stages(model, horizon)
     policy = dirichlet_policy(
         evidence, horizon, settings.policy_concentration, settings.policy_by_stage

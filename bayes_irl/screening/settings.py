@@ -5,9 +5,8 @@ from typing import Any
 
 from bayes_irl.arguments import choice, number, whole_number
 from bayes_irl.errors import InputError
-from bayes_irl.mdp.known import MDP
 from bayes_irl.objectives import Entropy, Objective, check_objective, check_suboptimality
-from bayes_irl.posterior.model import DirichletModel, check_draws
+from bayes_irl.posterior.model import check_draws, check_model
 from bayes_irl.problem import check_length
 
 
@@ -66,6 +65,4 @@ class Settings:
 
 
 def describe_model(model: Any) -> str:
-    if isinstance(model, DirichletModel | MDP):
-        return repr(model)
-    return f"NumPyro program {getattr(model, '__name__', type(model).__name__)}"
+    return repr(check_model(model))

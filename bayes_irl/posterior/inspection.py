@@ -1,0 +1,221 @@
+"""The posterior itself, with no rewards: its rows, its draws and its likelihood."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float
+from numpyro.distributions import Dirichlet, DiscreteUniform
+
+from bayes_irl.arguments import whole_number
+from bayes_irl.errors import InputError, suggest
+from bayes_irl.evidence import Evidence
+from bayes_irl.limits import check_memory
+from bayes_irl.logs.counts import Counts
+from bayes_irl.logs.log import Log
+from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
+from bayes_irl.posterior.dynamics import Recorded
+from bayes_irl.posterior.likelihood import Likelihood, likelihood_group
+from bayes_irl.posterior.model import (
+    Fitted,
+    by_chain,
+    check_draws,
+    check_model,
+    evidence_for,
+    fit_model,
+)
+from bayes_irl.posterior.policy import DirichletPolicy
+from bayes_irl.posterior.recounts import before_data, predictive_groups
+from bayes_irl.posterior.rows import DirichletRows
+from bayes_irl.screening.arviz_data import to_arviz
+
+_FAINTEST = 1e-12  # a concentration must be positive
+
+
+def _position(value: Any, labels: pd.Index, kind: str) -> int:
+    known = labels.tolist()
+    value = tuple(value) if isinstance(value, list) else value
+    if value not in known:
+        raise InputError(f"There is no {kind} {value!r}. {suggest(value, known)}")
+    return known.index(value)
+
+
+def _labelled(concentration: Float[np.ndarray, " entry"], labels: pd.Index) -> Dirichlet:
+    possible = concentration > 0
+    row = Dirichlet(concentration[possible].astype(float))
+    row.labels = labels[possible]  # type: ignore[attr-defined]
+    return row
+
+
+def _own(part: Any, name: str) -> Any:
+    if isinstance(part, Recorded):
+        raise InputError(
+            f"Your model gives the {name}, so there is no Dirichlet row. Use sample()."
+        )
+    return part
+
+
+def _dense_site(name: str, concentration: Any, cells: np.ndarray) -> Any:
+    """Sample the rows of a table that is 0 outside `cells`, and record the table."""
+    cell = np.flatnonzero(cells)
+    rows = DirichletRows(concentration.ravel()[cell] * 1.0, cell // cells.shape[-1])
+    table = jnp.zeros(cells.size).at[cell].set(numpyro.sample(f"{name}_rows", rows))
+    return numpyro.deterministic(name, table.reshape(cells.shape))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """What the logs say of the dynamics, the expert's policy and the start. `fit` makes one."""
+
+    _evidence: Evidence
+    _fitted: Fitted
+    _model: Any
+    _horizon: int | None
+    _draws: int
+    _seed: int
+
+    @cached_property
+    def counts(self) -> Counts:
+        """The data that a NumPyro program would receive."""
+        return self._evidence.counts(self._horizon)
+
+    @property
+    def notes(self) -> list[str]:
+        """What is wrong with a program's fit."""
+        return list(self._fitted.faults)
+
+    def transition(self, state: Any, action: Any, *, stage: int = 0) -> Dirichlet:
+        """One pair's outcomes, as a NumPyro `Dirichlet` whose `labels` name them in text."""
+        space, dynamics = self._evidence.space, self._fitted.dynamics
+        pair = _position(state, space.states, "state"), _position(action, space.actions, "action")
+        if not self._evidence.playable[pair]:
+            raise InputError(f"Action {action!r} cannot be played in state {state!r}.")
+        stages = dynamics.entries.shape[0]
+        stage = whole_number(stage, "stage", least=0, most=stages - 1 if stages > 1 else np.inf)
+        row = np.ravel_multi_index((min(stage, stages - 1), *pair), dynamics.entries.shape)
+        own = dynamics.entries.row == row
+        labels = pd.Index(outcome_coordinate(space)[dynamics.entries.outcome[own]], name="outcome")
+        return _labelled(_own(dynamics.rows, "transitions").concentration[own], labels)
+
+    def policy(self, state: Any) -> Dirichlet:
+        """The expert's legal actions in a state, pooled over stages, as a labelled `Dirichlet`."""
+        space, policy = self._evidence.space, _own(self._fitted.policy, "policy")
+        at = _position(state, space.states, "state")
+        return _labelled(policy.counts[at] + policy.prior[at], space.actions)
+
+    def start(self) -> Dirichlet:
+        """The states in which the expert's episodes began, as a labelled `Dirichlet`."""
+        return _labelled(_own(self._fitted.start, "start").counts, self._evidence.space.states)
+
+    @cached_property
+    def entries(self) -> pd.DataFrame:
+        """What each number in `transitions` is the chance of."""
+        space, entries = self._evidence.space, self._fitted.dynamics.entries
+        stage, state, action = np.unravel_index(entries.row, entries.shape)
+        columns = {
+            **({"stage": stage} if entries.shape[0] > 1 else {}),
+            "state": coordinate(space.states)[state],
+            "action": coordinate(space.actions)[action],
+            "outcome": outcome_coordinate(space)[entries.outcome],
+        }
+        return pd.DataFrame(columns).rename_axis("entry")
+
+    def program(self) -> None:
+        """The whole posterior as a NumPyro program, for `Predictive` and `handlers.seed`.
+
+        It records `transitions` (over `entries`), `policy` and `start`.
+        """
+        rows, policy, start = self._fitted.dynamics.rows, self._fitted.policy, self._fitted.start
+        parts = {"transitions": rows, "policy": policy, "start": start}
+        recorded = {name: part.values for name, part in parts.items() if isinstance(part, Recorded)}
+        if recorded:
+            last = max(map(len, recorded.values())) - 1
+            index = numpyro.sample("recorded_draw", DiscreteUniform(0, last))
+            for name, values in recorded.items():
+                value = jnp.asarray(values.copy())[index % len(values)]
+                numpyro.deterministic(name, value[0] if name == "policy" else value)
+        if not isinstance(rows, Recorded):
+            row = self._fitted.dynamics.entries.row
+            numpyro.sample("transitions", DirichletRows(rows.concentration.copy(), row))
+        if not isinstance(policy, Recorded):
+            self._policy_sites(policy)
+        if not isinstance(start, Recorded):
+            _dense_site("start", start.counts, start.counts > 0)
+
+    def _policy_sites(self, policy: DirichletPolicy) -> None:
+        name = "policy" if policy.stage_counts is None else "pooled_policy"
+        pooled = _dense_site(name, policy.counts + policy.prior, self._evidence.legal)
+        if policy.stage_counts is not None:
+            cells = np.broadcast_to(self._evidence.legal, policy.stage_counts.shape)
+            _dense_site("policy", jnp.maximum(policy.given(pooled), _FAINTEST), cells)
+
+    def sample(self) -> xr.Dataset:
+        """The draws of `transitions`, `policy` and `start` that `screen` would plan in."""
+        space, mean = self._evidence.space, self._fitted.mean
+        size = sum(part.size for part in mean[1:])
+        check_memory(16.0 * self._draws * size, f"{self._draws:,} draws", "Fit with fewer draws=.")
+        worlds = (self._fitted.draw(self._seed, index)[1:] for index in range(self._draws))
+        chances, policy, start = map(np.stack, zip(*worlds, strict=True))
+        axes = ("state", "action")
+        variables = {
+            "transitions": (("entry",), chances),
+            "policy": (("stage", *axes), policy) if policy.shape[1] > 1 else (axes, policy[:, 0]),
+            "start": (("state",), start),
+        }
+        coords = {
+            f"entry_{name}": ("entry", self.entries[name].to_numpy()) for name in self.entries
+        }
+        labels = {"state": coordinate(space.states), "action": coordinate(space.actions)}
+        return by_chain(dict(variables), coords | labels)
+
+    @cached_property
+    def idata(self) -> Any:
+        """For ArviZ: each episode's log-likelihood, predictive counts and a program's sites.
+
+        `posterior` also has `log_score`, the log-likelihood of all the episodes.
+        """
+        evidence, fitted, draws, seed = self._evidence, self._fitted, self._draws, self._seed
+        likelihood = Likelihood(evidence, fitted, self._horizon)
+        check_memory(16.0 * draws * likelihood.episodes, "The likelihood", "Fit with fewer draws=.")
+        scores = np.stack([likelihood.of(fitted.draw(seed, index)) for index in range(draws)])
+        groups = dict(
+            fitted.groups
+            or predictive_groups(evidence, fitted, before_data(fitted), self._horizon, draws, seed)
+        )
+        total = by_chain({"log_score": ((), scores.sum(axis=1))}, {})
+        groups["posterior"] = groups.get("posterior", total).merge(total, compat="override")
+        return to_arviz(
+            xr.DataTree.from_dict(groups | {"log_likelihood": likelihood_group(scores)})
+        )
+
+    def __repr__(self) -> str:
+        states, actions = self._evidence.space.shape
+        head = f"Posterior over {states:,} states and {actions:,} actions, from {self._model!r}"
+        return "\n".join([head, *self.notes])
+
+
+def fit(
+    expert: Log,
+    *,
+    behavior: Log | None = None,
+    legal: Any = None,
+    model: Any = None,
+    horizon: int | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Posterior:
+    """The posterior that `screen` would use, to inspect or to compare. Arguments are `screen`'s.
+
+    `horizon` matters only to a model with stages, and to decisions logged beyond it.
+    """
+    model, draws, seed = check_model(model), check_draws(draws), whole_number(seed, "seed", least=0)
+    horizon = None if horizon is None else whole_number(horizon, "horizon")
+    evidence = evidence_for(model, expert, behavior, legal)
+    fitted = fit_model(model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress)
+    return Posterior(evidence, fitted, model, horizon, draws, seed)

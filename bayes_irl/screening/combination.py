@@ -1,0 +1,289 @@
+"""One verdict from several environments or experts (Lazzati et al. 2025, section 7).
+
+A reward's C is the largest of its Cs. Each of N results is read at δ / N, so that all their
+intervals hold together, and then so does the interval from the largest ends.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_irl.errors import InputError
+from bayes_irl.objectives import Entropy
+from bayes_irl.posterior.model import CHAINS, by_chain
+from bayes_irl.screening.assembly import assemble
+from bayes_irl.screening.checks import Check
+from bayes_irl.screening.result import Result
+from bayes_irl.screening.settings import Settings
+from bayes_irl.screening.verdicts import (
+    PerDraw,
+    Shortfalls,
+    Span,
+    epsilons,
+    guarded_interval,
+    noncompatibility_span,
+    reward_coordinate,
+    vacuous,
+)
+
+_RECHECKED = "monte carlo"  # the one check that is about a verdict, and so is made afresh
+_ROUNDING = 1 + 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """One result, with its rewards in the common order."""
+
+    name: str
+    result: Result
+    order: np.ndarray
+    delta: float  # its share
+
+    def column(self, name: str) -> np.ndarray:
+        return self.result._tree["table"][name].to_numpy()[self.order]
+
+    def drawn(self, name: str) -> PerDraw:
+        draws = self.result._tree["posterior"][name].to_numpy()
+        return draws.reshape(-1, draws.shape[-1])[:, self.order]
+
+    @cached_property
+    def guard(self) -> Span:
+        stored = self.result._tree["guard"]
+        return Span(*(stored[end].to_numpy()[:, self.order] for end in ("floor", "ceiling")))
+
+    def interval(self, delta: float) -> Span:
+        return guarded_interval(self.guard, replace(self.result.settings, delta=min(delta, 0.5)))
+
+    @cached_property
+    def certificate(self) -> tuple[Span, float] | None:
+        """The certified bounds and `epsilon_caty` at its share of δ, where they can be had."""
+        source, settings = self.result._source, self.result.settings
+        if source is not None:
+            found = source.certified(self.delta)
+            ends = found.certified_least.least, found.certified_most.most
+            bounds = noncompatibility_span(Span(*(end[self.order] for end in ends)), settings)
+            return bounds, epsilons(found, settings)[1]
+        if settings.delta > self.delta * _ROUNDING:
+            return None
+        bounds = Span(self.column("certified_lower"), self.column("certified_upper"))
+        return bounds, self.result._record.epsilons[1]
+
+    @property
+    def epsilon_posterior(self) -> float:
+        anything = vacuous(len(self.order))
+        found = Shortfalls(
+            drawn=self.drawn("noncompatibility"),
+            cases=Span(self.drawn("best"), self.drawn("worst")),
+            guard=noncompatibility_span(self.guard, self.result.settings),
+            caty=Span(self.column("caty_best"), self.column("caty_worst")),
+            certified_least=anything,
+            certified_most=anything,
+        )
+        return epsilons(found, replace(self.result.settings, delta=self.delta))[0]
+
+    def sentences(self, reward: int) -> list[str]:
+        record = self.result._record
+        stale = {check.message for check in record.checks if check.check == _RECHECKED}
+        return [sentence for sentence in record.notes[self.order[reward]] if sentence not in stale]
+
+
+def _named(results: Any) -> dict[str, Result]:
+    if isinstance(results, Sequence) and not isinstance(results, str):
+        results = {f"result {number}": result for number, result in enumerate(results, 1)}
+    if not isinstance(results, Mapping) or len(results) < 2:
+        raise InputError('combine takes two or more results: combine({"dry": one, "wet": other}).')
+    for name, result in results.items():
+        if not isinstance(result, Result):
+            raise InputError(f"{name!r} is a {type(result).__name__}. Give what screen returns.")
+    named = {str(name): result for name, result in results.items()}
+    if len(named) < len(results):
+        raise InputError("Two results have names that read alike. Rename one.")
+    return named
+
+
+def _common(results: dict[str, Result], setting: str, mend: str) -> Any:
+    values = {name: getattr(result.settings, setting) for name, result in results.items()}
+    kinds = {"entropy" if isinstance(value, Entropy) else value for value in values.values()}
+    if len(kinds) > 1:
+        listed = ", ".join(f"{value!r} in {name}" for name, value in values.items())
+        raise InputError(f"The results differ in {setting}: {listed}. {mend}")
+    return next(iter(values.values()))
+
+
+def _order(name: str, result: Result, names: pd.Index) -> np.ndarray:
+    own, wanted = (pd.Index(reward_coordinate(index)) for index in (result._record.names, names))
+    if len(odd := own.symmetric_difference(wanted)):
+        raise InputError(
+            f"Reward {odd[0]!r} is in only one of {name} and the first result. Screen the same "
+            "rewards, under the same names, in each."
+        )
+    return own.get_indexer(wanted)
+
+
+def _largest(spans: Iterator[Span]) -> Span:
+    return Span(*np.max(list(spans), axis=0))
+
+
+def _guard(parts: list[_Part], draws: int, delta: float) -> Span:
+    """Ends at a ladder of levels, so that their δ quantile is the interval with δ shared out.
+
+    The largest of several *draws* of the floor would be too high, as any noisy maximum is. The
+    ladder has as many rungs as the parts' draws can resolve, and is spaced like a guard's draws.
+    """
+    resolved = min(
+        (len(part.guard.least) + 1) * part.result.settings.tail / part.result.settings.delta
+        for part in parts
+    )
+    stride = -(-draws // max(int(resolved / len(parts)) - 1, 1))
+    rungs = len(range(0, draws, stride))
+    step = delta / len(parts) / max(int(delta * (rungs + 1)), 1)
+    levels = step * np.arange(1, rungs + 1) * _ROUNDING
+    ladder = [_largest(part.interval(level) for part in parts) for level in levels]
+    return Span(*np.stack(ladder, axis=1))
+
+
+def _paired(parts: list[_Part], name: str, draws: int) -> np.ndarray:
+    """(part, draw, reward). Results of one seed share random numbers, so they are staggered."""
+    every = [part.drawn(name) for part in parts]
+    return np.stack(
+        [
+            np.roll(own[np.arange(draws) * len(own) // draws], i * draws // CHAINS + i // CHAINS, 0)
+            for i, own in enumerate(every)
+        ]
+    )
+
+
+def _worded(parts: list[_Part], reward: int) -> dict[str, str]:
+    """Each part's sentences on a reward. One that not all parts say begins with those that do."""
+    said: dict[str, list[str]] = {}
+    for part in parts:
+        for sentence in part.sentences(reward):
+            said.setdefault(sentence, []).append(part.name)
+    return {
+        sentence: sentence if len(names) == len(parts) else f"In {', '.join(names)}: {sentence}"
+        for sentence, names in said.items()
+    }
+
+
+def _checks(parts: list[_Part], worded: list[dict[str, str]]) -> Iterator[Check]:
+    for part in parts:
+        position = np.argsort(part.order)
+        for check in part.result._record.checks:
+            if check.check != _RECHECKED:
+                reward = None if check.reward is None else int(position[check.reward])
+                message = worded[reward or 0].get(check.message, "")
+                name = f"{check.check} in {part.name}"
+                yield check._replace(reward=reward, check=name, message=message)
+
+
+def _remarks(
+    parts: list[_Part], worded: list[dict[str, str]], settings: Settings
+) -> Iterator[tuple]:
+    rewards = np.arange(len(worded))
+    for part in parts:
+        fails = part.interval(part.delta * _ROUNDING).least > settings.threshold
+        yield f"The expert falls too far short in {part.name}.", fails
+    about: dict[str, list[int]] = {}
+    for reward, sentences in enumerate(worded):
+        for sentence in sentences.values():
+            about.setdefault(sentence, []).append(reward)
+    yield from ((sentence, np.isin(rewards, some)) for sentence, some in about.items())
+    if missing := [part.name for part in parts if part.certificate is None]:
+        sentence = (
+            f"The certificate of {', '.join(missing)} cannot be recomputed without the logs, so "
+            f"certified_upper is inf. Screen with delta={parts[0].delta:g}, or combine before saving."
+        )
+        yield sentence, True
+    for name in ("horizon", "discount", "suboptimality", "uncovered", "objective"):
+        own = {part.name: getattr(part.result.settings, name) for part in parts}
+        if set(own.values()) != {getattr(settings, name)}:
+            listed = ", ".join(f"{value} in {where}" for where, value in own.items())
+            yield f"Each C was found with its own {name}: {listed}.", True
+
+
+def _about(parts: list[_Part]) -> dict[str, Any]:
+    about: dict[str, Any] = {}
+    for key in ("expert", "behavior", "model"):
+        texts = {part.name: part.result._record.about.get(key) for part in parts}
+        if listed := "; ".join(f"{name}: {text}" for name, text in texts.items() if text):
+            about[key] = listed
+    first, *others = (part.result._record.about.get("rewards", {}) for part in parts)
+    shared = {key: text for key, text in first.items() if all(o.get(key) == text for o in others)}
+    return about | {"rewards": shared}
+
+
+def _groups(
+    parts: list[_Part], names: pd.Index, drawn: np.ndarray
+) -> Iterator[tuple[str, xr.Dataset]]:
+    coords = {"environment": np.array([part.name for part in parts], object)}
+    each = {"by_environment": (("environment", "reward"), drawn.swapaxes(0, 1))}
+    yield "posterior", by_chain(dict(each), coords | {"reward": reward_coordinate(names)})
+    if "parameters" in (first := parts[0].result._tree).children:
+        yield "parameters", first["parameters"].to_dataset()
+
+
+def combine(
+    results: Mapping[str, Result] | Sequence[Result],
+    *,
+    threshold: float | None = None,
+    delta: float | None = None,
+) -> Result:
+    """Judge each reward by its largest C over several environments or experts.
+
+    Args:
+        results: Screens of the same rewards, fresh or loaded, by name or in a list.
+        threshold: By default, the one that the results share.
+        delta: The chance of error for all the results together. By default, the one they share.
+    """
+    named = _named(results)
+    for setting in ("scale", "objective"):
+        _common(named, setting, "Screen them alike, so that their Cs can be compared.")
+    first = next(iter(named.values()))
+    settings = replace(
+        first.settings,
+        threshold=_common(named, "threshold", "Give threshold=.")
+        if threshold is None
+        else threshold,
+        delta=_common(named, "delta", "Give delta=.") if delta is None else delta,
+        draws=min(result.settings.draws for result in named.values()),
+        suboptimality=(0, 0),  # the parts' Cs have allowed for theirs
+    )
+    names, share = first._record.names, settings.delta / len(named)
+    parts = [_Part(name, one, _order(name, one, names), share) for name, one in named.items()]
+    drawn, best, worst, optimal, expert = (
+        _paired(parts, name, settings.draws)
+        for name in ("noncompatibility", "best", "worst", "optimal_return", "expert_return")
+    )
+    certificates = [part.certificate or (vacuous(len(names)), np.inf) for part in parts]
+    certified = _largest(bounds for bounds, _ in certificates)
+    found = Shortfalls(
+        drawn=drawn.max(axis=0),
+        cases=Span(best.max(axis=0), worst.max(axis=0)),
+        guard=_guard(parts, settings.draws, settings.delta),
+        caty=_largest(Span(p.column("caty_best"), p.column("caty_worst")) for p in parts),
+        certified_least=certified,
+        certified_most=certified,
+    )
+    worded = [_worded(parts, reward) for reward in range(len(names))]
+    binding, mostly = drawn.argmax(axis=0)[None], np.median(drawn, axis=1).argmax(axis=0)[None]
+    combined = assemble(
+        names,
+        found,
+        settings,
+        unit=np.take_along_axis(np.stack([part.column("unit") for part in parts]), mostly, 0)[0],
+        trivial=np.logical_and.reduce([part.column("trivial") for part in parts]),
+        optimal_return=np.take_along_axis(optimal, binding, 0)[0],
+        expert_return=np.take_along_axis(expert, binding, 0)[0],
+        about=_about(parts),
+        remarks=list(_remarks(parts, worded, settings)),
+        checks=list(_checks(parts, worded)),
+        groups=list(_groups(parts, names, drawn)),
+    )
+    # The largest estimate errs by no more than the worst of the parts' does.
+    errors = max(part.epsilon_posterior for part in parts), max(e for _, e in certificates)
+    return Result(replace(combined._record, epsilons=errors), combined._tree)
