@@ -130,7 +130,12 @@ def _features(features: Any, space: Space, horizon: int) -> FeatureMap:
     """φ over numbered states and actions. A user's function sees their labels."""
     if not callable(features):
         table = one_hot(*space.shape, horizon) if features is None else features
-        return feature_map(table, len(space.actions))
+        phi = feature_map(table, len(space.actions))
+        if len(table) != len(space.states):
+            raise InputError(
+                f"features has rows for {len(table)} states. Give {len(space.states)}."
+            )
+        return phi
     return FeatureMap(_Labelled(features, space), len(space.actions))
 
 

@@ -112,14 +112,17 @@ def _linear_value(method: Method, played: Rollouts, problem: Problem) -> PerRewa
     assert method.phi is not None
     task, space, own = problem.task, problem.space, method.space
     # The expert's log may have put the labels in another order.
-    state, action = positions(space.states, own.states), positions(own.actions, space.actions)
+    state, action = positions(space.states, own.states), positions(space.actions, own.actions)
     numbered = Rollouts(
-        state[played.states], np.argsort(action)[played.actions], played.length, played.terminated
+        state[played.states], action[played.actions], played.length, played.terminated
     )
     stages, paid, arrival = stages_of(numbered, method.phi), [], []
-    back = positions(own.states, space.states)
+    our_state, our_action = (
+        positions(own.states, space.states),
+        positions(own.actions, space.actions),
+    )
     for index, stage in enumerate(stages):
-        cells = np.ix_(action, back[stage.states])
+        cells = np.ix_(our_action, our_state[stage.states])
         pair = task.pair[index % len(task.pair)][cells]
         paid.append(np.where(task.allowed[0][cells][..., None], pair, -np.inf).swapaxes(0, 1))
         rows = select(played, stage.episode)

@@ -22,8 +22,9 @@ from bayes_irl.mdp.task import Task
 from bayes_irl.posterior.guard import UNSEEN
 from bayes_irl.screening.verdicts import high_quantile
 
-_CANDIDATES = 4  # worlds drawn to steer by
+_CANDIDATES = 2  # worlds drawn to steer by
 _TAIL_DRAWS = 10  # worlds beyond the quantile that decides whether to stop
+_MOST_DRAWS = 2000
 _TIE = 1e-9
 
 
@@ -85,7 +86,7 @@ class PosteriorSampling:
         """Twice the 1 - δ quantile of the largest error; infinite once it must exceed `target`."""
         if target < 0:
             return math.inf
-        errors, misses = np.zeros(math.ceil(_TAIL_DRAWS / self.delta)), 0
+        errors, misses = np.zeros(min(math.ceil(_TAIL_DRAWS / self.delta), _MOST_DRAWS)), 0
         for index in range(len(errors)):
             errors[index] = 2 * error(self._draw()).max()
             misses += errors[index] > target

@@ -1,0 +1,279 @@
+"""`explore`, and Algorithm 2 on its logs. Most tests share one shape, so little is compiled."""
+
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bayes_irl as birl
+from bayes_irl.exploration.rollouts import Rollouts, from_log, join, steps_of
+from bayes_irl.exploration.simulators import Known
+from bayes_irl.exploration.visits import Visits
+
+MOVES = np.array([[[0.8, 0.2], [0.3, 0.7]], [[0.5, 0.5], [0.1, 0.9]]])
+TINY = birl.MDP(MOVES, [1, 0])
+REWARD = np.array([[0.2, 0.0], [1.0, 0.6]])
+REWARDS = {"true": REWARD, "flipped": 1 - REWARD}
+OPTIMAL = np.array([0.7 * 1 + 0.3 * 0.2, 0.8 + 0.8 * 1 + 0.2 * 0.4])  # actions 1 and 0 first
+TRUE_C = np.array([0, OPTIMAL[1] - (2 - OPTIMAL[0])])
+STRATEGIES = ["posterior", "uniform", "rf-express", "bpi-ucbvi", "rflin"]
+
+
+def explore(env=TINY, **options):
+    return birl.explore(env, **{"horizon": 2, "episodes": 200, "rewards": REWARDS} | options)
+
+
+@pytest.fixture(scope="module")
+def expert():
+    return TINY.simulate([[[0, 1], [1, 0]], [[1, 0], [1, 0]]], episodes=5000, horizon=2)
+
+
+class Walk(gym.Env):
+    """Steps through `values` whatever is played, and ends at the last. It lists no dynamics."""
+
+    def __init__(self, space=None, values=(0, 1, 1, 1), actions=None, interrupt_at=None):
+        self.observation_space = spaces.Discrete(2) if space is None else space
+        self.action_space = spaces.Discrete(2) if actions is None else actions
+        self.values, self.interrupt_at, self.played = values, interrupt_at, []
+
+    def reset(self, *, seed=None, options=None):
+        self.at = 0
+        return self.values[0], {}
+
+    def step(self, action):
+        if len(self.played) == self.interrupt_at:
+            raise KeyboardInterrupt
+        self.at += 1
+        self.played.append(action)
+        return self.values[self.at], 0.0, self.at + 1 == len(self.values), False, {}
+
+
+@pytest.mark.parametrize("strategy, epsilon", [("rf-express", 3), ("bpi-ucbvi", 0.5)])
+def test_published_rules_stop_with_the_error_within_epsilon(strategy, epsilon):
+    log = explore(strategy=strategy, episodes=10**7, epsilon=epsilon, batch=10_000)
+    assert log.stopped == "rule"
+    assert 0.9 * epsilon < log.epsilon <= epsilon  # and no later than it had to
+    error = log.estimates.to_numpy() - OPTIMAL
+    assert abs(error).max() <= min(epsilon / 2, 0.01 if strategy == "rf-express" else np.inf)
+    assert strategy == "rf-express" or (error > 0).all()
+
+
+def test_posterior_stops_with_the_error_within_half_of_epsilon():
+    logs = [explore(episodes=10_000, epsilon=0.25, delta=0.1, seed=s, batch=20) for s in range(10)]
+    assert {log.stopped for log in logs} == {"rule"}
+    assert sum(abs(log.estimates - OPTIMAL).max() <= 0.125 for log in logs) >= 8
+    # The true reward's J* has deviation 0.367 / √n, so a 90% interval needs 23 episodes.
+    assert 23 <= np.median([len(log.episodes) for log in logs]) <= 100
+
+
+def test_posterior_without_rewards_bounds_the_error_of_every_reward():
+    log = explore(rewards=None, episodes=10_000, epsilon=1, batch=50)
+    assert log.stopped == "rule"
+    assert log.estimates.empty
+    frame = log.to_frame()
+    chance = frame.groupby(["state", "action"])["next_state"].mean().unstack().to_numpy()
+    assert 2 * abs(chance - MOVES[..., 1])[0].max() <= 0.5  # the reward ±1 on the second state
+
+
+def test_posterior_swims_the_river_where_uniform_play_does_not():
+    mdp, reward = birl.envs.river_swim(6)
+    options = {"horizon": 12, "episodes": 100, "rewards": {"r": reward}}
+    far = {s: (explore(mdp, strategy=s, **options).state == 5).sum() for s in STRATEGIES[:2]}
+    assert far["posterior"] > max(5 * far["uniform"], 40)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_algorithm_2_uses_the_strategys_own_estimate(strategy, expert):
+    scaled = {} if strategy in STRATEGIES[:2] else {"bonus_scale": 1e-4}
+    log = explore(strategy=strategy, episodes=6000, batch=200, **scaled)
+    assert (log.stopped, len(log.episodes)) == ("budget", 6000)
+    options = {"threshold": 0.1, "horizon": 2, "behavior": pickle.loads(pickle.dumps(log))}
+    table = birl.caty.classify(expert, REWARDS, **options)
+    for column in "lowest_optimal_return", "highest_optimal_return":
+        assert table[column].to_numpy() == pytest.approx(log.estimates.to_numpy())
+    assert table["caty_worst"].to_numpy() == pytest.approx(TRUE_C, abs=0.04)
+    assert table["caty_best_ok"].tolist() == [True, False]
+    assert ("PAC" in table["note"].iloc[0]) == bool(scaled) == ("PAC" in repr(log))
+    lenient = birl.caty.classify(expert, REWARDS, suboptimality=(0.3, 0.5), **options)
+    assert lenient["caty_best"].to_numpy() == pytest.approx([0.3, 0], abs=0.04)
+
+
+def test_an_unfinished_upper_bound_is_flagged_and_algorithm_3_is_at_hand(expert):
+    options = {"threshold": 0.1, "horizon": 2, "behavior": explore(strategy="bpi-ucbvi")}
+    own = birl.caty.classify(expert, REWARDS, **options)
+    assert own["highest_optimal_return"].tolist() == [2, 2]
+    assert "far too high" in own["note"].iloc[0]
+    offline = birl.caty.classify(expert, REWARDS, online=False, **options)
+    assert offline["highest_optimal_return"].to_numpy() == pytest.approx(OPTIMAL, abs=0.15)
+
+
+@pytest.mark.parametrize("strategy", ["rf-express", "rflin"])
+def test_linear_rewards_and_labels_in_another_order(strategy, expert):
+    log = explore(strategy=strategy, bonus_scale=0, batch=50)
+    frame = expert.to_frame()
+    reordered = birl.read_log(
+        frame, next_state="next_state", terminated=False, states=[1, 0], actions=[1, 0]
+    )
+    features = {"low": "(state == 0)*(action == 0)", "high": "state", "both": "state*action"}
+    rewards = birl.linear_rewards(features, {"true": [0.2, 1, -0.4]})
+    table = birl.caty.classify(reordered, rewards, threshold=0, horizon=2, behavior=log)
+    assert table["highest_optimal_return"].item() == pytest.approx(log.estimates["true"])
+
+
+def test_screen_takes_the_log(expert):
+    behavior = explore(batch=50)
+    result = birl.screen(expert, REWARDS, threshold=0.1, horizon=2, behavior=behavior, draws=100)
+    assert result.table["verdict"].tolist() == ["compatible", "incompatible"]
+
+
+def test_caty_follows_the_papers_rule():
+    # With S = 2 and δ = 0.05, |R| ln(|R| / δ) is 3.0 and then 7.4, against S + ln(1 / δ) = 5.0.
+    def chosen(**options):
+        return explore(strategy="caty", episodes=4, **options).strategy
+
+    assert chosen(rewards={"true": REWARD}) == "bpi-ucbvi"
+    assert chosen() == chosen(rewards=None) == "rf-express"
+    assert chosen(features=np.ones((2, 2, 1))) == "rflin"
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_rollouts_follow_staged_dynamics_and_endings(compiled):
+    moves = np.zeros((2, 3, 2, 3))
+    moves[0, ..., :], moves[1, ..., :] = [0.2, 0.5, 0.3], [0.9, 0, 0.1]
+    mdp = birl.MDP.by_stage(moves, [0.25, 0.75, 0], terminal=[2])
+    policy = np.ones((1, 2, 3), bool) if compiled else lambda h, s: np.ones((len(s), 2), bool)
+    played = join(list(Known(mdp, 2, np.random.default_rng(0)).play(policy, 20_000)))
+    steps = steps_of(played)
+    assert (steps.terminated == (steps.next_state == 2)).all()
+    assert (steps.state != 2).all()
+    assert (played.states[:, 0].mean(), steps.action.mean()) == pytest.approx(
+        (0.75, 0.5), abs=0.015
+    )
+    for stage in (0, 1):
+        following = steps.next_state[steps.stage == stage]
+        assert np.bincount(following) / len(following) == pytest.approx(
+            moves[stage, 0, 0], abs=0.015
+        )
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 3))
+def test_visits_count_every_transition_as_rows_widen(seed, stages):
+    rng, space = np.random.default_rng(seed), birl.envs.random_mdp(20, 1).mdp._space
+    visits, expected = Visits(space, 3 if stages == 3 else 1), np.zeros((3, 20, 21))
+    for _ in range(3):
+        states = rng.integers([2, 20, 20, 20], size=(30, 4))
+        visits.add(Rollouts(states, np.zeros((30, 3), int), np.full(30, 3), np.zeros(30, bool)))
+        np.add.at(expected, (np.arange(3), states[:, :-1], states[:, 1:]), 1)
+    found = np.einsum("hsi,sit->hst", visits.count[:, 0], np.eye(21)[visits.outcome[0]])
+    assert (found == (expected if stages == 3 else expected.sum(axis=0))).all()
+
+
+def test_gymnasium_is_played_through_reset_and_step_and_is_seeded():
+    def run(seed):
+        env = gym.make("FrozenLake-v1", max_episode_steps=6)
+        return birl.explore(env, horizon=8, episodes=100, strategy="uniform", seed=seed)
+
+    log, listed = run(0), gym.make("FrozenLake-v1").unwrapped.P
+    for row in log.to_frame().itertuples():
+        assert (row.next_state, row.terminated) in {o[1::2] for o in listed[row.state][row.action]}
+    assert log.stage.max() == 5
+    assert "cut off" in repr(log)
+    assert log.to_frame().equals(run(0).to_frame())
+    assert not log.to_frame().equals(run(1).to_frame())
+    assert (steps_of(from_log(log, 8)).next_state == log.next_state).all()
+
+
+@pytest.mark.parametrize(
+    "space, values, labels",
+    [
+        (spaces.Discrete(3, start=5), [5, 7], [5, 7]),
+        (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]), [(1, 2), (0, True)], None),
+        (spaces.MultiDiscrete([2, 3]), np.array([[1, 2], [0, 1]]), None),
+        (spaces.MultiBinary(2), np.array([[1, 0], [0, 1]]), [(1, 0), (0, 1)]),
+        (
+            spaces.Dict(x=spaces.Discrete(2), y=spaces.Discrete(3)),
+            [{"y": 2, "x": 1}, {"x": 0, "y": 1}],
+            None,
+        ),
+    ],
+)
+def test_discrete_spaces_keep_their_labels(space, values, labels):
+    env = Walk(space, values, actions=space)
+    log = explore(env, strategy="uniform", rewards=None, episodes=5)
+    assert [log.states[log.state[0]], log.states[log.next_state[0]]] == (labels or [(1, 2), (0, 1)])
+    assert all(action in space for action in env.played)
+    assert log.terminated.all()
+
+
+def test_an_ending_pays_its_reward_and_nothing_afterwards():
+    rewards = {"r": "-1 + 10*terminated"}
+    for strategy in "uniform", "bpi-ucbvi", "rflin":
+        scaled = {} if strategy == "uniform" else {"bonus_scale": 0}
+        log = explore(Walk(values=(0, 1)), strategy=strategy, rewards=rewards, episodes=9, **scaled)
+        assert log.estimates["r"] == pytest.approx(9)
+
+
+@pytest.mark.parametrize("strategy", ["uniform", "bpi-ucbvi", "rflin"])
+def test_an_interrupt_returns_the_finished_episodes(strategy):
+    log = explore(Walk(interrupt_at=2 * 13 + 1), strategy=strategy, batch=10)
+    assert (log.stopped, len(log.episodes), len(log)) == ("interrupt", 13, 26)
+    assert np.isfinite(log.estimates).all()
+    with pytest.raises(KeyboardInterrupt):
+        explore(Walk(interrupt_at=1), strategy=strategy)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES[:-1])
+def test_illegal_actions_are_not_played(strategy):
+    log = explore(strategy=strategy, legal="state == 0 or action == 0", batch=50)
+    assert set(zip(log.state, log.action, strict=True)) == {(0, 0), (0, 1), (1, 0)}
+
+
+def test_progress_goes_to_standard_error(capsys):
+    explore(strategy="uniform", progress=True)
+    output = capsys.readouterr()
+    assert "200/200" in output.err
+    assert not output.out
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"strategy": "rf_express"}, "Did you mean 'rf-express'"),
+        ({"strategy": "bpi-ucbvi", "rewards": None}, "Pass rewards="),
+        ({"strategy": "bpi-ucbvi", "episodes": 1}, "episodes=2 or more"),
+        ({"features": np.ones((2, 2, 1))}, "takes no features"),
+        ({"strategy": "rflin", "features": np.ones((2, 3, 1))}, r"shape \(states, 2, features\)"),
+        ({"strategy": "rflin", "features": np.ones((1, 2, 1))}, "rows for 1 states"),
+        ({"strategy": "rflin", "legal": "action == 0"}, "Drop legal="),
+        ({"bonus_scale": 0.1}, "has no bonus"),
+        ({"epsilon": 0}, "epsilon must be"),
+        ({"episodes": 10**13}, "GB of memory"),
+        ({"env": birl.envs.river_swim()}, r"Pass its \.mdp"),
+        ({"env": Walk(spaces.Box(0, 1))}, "explore_linear"),
+        ({"env": Walk(actions=spaces.Box(0, 1))}, "actions are not discrete"),
+        ({"env": Walk(values=(0, 2)), "strategy": "uniform"}, "the state 2, which is not in"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(birl.InputError, match=message):
+        explore(**options)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"horizon": 3}, "explored with horizon=2"),
+        ({"discount": 0.9}, "knows no discount"),
+        ({"rewards": {"tru": REWARD}}, "Did you mean 'true'"),
+        ({"online": True, "pool": True}, "online=True needs"),
+    ],
+)
+def test_refusals_of_algorithm_2(expert, options, message):
+    log = explore(strategy="bpi-ucbvi", episodes=2)
+    usual = {"rewards": REWARDS, "threshold": 0, "horizon": 2, "behavior": log}
+    with pytest.raises(birl.InputError, match=message):
+        birl.caty.classify(expert, **usual | options)
