@@ -1,0 +1,56 @@
+"""Each example runs, at a small size."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bayes_irl.study import read_study
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run_script(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+    return run_script
+
+
+def test_made_up_bus_files_become_a_log_that_the_study_reads(run, tmp_path):
+    sizes = runpy.run_path(str(EXAMPLES / "buses/make_log.py"))["NUMBERS_PER_BUS"]
+    for bus, (name, size) in enumerate(sizes.items()):
+        header = [bus, 1, 75, 6, 75, 10_000, 0, 0, 0, 1, 75]
+        np.savetxt(tmp_path / f"{name}.ASC", [*header, *4000 * np.arange(size - 11)], "%d")
+    run("buses/make_log.py", tmp_path, tmp_path / "log.csv")
+    study = read_study(EXAMPLES / "buses/study.toml", tmp_path / "log.csv")
+    months = study.experts[None].to_frame()
+    assert months["state"].tolist()[:5] == [0, 0, 1, 0, 1]
+    assert np.flatnonzero(months["decision"]).tolist() == [2]
+
+
+def test_the_real_bus_files_give_the_published_log(run, tmp_path, shared_data):
+    run("buses/make_log.py", shared_data / "rust_bus/raw", tmp_path / "log.csv")
+    made = pd.read_csv(tmp_path / "log.csv")
+    assert (len(made), made["decision"].sum()) == (15_568, 124)
+    assert made.equals(pd.read_csv(shared_data / "rust_bus/bus_engines.csv")[made.columns])
+
+
+def test_gymnasium_task(run, capsys):
+    found = run("gymnasium_task.py", "--episodes", 100, "--draws", 20)
+    assert found["truth"]["reach the goal"] == pytest.approx(0, abs=1e-9)
+    assert found["result"].table.loc["finish quickly", "verdict"] == "incompatible"
+    assert "simulated" in capsys.readouterr().out
+
+
+def test_icu_sepsis(run, capsys):
+    found = run("icu_sepsis.py", "--episodes", 100, "--draws", 4)
+    # Without a horizon, the published returns are 0.8751 and 0.7818.
+    assert found["truth"]["survival"] == pytest.approx(0.8751 - 0.7818, abs=0.01)
+    assert found["result"].table.loc["survival", "verdict"] != "incompatible"
+    assert "simulated" in capsys.readouterr().out
