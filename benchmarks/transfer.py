@@ -11,7 +11,6 @@ import json
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from tqdm import tqdm
@@ -74,11 +73,11 @@ def optimal_q(moves, reward):
     return q
 
 
-def stop(problem, target, seed, strategy, epsilon):
-    """Samples at the stop, and upper bounds on the infima of Definition 5.1 under the true model."""
+def stop(problem, target, seed, strategy, epsilon, prune=True):
+    """Samples at the stop, and upper bounds on Definition 5.1's errors under the true model."""
     expert, moves = expert_of(problem), target.transitions
     options = {"discount": DISCOUNT, "strategy": strategy, "epsilon": epsilon, "seed": seed}
-    found = transfer.learn(problem.mdp, expert, target, **options)
+    found = transfer.learn(problem.mdp, expert, target, prune=prune, **options)
     true = transfer.FeasibleSet(problem.mdp, expert, discount=DISCOUNT)
 
     def error(reward, here, there):
@@ -87,7 +86,7 @@ def stop(problem, target, seed, strategy, epsilon):
 
     distance = abs(true.transitions - found.feasible.transitions).sum(axis=2) / 2
     return {
-        "method": f"{strategy}, epsilon {epsilon}",
+        "method": f"{strategy}, epsilon {epsilon}" + ("" if prune else ", no pruning"),
         "epsilon": epsilon,
         "samples": found.samples,
         "returned reward": error(found.reward, found.feasible, true),
@@ -100,6 +99,16 @@ def chain_stops(seed):
     problem = envs.chain()
     for strategy in "uniform", "travel":
         yield from (stop(problem, problem.mdp, seed, strategy, epsilon) for epsilon in (10, 1))
+
+
+def chain_pruning(seed):
+    problem = envs.chain()
+    for strategy, prune in ("uniform", True), ("travel", True), ("travel", False):
+        yield stop(problem, problem.mdp, seed, strategy, 0.1, prune)
+
+
+def chain_posterior(seed):
+    problem = envs.chain()
     yield stop(problem, problem.mdp, seed, "posterior", 1)
 
 
@@ -134,7 +143,7 @@ def summarise_stops(runs):
 
 
 def plot(summary, name, runs):
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    figure = Figure(figsize=(7.2, 3.6), layout="constrained")
     axes = figure.subplots()
     for method, rows in summary.reset_index().groupby("method", sort=False):
         (line,) = axes.plot(rows["samples"], rows["loss"], marker="o", markersize=3, label=method)
@@ -142,8 +151,15 @@ def plot(summary, name, runs):
         axes.fill_between(rows["samples"], *band, color=line.get_color(), alpha=0.2, linewidth=0)
         if "cloning" in rows:
             axes.axhline(rows["cloning"].iloc[0], color=line.get_color(), ls="--", linewidth=1)
+    if "cloning" in summary:
+        axes.plot([], [], color="grey", ls="--", linewidth=1, label="cloning")
+    sizes = summary.index.unique("samples")
     axes.set(xscale="log", xlabel="samples", ylabel="loss in the target")
-    axes.set_title(f"{name.replace('_', ' ')}: mean of {runs} runs, 98% interval", loc="left")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes], fontsize=8)
+    axes.minorticks_off()
+    axes.set_title(
+        f"{name.replace('_mdps', ' MDPs')}: mean of {runs} runs, 98% interval", loc="left"
+    )
     figure.legend(loc="outside right upper", frameon=False)
     (folder := ROOT / "docs" / "images").mkdir(exist_ok=True)
     figure.savefig(folder / f"transfer_{name}.png", dpi=110)
@@ -154,8 +170,16 @@ def main():
     parser.add_argument("--share", type=float, default=1, help="of the runs; below 1, no plots")
     share = parser.parse_args().share
     warnings.filterwarnings("ignore", "Assumption 4.1 fails.*No policy was pruned")
-    warnings.filterwarnings("ignore", "The reward is degenerate")
-    sizes = {gridworld: 200, chain: 300, random_mdps: 200, chain_stops: 300, random_stops: 50}
+    warnings.filterwarnings("ignore", "The reward is degenerate")  # counted in the tables
+    sizes = {
+        gridworld: 200,
+        chain: 300,
+        random_mdps: 200,
+        chain_stops: 300,
+        chain_pruning: 20,
+        chain_posterior: 200,
+        random_stops: 30,
+    }
     for experiment, count in sizes.items():
         runs = collect(experiment, count := max(round(count * share), 2))
         summary = summarise_curves(runs) if "loss" in runs else summarise_stops(runs)

@@ -10,6 +10,7 @@ it is convex in the new samples n.
 """
 
 import threading
+import warnings
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -105,7 +106,9 @@ class _Program:
 
     def _solve(self, data: bytes, batch: float) -> Float[np.ndarray, " pair"]:
         cp = self._cvxpy
-        with self._lock:
+        with self._lock, warnings.catch_warnings():
+            # An inaccurate optimum costs samples at worst: ε is computed from the real counts.
+            warnings.filterwarnings("ignore", "Solution may be inaccurate")
             for parameter, value in zip(
                 self._data, np.frombuffer(data).reshape(3, -1), strict=True
             ):
@@ -115,7 +118,6 @@ class _Program:
                 self._problem.solve(cp.CLARABEL, warm_start=False, enforce_dpp=True)
             except cp.SolverError as error:
                 raise _failure(error) from error
-            # An inaccurate optimum costs samples at worst: ε is computed from the real counts.
             if self._problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
                 raise _failure(self._problem.status)
             shares = self._share.value.clip(0)
