@@ -6,6 +6,7 @@ row, so a pair that was never logged is as well known as any. Declare `states=` 
 a level. The highest level absorbs the steps that would pass it.
 """
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -17,13 +18,14 @@ def program(data: birl.Counts, round_up: bool = False) -> None:
     """`round_up` counts the step after a reset one level longer, as Rust's published table does."""
     level = np.arange(len(data.states))
     origin = np.stack([level, 0 * level], axis=1)  # (state, action)
-    step = data.next_state - origin[data.state, data.action] + round_up * data.action
-    counts = np.bincount(step, data.count).astype(int)
+    reached = data.next_state + round_up * data.action
+    steps = np.arange(1 + np.max(reached - origin[data.state, data.action]))
+    successors = np.minimum(origin[..., None] + steps, level[-1])
 
-    prior = dist.Dirichlet(np.ones(len(counts)))
+    prior = dist.Dirichlet(np.ones(len(steps)))
     chance = numpyro.sample("step_chance", prior, infer={"event_dims": ["step"]})
-    numpyro.sample("steps", dist.Multinomial(counts.sum(), chance), obs=counts)
+    fits = successors[data.state, data.action] == reached[:, None]
+    numpyro.factor("moves", data.count @ jnp.log(fits @ chance))
 
-    successors = np.minimum(origin[..., None] + np.arange(len(counts)), level[-1])
     numpyro.deterministic("successors", successors)
     numpyro.deterministic("transitions", chance * np.ones(successors.shape))

@@ -47,7 +47,8 @@ def site_group(
     known |= {(axis, len(labels)): labels for axis, labels in whole.items()}
     variables, coords = {}, {}  # type: ignore[var-annotated]
     for site, array in values.items():
-        name, dims = site.replace("/", "."), []  # netCDF takes no slash
+        name = site.replace("/", ".")  # netCDF takes no slash
+        dims: list[str] = []
         usual = (*_RECORDED_AXES.get(site, ()), *[None] * array.ndim)
         for number, (own, size) in enumerate(zip(sites[site].axes, array.shape[1:], strict=True)):
             axis = own or usual[number] or ""

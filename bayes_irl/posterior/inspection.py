@@ -48,7 +48,7 @@ def _position(value: Any, labels: pd.Index, kind: str) -> int:
 def _labelled(concentration: Float[np.ndarray, " entry"], labels: pd.Index) -> Dirichlet:
     possible = concentration > 0
     row = Dirichlet(concentration[possible].astype(float))
-    row.labels = labels[possible]  # type: ignore[attr-defined]
+    row.labels = labels[possible]
     return row
 
 

@@ -99,7 +99,7 @@ def given_chains(bound: Bound, sites: dict[str, Site]) -> Chains:
         leading = 2 if "chain" in getattr(samples, "dims", ()) else 1
     else:
         raise bound.error(
-            f"samples must be an MCMC, an idata or a mapping of arrays, not {type(samples).__name__}."
+            f"samples must be an MCMC, an idata or a dict of arrays, not {type(samples).__name__}."
         )
     latent = {}
     for name, site in sites.items():

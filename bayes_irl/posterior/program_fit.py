@@ -75,8 +75,8 @@ def fit_program(
         fitted = recorder.parts(default, {name: site.value[None] for name, site in sites.items()})
         if not (latent := {name: site for name, site in sites.items() if site.kind == "latent"}):
             groups = predictive_groups(evidence, fitted, None, horizon, draws, seed)
-            faults = recorder.contradictions(fitted, bound.data)
-            return replace(fitted, groups=tuple(groups), faults=tuple(faults))
+            faults = tuple(recorder.contradictions(fitted, bound.data))
+            return replace(fitted, groups=tuple(groups), faults=faults)
         _check_size(bound, sites, draws)
         key = jax.random.key(generator(seed, Stream.PROGRAM).integers(2**31))
         keys = jax.random.split(key, CHAINS + _PRIOR_DRAWS)

@@ -50,14 +50,14 @@ class Recorder:
     ) -> None:
         if values.shape[1:] != shape:
             raise self.bound.error(
-                f"{site} has shape {values.shape[1:]}, but must have shape ({axes}) = {shape}.{hint}"
+                f"{site} has shape {values.shape[1:]}, but must have ({axes}) = {shape}.{hint}"
             )
 
     def _rows(self, site: str, values: np.ndarray, read: np.ndarray) -> np.ndarray:
         """Rows that sum to exactly 1 where they are `read`, and zeros elsewhere."""
         table = np.where(read[..., None], values, 0).astype(float, copy=False)
         total = table.sum(axis=-1)
-        negative = (table < 0).any(axis=-1)
+        negative = np.asarray((table < 0).any(axis=-1))
         if (bad := read & (negative | ~(abs(total - 1) <= _SUM_TOLERANCE))).any():
             at = np.unravel_index(bad.argmax(), bad.shape)
             fault = "a probability is negative" if negative[at] else f"the sum is {total[at]:.6g}"
@@ -87,7 +87,7 @@ class Recorder:
         space, playable = self.evidence.space, self.evidence.playable
         outcomes, following = len(space.next_state), self._successors(values)
         chances = self._rows("transitions", values["transitions"], playable)
-        used = chances.any(axis=0)
+        used = np.asarray(chances.any(axis=0))
         outcome = self._outcomes(following, self._constant(values, "endings"), used)[used]
         row = np.flatnonzero(used) // used.shape[-1]
         # Slots with one outcome add up, and a row that is not read leads elsewhere.

@@ -31,7 +31,7 @@ from bayes_irl.screening.verdicts import (
     vacuous,
 )
 
-_RECHECKED = "monte carlo"  # the one check that is about a verdict, and so is made afresh
+_RECHECKED = ("monte carlo", "agreement")  # about the table's numbers, and so made afresh
 _ROUNDING = 1 + 1e-9
 
 
@@ -88,7 +88,7 @@ class _Part:
 
     def sentences(self, reward: int) -> list[str]:
         record = self.result._record
-        stale = {check.message for check in record.checks if check.check == _RECHECKED}
+        stale = {check.message for check in record.checks if check.check in _RECHECKED}
         return [sentence for sentence in record.notes[self.order[reward]] if sentence not in stale]
 
 
@@ -174,7 +174,7 @@ def _checks(parts: list[_Part], worded: list[dict[str, str]]) -> Iterator[Check]
     for part in parts:
         position = np.argsort(part.order)
         for check in part.result._record.checks:
-            if check.check != _RECHECKED:
+            if check.check not in _RECHECKED:
                 reward = None if check.reward is None else int(position[check.reward])
                 message = worded[reward or 0].get(check.message, "")
                 name = f"{check.check} in {part.name}"
@@ -187,7 +187,7 @@ def _remarks(
     rewards = np.arange(len(worded))
     for part in parts:
         fails = part.interval(part.delta * _ROUNDING).least > settings.threshold
-        yield f"The expert falls too far short in {part.name}.", fails
+        yield f"In {part.name}: This reward is incompatible.", fails
     about: dict[str, list[int]] = {}
     for reward, sentences in enumerate(worded):
         for sentence in sentences.values():
@@ -196,7 +196,8 @@ def _remarks(
     if missing := [part.name for part in parts if part.certificate is None]:
         sentence = (
             f"The certificate of {', '.join(missing)} cannot be recomputed without the logs, so "
-            f"certified_upper is inf. Screen with delta={parts[0].delta:g}, or combine before saving."
+            f"certified_upper is inf. Screen with delta={parts[0].delta:g}, or combine the results "
+            "that screen has just made."
         )
         yield sentence, True
     for name in ("horizon", "discount", "suboptimality", "uncovered", "objective"):

@@ -53,7 +53,6 @@ def _even_optimum(task: Task, kernel: Kernel, values: np.ndarray) -> PerPair:
     for stage in range(len(values)):
         worth = look_ahead(task, kernel, values, stage=stage).action_values
         top = worth.max(axis=1, keepdims=True)
-        # Undiscounted, a move that only delays the pay is best too, by all but 1 - ALMOST_ONE.
         best = worth >= top - _TIE * (task.size + abs(top))
         stages.append(best / best.sum(axis=1, keepdims=True))
     return np.stack(stages)
