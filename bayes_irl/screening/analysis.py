@@ -19,6 +19,7 @@ from bayes_irl.mdp.task import Task
 from bayes_irl.objectives import in_units
 from bayes_irl.posterior.draws import Drawn, Job, guard_stride, run_draws, threads
 from bayes_irl.posterior.dynamics import Dynamics, dirichlet_dynamics
+from bayes_irl.posterior.entropy import entropy_bias
 from bayes_irl.posterior.guard import find_witnesses, make_guard
 from bayes_irl.posterior.likelihood import Likelihood
 from bayes_irl.posterior.model import Fitted, defaults_of, dynamics_stages, fit_model
@@ -133,12 +134,11 @@ class Analysis:
         """The shortfalls, with a certificate that says nothing."""
         drawn, caty, anything = self.drawn, self.caty, vacuous(len(self.unit))
         plug_in = self._span(caty.lowest, caty.highest, caty.expert, caty.expert)
+        floor = drawn["floor"] - entropy_bias(self.inputs.evidence, self.problem.task, self.fitted)
         return Shortfalls(
             drawn=self.in_scale(self.problem.shortfall(drawn["optimal"], drawn["expert"])),
             cases=self._span(drawn["lowest"], drawn["highest"], drawn["expert"], drawn["expert"]),
-            guard=Span(
-                self.in_scale(np.maximum(drawn["floor"], 0)), self.in_scale(drawn["ceiling"])
-            ),
+            guard=Span(self.in_scale(np.maximum(floor, 0)), self.in_scale(drawn["ceiling"])),
             caty=Span(*np.where(self.trivial, 0, plug_in)),
             certified_least=anything,
             certified_most=anything,

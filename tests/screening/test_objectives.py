@@ -137,3 +137,11 @@ def test_the_guard_holds_the_truth_and_decides(objective):
             (table["certified_lower"] <= exact + 1e-9) & (exact <= table["certified_upper"])
         ).all()
     assert misses <= 4  # of 12 intervals, each with two ends at 5%
+
+
+@pytest.mark.parametrize("model", [None, MDP], ids=["learned", "known"])
+def test_noise_is_not_held_against_a_soft_optimal_expert(model):
+    options = {"horizon": HORIZON, "threshold": 0, "objective": ENTROPY, "model": model}
+    logs = [MDP.simulate(EXPERT, episodes=300, horizon=HORIZON, seed=seed) for seed in range(5)]
+    lower = [birl.screen(log, REWARDS, draws=40, **options).table["lower"]["a"] for log in logs]
+    assert np.count_nonzero(lower) <= 1
