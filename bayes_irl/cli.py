@@ -39,6 +39,14 @@ def _keep_compiled_programs() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+def _show(text: object, end: str = "\n") -> None:
+    """If the reader has left, as `head` does, the files of `--out` must still be written."""
+    try:
+        print(text, end=end, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _say(message: str) -> None:
     print(message, file=sys.stderr)
 
@@ -92,7 +100,7 @@ def _demo(arguments: argparse.Namespace) -> None:
     stems = reserve(arguments.out, [None], keep=[]) if arguments.out else {}
     _say("Screening a simulated log. The first run also compiles.")
     result, truth = run_demo()
-    print(describe(result, truth), flush=True)
+    _show(describe(result, truth))
     if stems:
         _say(write_files(result, stems[None]))
 
@@ -105,15 +113,15 @@ def _inspect(arguments: argparse.Namespace) -> None:
     if source.suffix.lower() == ".toml":
         if given or out:
             raise InputError(f"{source.name} says how to read its logs. Leave the options out.")
-        print(describe_study(source))
+        _show(describe_study(source))
         return
     if out and os.path.lexists(out):
         raise InputError(f"{out} already exists. Delete it, or give --out another name.")
     findings, draft = survey(source, given, out.parent if out else Path())
     if out is None:
-        print(f"{findings}\n\nA study file to start from (--out saves it):\n\n{draft}", end="")
+        _show(f"{findings}\n\nA study file to start from (--out saves it):\n\n{draft}", end="")
         return
-    print(findings, flush=True)
+    _show(findings)
     with replacing(out) as file:
         file.write_text(draft, encoding="utf-8")
     _say(f"Wrote {out}. Fill in the lines that start with #.")
@@ -130,12 +138,12 @@ def _screen(arguments: argparse.Namespace) -> None:
         result, name = study.screen(group), None if group is None else group_name(group)
         if arguments.format == "table":
             heading = "" if group is None else "\n" * (number > 0) + f"== {log.source} ==\n"
-            print(f"{heading}{result}", flush=True)
+            _show(f"{heading}{result}")
         if stems:
             _say(write_files(result, stems[group], name))
         rows += rows_of(result, name)
     if arguments.format != "table":
-        print((as_csv if arguments.format == "csv" else as_json)(rows), end="")
+        _show((as_csv if arguments.format == "csv" else as_json)(rows), end="")
 
 
 def _report(arguments: argparse.Namespace) -> None:
@@ -144,7 +152,7 @@ def _report(arguments: argparse.Namespace) -> None:
     if out.resolve() == arguments.result.resolve():
         raise InputError(f"The report would replace {out}. Give --out another name.")
     result.report(out)
-    print(out)
+    _show(out)
 
 
 if __name__ == "__main__":

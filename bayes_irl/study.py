@@ -41,6 +41,8 @@ DIRICHLET = (
     *("dynamics_by_stage", "policy_by_stage"),
 )
 SAMPLER = ("warmup", "target_accept", "max_tree_depth", "dense_mass")
+# A no-break space outside quotes, as in text that was copied from a web page.
+_STRAY_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
 _TOML_RULES = (
     'Write key = value, once each, with text in straight quotes ("a"), true and false in lower '
     "case, numbers as 0.5 or 1500, and paths with /."
@@ -82,10 +84,11 @@ def read_study(path: str | os.PathLike[str], log: str | os.PathLike[str] | None 
     return Study(path.name, experts, behavior, rewards, options, folder.files)
 
 
-def read_study_logs(path: Path) -> list[birl.Log]:
-    """The logs alone, of a study that may be unfinished. No program is run."""
+def read_study_logs(path: Path) -> list[tuple[str, birl.Log]]:
+    """The logs and their roles, of a study that may be unfinished. No program is run."""
     experts, behavior = _logs(_sections(path), _Folder(path), None)
-    return [*experts.values(), *([] if behavior is None else [behavior])]
+    logs = [("expert", log) for log in experts.values()]
+    return logs if behavior is None else [*logs, ("behavior", behavior)]
 
 
 @contextmanager
@@ -116,6 +119,7 @@ def _parse(path: Path) -> Section:
         text = decode(path.read_bytes(), path.name)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    text = _STRAY_SPACE.sub(lambda found: found[1] or " ", re.sub(r"\r\n?", "\n", text))
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -126,6 +130,8 @@ def _parse(path: Path) -> Section:
 
 def _sections(path: Path) -> dict[str, Section]:
     sections = _parse(path)
+    if not sections:
+        raise InputError(f"{path.name} is empty. bayes-irl inspect drafts a study file.")
     with _at(path.name):
         version = whole_number(sections.pop("format_version", 1), "format_version")
         if version > FORMAT_VERSION:

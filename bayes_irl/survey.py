@@ -73,7 +73,8 @@ def survey(source: Path, given: dict[str, Any], folder: Path) -> tuple[str, str]
 
 
 def describe_study(path: Path) -> str:
-    return "\n\n".join(f"{log.source}\n{describe_log(log)}" for log in read_study_logs(path))
+    logs = read_study_logs(path)
+    return "\n\n".join(f"{log.source}, the {role} log\n{describe_log(log)}" for role, log in logs)
 
 
 def _plain(key: str, value: Any) -> Any:
@@ -132,13 +133,16 @@ def describe_log(log: Log, *, endings_known: bool = True) -> str:
     space = space_of(log)
     visits = tally(log, space).visits[0][space.goes_on]
     lengths = np.diff(last_rows(log), prepend=-1)
+    sizes = (
+        f"{lengths.min():,} to {lengths.max():,} decisions (median {figure(np.median(lengths))})"
+    )
+    sizes = sizes if np.ptp(lengths) else f"{lengths[0]:,} decisions each"
     ended = log.terminated.sum()
     endings = f"{ended:,} end the process, {len(lengths) - ended:,} are cut off"
     facts = {
         "Decisions": f"{len(log):,}, over {len(log.states):,} states and "
         f"{len(log.actions):,} actions",
-        "Episodes": f"{len(lengths):,}, of {lengths.min():,} to {lengths.max():,} decisions "
-        f"(median {figure(np.median(lengths))})",
+        "Episodes": f"{len(lengths):,}, of {sizes}",
         "Endings": endings if endings_known else "not given, so all count as cut off here",
         "Coverage": f"{np.count_nonzero(visits):,} of {visits.size:,} state-action pairs have an "
         f"outcome, {np.sum(visits >= _FEW_VISITS):,} of them {_FEW_VISITS} or more",

@@ -114,6 +114,16 @@ def test_inspect_counts_and_drafts_a_study_that_reads(run):
     assert "2 end the process, 0 are cut off" in run("inspect sub/study.toml")[1]
 
 
+def test_a_reader_that_leaves_early_loses_no_file(run, monkeypatch):
+    write_study(world.frame())
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as closed, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", closed)
+        assert run("inspect log.csv --out draft.toml")[0] == 0
+    assert 'path = "log.csv"' in Path("draft.toml").read_text()
+
+
 def test_the_demo_shows_all_three_verdicts_beside_the_truth(run, monkeypatch):
     result, truth = demo.run_demo()
     table, threshold = result.table, result.settings.threshold

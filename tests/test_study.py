@@ -104,6 +104,11 @@ def test_a_file_saved_on_windows_reads_the_same(folder, encoding):
     assert read_study(folder / "study.toml").rewards["fièvre"] == "-1*(fever >= 38)"
 
 
+def test_a_no_break_space_is_a_space_unless_it_is_quoted(folder):
+    study = read_study(edited(folder, "cool = ", '\r\xa0"so\xa0cool"\xa0=\xa0'))
+    assert study.rewards["so\xa0cool"] == "-1*(fever >= 38)"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

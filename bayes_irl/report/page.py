@@ -58,7 +58,7 @@ def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
         pac={key: value for key, value in _texts(result.pac).items() if "accepted" not in key},
         versions=_texts(versions),
         formulas=_texts(formulas),
-        everything=table.drop(columns="note").map(_cell),
+        everything=table.map(_cell),
     )
     if path is not None:
         with replacing(path) as draft:
@@ -122,7 +122,7 @@ def _sections(result: Result) -> Iterator[_Section]:
         yield _Section("What the logs cover", caption, [_image(plots.coverage(result))])
     caption = (
         "These are rules of thumb, and each failure has a warning below. A logged mean outside "
-        "the model's range is a sign that the state leaves out something that matters."
+        "the model's range shows a bad fit, as when the state leaves out something that matters."
     )
     yield _Section("Checks", caption, [_image(plots.checks(result))])
 

@@ -158,14 +158,14 @@ def losses(result: Result, reward: Any) -> Figure:
     longest = amounts.max(where=np.isfinite(amounts), initial=0) or 1.0
     bars = axes.barh(range(len(rows)), np.minimum(amounts, longest), color=GREY)
     better = [
-        f"{figure(loss)}  (best: {short(best)})"
+        f"{figure(loss)}  (best action: {short(best)})"
         for loss, best in zip(amounts, rows["best_action"], strict=True)
     ]
     axes.bar_label(bars, better, padding=4, fontsize="small", **PLAIN)
     drawing.name_rows(axes, [f"{short(p[:parts])} → {short(p[parts:])}" for p in rows.index])
     columns = tuple(rows.index.names)
     axes.set_ylabel(f"{short(columns[:parts])} → {short(columns[parts:])}", **PLAIN)
-    axes.set(xlim=(0, 1.4 * longest), xlabel="loss, summed over the expert's visits")
+    axes.set(xlim=(0, 1.5 * longest), xlabel="loss, summed over the expert's visits")
     told = f"{figure(amounts.sum())} of a shortfall of {figure(explanation.shortfall)}"
     told = f"these lose {told}" if len(rows) else "the expert loses nothing"
     made.suptitle(f"{short(explanation.reward)}: {told}", fontsize="medium", **PLAIN)

@@ -41,6 +41,8 @@ def answer(result: Result) -> str:
     }
     if total == 1:
         return f"The reward {verbs[counts.index[0]][0]}."
+    if len(counts) == 1:
+        return f"{'Both' if total == 2 else f'All {total:,}'} rewards {verbs[counts.index[0]][1]}."
     parts = [f"{n:,} {forms[int(n > 1)]}" for k, forms in verbs.items() if (n := counts.get(k))]
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
     return f"Of {total:,} rewards, {listed}."

@@ -81,6 +81,10 @@ def test_one_reward_at_threshold_zero(made_up, c, words):
     assert any(text.startswith("The reward") and words in text for text in page.texts)
 
 
+def test_one_verdict_for_all(made_up):
+    assert prose.answer(made_up([0] * 3, [5] * 3)) == "All 3 rewards are undecided."
+
+
 def test_the_words_follow_the_settings(made_up):
     result = made_up([0], [1], suboptimality=(0, 0.5), scale="relative", uncovered="forbid")
     assert "within 2 on the relative scale of its allowed" in prose.findings(result)[0].meaning
