@@ -64,7 +64,8 @@ def survey(source: Path, given: dict[str, Any], folder: Path) -> tuple[str, str]
         blocks.append(f"To see episodes and coverage, name columns with {' and '.join(lacking)}.")
     else:
         try:
-            log = read_log(source, **{"terminated": False} | reading)
+            options: dict[str, Any] = {"terminated": False} | reading
+            log = read_log(source, **options)
             blocks.append(describe_log(log, endings_known="terminated" in reading))
         except InputError as error:  # a finding like any other: the columns help to mend it
             blocks.append(fill(f"Read in this way, the log is refused. {error}", WIDTH))
