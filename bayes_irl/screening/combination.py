@@ -185,12 +185,12 @@ def _remarks(
     parts: list[_Part], worded: list[dict[str, str]], settings: Settings
 ) -> Iterator[tuple]:
     rewards = np.arange(len(worded))
-    for part in parts:
-        fails = part.interval(part.delta * _ROUNDING).least > settings.threshold
-        yield f"In {part.name}: This reward is incompatible.", fails
+    lower = np.stack([part.interval(part.delta * _ROUNDING).least for part in parts])
     about: dict[str, list[int]] = {}
     for reward, sentences in enumerate(worded):
-        for sentence in sentences.values():
+        fails = [parts[at].name for at in np.flatnonzero(lower[:, reward] > settings.threshold)]
+        verdict = [f"It is incompatible in: {', '.join(fails)}."] if fails else []
+        for sentence in (*verdict, *sentences.values()):
             about.setdefault(sentence, []).append(reward)
     yield from ((sentence, np.isin(rewards, some)) for sentence, some in about.items())
     if missing := [part.name for part in parts if part.certificate is None]:

@@ -140,6 +140,16 @@ def test_latent_sites_are_labelled_and_the_prior_is_drawn():
     assert stats.kstest(idata.prior["by.place"].to_numpy().ravel(), "uniform").pvalue > 1e-3
 
 
+def test_an_improper_prior_has_no_prior_groups():
+    def program(data):
+        lean = numpyro.sample("lean", dist.ImproperUniform(dist.constraints.unit_interval, (), ()))
+        numpyro.deterministic("policy", jnp.stack([lean, 1 - lean]) * np.ones((3, 1)))
+
+    idata = birl.fit(LOG, model=birl.Program(program, samples={"lean": [0.3]}), draws=4).idata
+    assert (idata.posterior["lean"] == 0.3).all()
+    assert not hasattr(idata, "prior")
+
+
 def test_slots_add_up_and_endings_are_told_apart():
     log = small_log([(0, "a", 0, "b", False), (0, "b", 0, "b", True)])
     sites = {

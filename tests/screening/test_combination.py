@@ -116,4 +116,4 @@ def test_a_second_environment_rejects_a_reward():
     results, both = two_environments.main(episodes=100, draws=100)
     assert results["dry"].table["verdict"].tolist() == ["compatible", "compatible", "incompatible"]
     assert both.table["verdict"].tolist() == ["compatible", "incompatible", "incompatible"]
-    assert "In icy: This reward is incompatible." in both.table.loc["likes the highway", "note"]
+    assert "It is incompatible in: icy." in both.table.loc["likes the highway", "note"]
