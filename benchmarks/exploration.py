@@ -1,6 +1,6 @@
 """The error of C against episodes for every strategy, the stopping rules, and the linear path.
 
-    python benchmarks/exploration.py [curves stopping published linear speed] [--seeds 20]
+    python benchmarks/exploration.py [speed curves close stopping published linear] [--seeds 20]
 
 Each finished run is kept under benchmarks/runs/exploration/, and a second call goes on from there.
 Delete that folder to start again. Tables go to standard output, and the plot to docs/images/.
@@ -215,19 +215,23 @@ def episodes_needed(mean, target):
     return f"{np.exp(np.interp(np.log(target), np.log(pair), np.log(pair.index))):,.0f}"
 
 
-def report_curves(seeds):
-    found = runs(curves, seeds, [{"problem": p, "method": m} for p in PROBLEMS for m in METHODS])
+def summarise(seeds, problems, methods):
+    found = runs(curves, seeds, [{"problem": p, "method": m} for p in problems for m in methods])
     grouped = found.groupby(["problem", "method", "episodes"], sort=False)["error"]
     summary = grouped.agg(mean="mean", margin=margin)
-    by_curve = summary["mean"].reset_index("episodes").groupby(["problem", "method"], sort=False)
+    by_curve = summary["mean"].groupby(["problem", "method"], sort=False)
     for target in 0.2, 0.1, 0.05:
-        needed = by_curve.apply(
-            lambda c, x=target: episodes_needed(c.set_index("episodes")["mean"], x)
-        )
+        needed = by_curve.agg(lambda c, x=target: episodes_needed(c.droplevel([0, 1]), x))
         print(f"\nEpisodes until the mean error stays below {target:.0%} of J*")
         print(needed.unstack("problem", sort=False).to_string())
     print(f"\nError after {BUDGET} episodes\n{summary.xs(BUDGET, level='episodes').round(3)}")
-    plot(summary)
+    return summary
+
+
+def report_close(seeds):
+    """The closest race, with four times the seeds."""
+    rivals = [f"rf-express {scale:g}" for scale in (1e-5, 1e-6, 1e-8)]
+    summarise(4 * seeds, ["double chain"], ["posterior", *rivals])
 
 
 def plot(summary):
@@ -280,7 +284,8 @@ def report_speed(_):
 
 REPORTS = {
     "speed": report_speed,
-    "curves": report_curves,
+    "curves": lambda n: plot(summarise(n, PROBLEMS, METHODS)),
+    "close": report_close,
     "stopping": lambda n: report_stops(
         runs(stopping, n, [{"problem": p} for p in PROBLEMS]), "problem"
     ),

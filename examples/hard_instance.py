@@ -1,9 +1,9 @@
 """The hard instance of Lazzati et al. (2025), Theorem 3.1, on simulated logs.
 
 There is one decision, and one feature: 1 for action 0, and 0 for action 1. A reward is θ times it.
-An expert who always plays 0 is optimal for every θ ≥ 0. One who plays 1 in just one state is optimal
-for θ = 0 alone. To tell the two feasible sets apart, a log must show that state, which could be
-any. But their noncompatibilities differ by θ / S, so a short log estimates both well.
+An expert who always plays 0 is optimal for every θ ≥ 0. One who plays 1 in just one state is
+optimal for θ = 0 alone. To tell the two feasible sets apart, a log must show that state, which
+could be any. But their noncompatibilities differ by |θ| / S, so a short log estimates both well.
 """
 
 import numpy as np

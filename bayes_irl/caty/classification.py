@@ -82,7 +82,7 @@ def classify(
     if split or (split is None and not online and stages and len(problem.names) == 1):
         log = _split(log, task.horizon or 1, whole_number(seed, "seed", least=0))
     found = estimate(problem, task, empirical(evidence, task, tally(log, evidence.space, stages)))
-    notes = {}
+    notes: dict[str, str] = {}
     if online and isinstance(evidence.behavior, Explored):
         optimal, notes["note"] = evidence.behavior._optimal_returns(problem)
         found = found._replace(lowest=optimal, highest=optimal)

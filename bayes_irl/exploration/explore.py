@@ -90,10 +90,16 @@ def explore(
 def _pose(rewards: Mapping[str, Any], space: Space, legal: Any, horizon: int) -> Problem:
     """A state with no legal action is taken to be an ending. Its row is only a placeholder."""
     mask = legal_mask(legal, space)
-    stuck = ~mask.any(axis=1)
-    space = replace(space, goes_on=space.goes_on & ~stuck)
+    space = replace(space, goes_on=space.goes_on & mask.any(axis=1))
     support = support_of(None, space)
-    return pose(rewards, space, mask | stuck[:, None], support, horizon=horizon, discount=None)
+    return pose(
+        rewards,
+        space,
+        mask | ~mask.any(axis=1, keepdims=True),
+        support,
+        horizon=horizon,
+        discount=None,
+    )
 
 
 def _choose(strategy: str, rewards: Any, features: Any, space: Space, delta: float) -> str:

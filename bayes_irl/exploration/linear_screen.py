@@ -134,7 +134,7 @@ def _expert_returns(
     return returns, offered
 
 
-def _bounds(paid: list[Paid], endings: bool) -> Float[np.ndarray, "2 reward"]:
+def _bounds(paid: list[Paid], endings: np.bool_) -> Float[np.ndarray, "2 reward"]:
     """The least and the most that a step pays in the states met. After an ending it pays 0."""
     every = np.concatenate([*paid, np.zeros_like(paid[0][: int(endings)])])
     return np.array([every.min(axis=(0, 1)), every.max(axis=(0, 1))])

@@ -136,7 +136,7 @@ def _from_list(episodes: list, horizon: int, name: str) -> Rollouts:
     parts = []
     for number, episode in enumerate(episodes):
         try:
-            states, actions, ended = episode if len(episode) == 3 else (*episode, False)
+            states, actions, ended = [*episode, False][: max(len(episode), 3)]
             if not len(actions) or len(states) - len(actions) not in (0, 1) or ended not in (0, 1):
                 raise ValueError
             parts.append(one_episode(states, actions, bool(ended), horizon))

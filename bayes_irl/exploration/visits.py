@@ -43,7 +43,7 @@ class Visits:
         np.add.at(self.starts, played.states[:, 0], 1)
 
     def _admit(self, action: int, state: int, outcome: int) -> None:
-        slot = np.count_nonzero(self.outcome[action, state] != self.free)
+        slot = int(np.count_nonzero(self.outcome[action, state] != self.free))
         if slot == self.outcome.shape[-1]:
             more = [(0, 0)] * 3 + [(0, min(slot, self.free - slot))]
             self.outcome = np.pad(self.outcome, more[1:], constant_values=self.free)
