@@ -34,7 +34,7 @@ def check_objective(objective: Any) -> Objective:
 
 
 def check_suboptimality(value: Any) -> tuple[float, float]:
-    if np.ndim(value) != 1 or len(value) != 2:
+    if np.array(value, object).shape != (2,):
         raise InputError(f"suboptimality must be a pair (least, most), not {value!r}.")
     low = number(value[0], "the least suboptimality")
     high = np.inf if value[1] == np.inf else number(value[1], "the most suboptimality", least=low)

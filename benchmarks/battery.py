@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import gymnasium
 import numpy as np
+import xarray as xr
 
 import bayes_irl as birl
 from bayes_irl import envs
@@ -27,6 +28,7 @@ class Cell(NamedTuple):
     expert: str = "stationary"  # or "by stage", or "first action"
     discount: float | None = None
     length: int | None = None  # of the logged episodes, where there is no horizon
+    goal: int | None = None  # arriving here pays 1; without it, each pair pays its expected reward
     held_out: bool = False  # took no part in choosing the method's constants
 
 
@@ -52,10 +54,10 @@ def random(states, actions, successors, seed):
 LAKE, BIG_LAKE = gym("FrozenLake-v1"), gym("FrozenLake8x8-v1")
 RANDOM = partial(random, 30, 4, 4, 0)
 CELLS = {
-    "lake 4x4, 50/200": Cell(LAKE, 30, 50, 200),
-    "lake 4x4, 500/2000": Cell(LAKE, 30, 500, 2000),
-    "lake 8x8, 50/200": Cell(BIG_LAKE, 60, 50, 200),
-    "lake 8x8, 500/3000": Cell(BIG_LAKE, 60, 500, 3000),
+    "lake 4x4, 50/200": Cell(LAKE, 30, 50, 200, goal=15),
+    "lake 4x4, 500/2000": Cell(LAKE, 30, 500, 2000, goal=15),
+    "lake 8x8, 50/200": Cell(BIG_LAKE, 60, 50, 200, goal=63),
+    "lake 8x8, 500/3000": Cell(BIG_LAKE, 60, 500, 3000, goal=63),
     "random, 20/30": Cell(RANDOM, 10, 20, 30),
     "random, 100/100": Cell(RANDOM, 10, 100, 100, 0.2),
     "random, 1000/1000": Cell(RANDOM, 10, 1000, 1000, 0.2),
@@ -64,6 +66,7 @@ CELLS = {
     "ring, 200/200": Cell(ring, 10, 200, 200, expert="first action"),
     "river, 500/500": Cell(envs.river_swim, 12, 500, 500, expert="by stage"),
     "random, 100/0": Cell(RANDOM, 10, 100, 0, 0.2),
+    "lake 4x4 paid by pair, 50/200": Cell(LAKE, 30, 50, 200),
     "grid, 30/60": Cell(envs.gridworld, None, 30, 60, 0.1, discount=0.9, length=15, held_out=True),
     "chain, 100/200": Cell(envs.chain, 15, 100, 200, 0.1, held_out=True),
     "double chain, 60/200": Cell(partial(envs.double_chain, 15), 20, 60, 200, held_out=True),
@@ -91,8 +94,14 @@ def truth(name):
         policy = envs.optimal_policy(mdp, reward, discount=cell.discount or 0.99)
     policy = mixed(policy, cell.expert_noise)
     rng = np.random.default_rng(0)
+    paid = xr.DataArray(reward, dims=("state", "action"))
+    if cell.goal is not None:
+        paid = xr.DataArray(np.eye(mdp.n_states)[cell.goal], dims="next_state")
+    noise = xr.DataArray(
+        rng.uniform(-1, 1, (len(NOISE), *reward.shape)), dims=("i", "state", "action")
+    )
     rewards = {
-        f"reward {i}": reward + size * abs(reward).mean() * rng.uniform(-1, 1, reward.shape)
+        f"reward {i}": paid + size * float(abs(paid).mean()) * noise[i]
         for i, size in enumerate(NOISE)
     }
     length = {"horizon": cell.horizon, "discount": cell.discount}

@@ -70,9 +70,7 @@ class Job:
         value = Valuer(self.guesses)
         found = self.returns(world, value)
         if index % self.stride == 0:
-            found["floor"], found["ceiling"] = self.guard.draw(
-                world, found["highest"], value, self.seed, index
-            )
+            found |= self.guard.draw(world, found["highest"], value, self.seed, index)
         if self.likelihood is not None:
             found["log_likelihood"] = self.likelihood.of(world)
         return found
@@ -100,7 +98,7 @@ def _finished(job: Job, batches: list[range], executor: Executor | None) -> Iter
 
 
 def run_draws(job: Job, draws: int, executor: Executor | None, progress: bool | None) -> Drawn:
-    """Each quantity in each draw; `floor` and `ceiling` in every `stride`-th."""
+    """Each quantity in each draw; the guard's in every `stride`-th."""
     job.evaluate(job.guard.fitted.mean, 0)  # compiles once, and gives the valuer its guesses
     size = math.ceil(draws / _BATCHES)
     batches = [range(first, min(first + size, draws)) for first in range(0, draws, size)]

@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 from bayes_irl.evidence import Evidence
 from bayes_irl.logs.counts import first_rows
 from bayes_irl.logs.log import Log, concatenate, take
-from bayes_irl.mdp.planner import BEST, WORST, Strategy, optimal_policy
+from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, optimal_policy
 from bayes_irl.mdp.task import Task
 from bayes_irl.posterior.dynamics import Dynamics, Recorded
 from bayes_irl.posterior.model import Draw, Fitted, Stream, generator
@@ -28,7 +28,10 @@ from bayes_irl.problem import Problem
 UNSEEN = 0.25
 """The weight, in observations, of a decision or an outcome that the log has not shown."""
 
+_STRETCH = 1.15  # of the floors about their median: the two halves' errors are not independent
+
 PerReward = Float[np.ndarray, " reward"]
+PerDraw = Float[np.ndarray, "draw reward"]
 
 
 class Witness(NamedTuple):
@@ -89,11 +92,12 @@ class Guard:
     witnesses: tuple[Witness, ...]
     uncovered: Bool[np.ndarray, "#stage state action"] | None
     decisions: DirichletPolicy | None
+    planned: Strategy | None  # the best-case optimum of the mean model
 
     def draw(
         self, world: Draw, highest: PerReward, value: Valuer, seed: int, index: int
-    ) -> tuple[PerReward, PerReward]:
-        """A floor and a ceiling for the shortfall. `highest` is the world's best-case optimum."""
+    ) -> dict[str, PerReward]:
+        """One draw of what `limits` needs. `highest` is the world's best-case optimum."""
         rng = generator(seed, Stream.GUARD, index)
         expert = Strategy(policy=world.policy)
         if self.decisions is not None:
@@ -105,7 +109,11 @@ class Guard:
             for number in range(len(self.witnesses))
         ]
         ceiling = self._ceiling(world, replace(expert, free_to=WORST), highest, value, rng)
-        return np.mean(floors, axis=0), ceiling
+        hindsight = np.zeros_like(highest)
+        if self.planned is not None:
+            fixed = value("planned", self.optimum, world.kernel, world.start, self.planned)
+            hindsight = self.problem.shortfall(highest, fixed, unknown=0)
+        return {"floor": np.mean(floors, axis=0), "ceiling": ceiling, "hindsight": hindsight}
 
     def _ceiling(
         self,
@@ -154,17 +162,37 @@ class Guard:
         )
 
 
+def limits(guard: Guard, drawn: dict[str, PerDraw]) -> tuple[PerDraw, PerDraw]:
+    """Floors and ceilings for the shortfall, whose quantiles make the interval.
+
+    Planning afresh in each draw picks the lucky rows a second time. The ceilings lose the typical
+    gain from that hindsight, and keep its tail.
+    """
+    floor, hindsight = drawn["floor"], np.median(drawn["hindsight"], axis=0)
+    middle = np.median(floor, axis=0)
+    below = np.subtract(middle, floor, where=floor < middle, out=np.zeros_like(floor))
+    if len(guard.witnesses) > 1:
+        floor = floor - (_STRETCH - 1) * np.where(np.isfinite(below), below, 0)
+    ceiling = drawn["ceiling"] - np.where(np.isfinite(hindsight), hindsight, 0)
+    return np.maximum(floor, 0), np.maximum(ceiling, 0)
+
+
 def make_guard(
     problem: Problem, optimum: Task, fitted: Fitted, witnesses: tuple[Witness, ...], *, bound: bool
 ) -> Guard:
     """`bound` says that what the log has not shown may be anything in the support."""
     visits, policy = fitted.dynamics.visits, fitted.policy
+    uncovered, planned = visits == 0 if bound and visits is not None else None, None
+    if uncovered is not None:
+        hopeful = OPTIMAL.sending(uncovered, BEST)
+        planned = optimal_policy(optimum, fitted.dynamics.mean, hopeful).sending(uncovered, BEST)
     return Guard(
         problem,
         optimum,
         fitted,
         witnesses,
-        uncovered=visits == 0 if bound and visits is not None else None,
+        uncovered=uncovered,
+        planned=planned,
         decisions=policy.from_counts_alone()
         if bound and not isinstance(policy, Recorded)
         else None,

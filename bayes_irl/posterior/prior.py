@@ -71,7 +71,21 @@ def learned_prior(seen: Tally, evidence: Evidence) -> Prior:
                 kappa * np.maximum(1 - spent, 1e-9),
             ),
         ]
-    return _assemble(seen, parts, common.anywhere)
+    prior = _assemble(seen, parts, common.anywhere)
+    return prior._replace(shared=common.anywhere * _unlisted(prior))
+
+
+def _unlisted(prior: Prior) -> Float[np.ndarray, " outcome"]:
+    """For each outcome, the share of the traffic to "elsewhere" whose row does not list it.
+
+    An outcome that most rows list, such as an ending, would otherwise be counted twice.
+    """
+    row, outcome, outcomes = *prior.entries[:2], len(prior.shared)
+    visits, kappa = np.bincount(row, prior.count), np.bincount(row, prior.concentration)
+    rest = np.bincount(row, prior.concentration * (outcome == outcomes))
+    traffic = (visits + 1) * rest / (visits + kappa)
+    listed = np.bincount(outcome, traffic[row], outcomes + 1)[:outcomes]
+    return np.maximum(1 - listed / traffic.sum(), 1e-6)
 
 
 def _likeliest(state: Int[np.ndarray, " cell"], base: Float[np.ndarray, " cell"]) -> np.ndarray:

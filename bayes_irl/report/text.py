@@ -65,7 +65,7 @@ def grouped_notes(result: Result) -> list[str]:
 
     def whose(some: list[str]) -> str:
         rest = f" and {len(some) - _MOST_NAMES:,} more" if len(some) > _MOST_NAMES else ""
-        return "" if len(some) == len(names) else f"{', '.join(some[:_MOST_NAMES])}{rest}: "
+        return "" if len(some) == len(names) else f"{'; '.join(some[:_MOST_NAMES])}{rest}: "
 
     ordered = sorted(about.items(), key=lambda item: len(item[1]) < len(names))
     return [whose(some) + sentence for sentence, some in ordered]

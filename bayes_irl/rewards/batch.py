@@ -13,11 +13,13 @@ from bayes_irl.limits import check_memory
 from bayes_irl.logs.space import Space
 from bayes_irl.mdp.rewards import Rewards
 from bayes_irl.rewards.arrays import array_terms
-from bayes_irl.rewards.cells import LARGE, TOO_LARGE, Domain, Term, classes, equal_rows
+from bayes_irl.rewards.cells import TOO_LARGE, Domain, Term, classes, equal_rows
 from bayes_irl.rewards.families import Linear
 from bayes_irl.rewards.formulas import formula_terms
 from bayes_irl.rewards.functions import function_terms
 from bayes_irl.rewards.tables import RewardColumn, table_terms
+
+_FEW_GROUPS = 4  # each group costs the planner a pass over all outcomes
 
 
 def tabulate(
@@ -129,7 +131,7 @@ def _compact(term: Term) -> list[Term]:
         return [Term(values[..., :1], row, column * 0)]
     distinct = equal_rows(values.swapaxes(0, 1))
     values, row = values[:, distinct.first], distinct.of[row]
-    if len(distinct.first) * len(column) <= LARGE:
+    if len(distinct.first) <= _FEW_GROUPS:
         return [Term(values, row, column)]
     # Rows that differ by a constant share a group. Subtracting it leaves rounding errors, so
     # rows are compared to a few units in the last place of the column's largest value.

@@ -20,7 +20,7 @@ from bayes_irl.objectives import in_units
 from bayes_irl.posterior.draws import Drawn, Job, guard_stride, run_draws, threads
 from bayes_irl.posterior.dynamics import Dynamics, dirichlet_dynamics
 from bayes_irl.posterior.entropy import entropy_bias
-from bayes_irl.posterior.guard import find_witnesses, make_guard
+from bayes_irl.posterior.guard import find_witnesses, limits, make_guard
 from bayes_irl.posterior.likelihood import Likelihood
 from bayes_irl.posterior.model import Fitted, defaults_of, dynamics_stages, fit_model
 from bayes_irl.problem import Problem, refuse_rewards
@@ -138,7 +138,7 @@ class Analysis:
         return Shortfalls(
             drawn=self.in_scale(self.problem.shortfall(drawn["optimal"], drawn["expert"])),
             cases=self._span(drawn["lowest"], drawn["highest"], drawn["expert"], drawn["expert"]),
-            guard=Span(self.in_scale(np.maximum(floor, 0)), self.in_scale(drawn["ceiling"])),
+            guard=Span(*map(self.in_scale, limits(self.job.guard, drawn | {"floor": floor}))),
             caty=Span(*np.where(self.trivial, 0, plug_in)),
             certified_least=anything,
             certified_most=anything,

@@ -115,7 +115,8 @@ def result_of(analysis: Analysis, rewards: Mapping[str, Any]) -> Result:
         groups.append(("log_likelihood", likelihood_group(drawn["log_likelihood"])))
     if (parameters := parameters_of(rewards)) is not None:
         coords = {"parameter": np.array([str(name) for name in parameters], object)}
-        values = {"value": (("reward", "parameter"), parameters.to_numpy(float))}
+        numbers = parameters.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        values = {"value": (("reward", "parameter"), numbers)}
         groups.append(("parameters", xr.Dataset(values, coords)))
     return assemble(
         problem.names,
@@ -136,11 +137,13 @@ def result_of(analysis: Analysis, rewards: Mapping[str, Any]) -> Result:
 
 def _about(evidence: Evidence, model: Any, rewards: Mapping[str, Any]) -> dict[str, Any]:
     logs = {
-        role: f"{log.source}: {len(log):,} decisions in {len(log.episodes):,} episodes"
+        role: f"{log.source}: {len(log):,} decisions in {len(log.episodes):,} episodes, "
+        f"of which {log.terminated.sum():,} end the process"
         for role, log in zip(("expert", "behavior"), evidence.logs, strict=False)
     }
     formulas = {str(name): str(form) for name, form in rewards.items() if isinstance(form, str)}
-    return logs | {"model": describe_model(model), "rewards": formulas}
+    legal = f"{evidence.playable.sum():,} state-action pairs can be played"
+    return logs | {"legal": legal, "model": describe_model(model), "rewards": formulas}
 
 
 def _remarks(analysis: Analysis) -> list[tuple[str, Any]]:

@@ -64,7 +64,7 @@ def test_every_form_equals_a_cell_by_cell_evaluation(make_space, dense, large, t
         rewards[f"array {i}"] = table.set_index(list(cells[0]))["reward"].to_xarray()
         expected += [table["reward"]] * 4
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batch_module, "LARGE", large)
+        patch.setattr(batch_module, "_FEW_GROUPS", large)
         patch.setattr(formulas, "LARGE", large)
         found = dense(tabulate(rewards, space, horizon=2, legal=legal))
     np.testing.assert_allclose(found[tuple(np.array(places).T)].T, expected, atol=1e-9)
