@@ -136,7 +136,8 @@ def _from_list(episodes: list, horizon: int, name: str) -> Rollouts:
     parts = []
     for number, episode in enumerate(episodes):
         try:
-            states, actions, ended = [*episode, False][: max(len(episode), 3)]
+            items: list[Any] = [*episode, False] if len(episode) == 2 else list(episode)
+            states, actions, ended = items
             if not len(actions) or len(states) - len(actions) not in (0, 1) or ended not in (0, 1):
                 raise ValueError
             parts.append(one_episode(states, actions, bool(ended), horizon))
