@@ -41,23 +41,21 @@ class Pivots(NamedTuple):
     noise: Float[np.ndarray, "stage feature draw factor"]
 
 
-def _program(rows: Float[jax.Array, " stage"], shape: tuple[int, int, int]) -> Pivots:
-    with numpyro.plate("stage", len(rows), dim=-2), numpyro.plate("draw", shape[1], dim=-1):
-        precision: Any = numpyro.sample("precision", dist.Gamma(1 + rows[:, None] / 2))
-    noise: Any = numpyro.sample("noise", dist.Normal().expand([len(rows), *shape]).to_event())
-    return Pivots(precision, noise)
-
-
-@partial(jax.jit, static_argnames="shape")
-def _sample(seed: Any, rows: Any, shape: tuple[int, int, int]) -> Pivots:
-    return numpyro.handlers.seed(_program, jax.random.key(seed))(rows, shape)
+def _program(stages: Sequence[Stage], draws: int) -> Pivots:
+    """Gammas are drawn a stage at a time, so that their slow sampler compiles for one shape."""
+    rows = [len(stage.state) for stage in stages]
+    precision = [
+        numpyro.sample(f"precision_{index}", dist.Gamma(1 + count / 2), sample_shape=(draws,))
+        for index, count in enumerate(rows)
+    ]
+    shape = (len(stages), len(stages[0].unit), draws, _FACTORS)
+    noise = numpyro.sample("noise", dist.Normal(), sample_shape=shape)
+    return Pivots(np.array(precision), np.asarray(noise))
 
 
 def draw_pivots(stages: Sequence[Stage], draws: int, rng: np.random.Generator) -> Pivots:
-    rows = np.array([len(stage.state) for stage in stages], float)
     with jax.enable_x64(True):
-        drawn = _sample(rng.integers(2**31), rows, (len(stages[0].unit), draws, _FACTORS))
-        return Pivots(*map(np.asarray, drawn))
+        return numpyro.handlers.seed(_program, int(rng.integers(2**31)))(stages, draws)
 
 
 def conjugate_draw(
