@@ -54,7 +54,7 @@ def probabilities(
         raise InputError(f"{name} has shape {table.shape}, but must have shape {wanted}.")
     table[~table.any(axis=-1) & may_be_empty] = 1 / table.shape[-1]
     total = table.sum(axis=-1)
-    negative = (table < 0).any(axis=-1)
+    negative = np.asarray((table < 0).any(axis=-1))
     if (bad := negative | ~(abs(total - 1) <= _SUM_TOLERANCE)).any():
         index = np.unravel_index(bad.argmax(), bad.shape)
         place = "".join(f", {axis} {i}" for axis, i in zip(axes, index, strict=False))

@@ -94,7 +94,7 @@ def label(labels: pd.Index, position: Any) -> Any:
 
 
 def _played(logs: list[Log]) -> Bool[np.ndarray, " state"]:
-    return sum(np.bincount(log.state, minlength=len(log.states)) for log in logs) > 0
+    return np.isin(np.arange(len(logs[0].states)), np.concatenate([log.state for log in logs]))
 
 
 def _numbered(log: Log, known: MDP) -> Log:
@@ -126,8 +126,8 @@ def _refuse(log: Log, wrong: Bool[np.ndarray, " decision"], fault: str, argument
         at = np.flatnonzero(wrong)[log.row[wrong].argmin()]
         raise InputError(
             f"{log.source}, row {log.row[at]}: {fault} action "
-            f"{label(log.actions, log.action[at])!r} in state {label(log.states, log.state[at])!r}. "
-            f"Mend the row, or widen {argument}=."
+            f"{label(log.actions, log.action[at])!r} in state "
+            f"{label(log.states, log.state[at])!r}. Mend the row, or widen {argument}=."
         )
 
 
@@ -135,7 +135,7 @@ def _without_dead_ends(
     space: Space, legal: Bool[np.ndarray, "state action"], logs: list[Log]
 ) -> tuple[Space, np.ndarray]:
     """Nothing goes on to a state with no legal action. Its row is then only a placeholder."""
-    stuck = ~legal.any(axis=1)
+    stuck = np.logical_not(legal.any(axis=1))
     for log in logs:
         if (into := np.append(stuck, False)[log.next_state] & ~log.terminated).any():
             at = into.argmax()
@@ -148,7 +148,7 @@ def _without_dead_ends(
 
 
 def _filled(support: Support, space: Space, legal: Bool[np.ndarray, "state action"]) -> Support:
-    empty = ~support.mask.any(axis=1)
+    empty = np.logical_not(support.mask.any(axis=1))
     if (wrong := empty[support.group] & legal & space.goes_on[:, None]).any():
         state, action = np.argwhere(wrong)[0]
         raise InputError(

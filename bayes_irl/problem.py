@@ -93,7 +93,7 @@ def pose(
     return problem
 
 
-def refuse_rewards(problem: Problem, wrong: Bool[np.ndarray, " reward"], fault: str) -> None:
+def refuse_rewards(problem: Problem, wrong: Bool[Any, " reward"], fault: str) -> None:
     if wrong.any():
         raise InputError(f"reward {problem.names[wrong].tolist()[0]!r} {fault}")
 

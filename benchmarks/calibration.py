@@ -29,7 +29,7 @@ from bayes_irl.screening.settings import Settings
 from bayes_irl.screening.verdicts import epsilons, make_table
 
 RUNS = Path(__file__).parent / "runs" / "calibration.jsonl"
-DELTA, DRAWS, TEXTBOOK_DRAWS = 0.05, 100, 39
+DELTA, DRAWS, TEXTBOOK_DRAWS = 0.05, 60, 19
 METHODS = ("Dirichlet(1)", "posterior", "CATY", "guarded", "certified")
 ROUNDING = 1e-9
 
@@ -51,7 +51,7 @@ def textbook(analysis, seed):
 
 
 def caty_error(name, analysis):
-    """CATY's largest error against the true best and worst, with this log's coverage and support."""
+    """CATY's largest error against the true best and worst, given the log's coverage."""
     truth, evidence = battery.truth(name), analysis.inputs.evidence
     real, logged, kernel = truth.mdp._space, evidence.space, truth.mdp._kernel
     space = replace(real, goes_on=real.goes_on | logged.goes_on)
@@ -116,10 +116,13 @@ def report(runs):
         for method in METHODS:
             missed, width = misses(own, method)
             pooled[-1][method] = "{:.1f} / {:.1f}".format(*100 * missed.mean(axis=(0, 2)))
+            if method == "posterior":
+                plain = width
             if method == "guarded":
                 rates = (" ".join(f"{100 * x:.0f}" for x in end) for end in missed.mean(axis=0))
                 by_reward.append(row | dict(zip(("lower", "upper"), rates, strict=True)))
                 by_reward[-1]["width"] = f"{width:.2f}"
+                by_reward[-1]["plain posterior's"] = f"{plain:.2f}"
         posterior, caty = np.array(own["epsilons"].tolist()).T
         pac.append(
             row

@@ -134,7 +134,9 @@ class _Bounds:
         """The expert's return through the model, for an expert who does not mind the stage."""
         counts = count_decisions(self.evidence.expert)[0]
         state, action = counts.nonzero()
-        beta = radius(state, counts[state, action], *counts.shape, self.delta / self.states)
+        beta = radius(
+            state, counts[state, action], self.states, counts.shape[1], self.delta / self.states
+        )
         often = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         surely = often * (1 - _share(often, often, beta[:, None]))
         total = surely.sum(axis=1)

@@ -71,7 +71,7 @@ def estimate(problem: Problem, optimum: Task, model: Empirical) -> Estimates:
         optimal = plan(logged, model.kernel)[0, visited]
         refuse_unbounded(problem, optimal, model.start @ plan(task, model.kernel, expert)[0])
     # No episode shows the entropy of the policy that made it.
-    fitted = ~model.episodes.whole.all(axis=0) | (task.temperature is not None)
+    fitted = np.logical_not(model.episodes.whole.all(axis=0)) | (task.temperature is not None)
     returns = model.episodes.returns.mean(axis=0)
     if fitted.any():
         returns = np.where(fitted, model.start @ plan(task, model.kernel, expert)[0], returns)

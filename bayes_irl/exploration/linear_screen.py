@@ -23,7 +23,7 @@ from bayes_irl.mdp.planner import BEST
 from bayes_irl.objectives import in_units
 from bayes_irl.posterior.draws import guard_stride
 from bayes_irl.posterior.guard import UNSEEN
-from bayes_irl.rewards.batch import _check_names
+from bayes_irl.rewards.batch import check_names
 from bayes_irl.screening.assembly import assemble
 from bayes_irl.screening.checks import Check
 from bayes_irl.screening.result import Result
@@ -74,7 +74,7 @@ def screen_linear(
         seed=seed,
     )
     bonus_scale, horizon = number(bonus_scale, "bonus_scale"), int(horizon)
-    _check_names(rewards)
+    check_names(rewards)
     shown = read_rollouts(expert, horizon, "expert")
     explored = read_rollouts(behavior, horizon, "behavior")
     count = explored.action_count if actions is None else whole_number(actions, "actions")

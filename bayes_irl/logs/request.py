@@ -1,6 +1,6 @@
 """The arguments of `read_log`, checked, and the table that they point to."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -106,6 +106,16 @@ def _check(request: Request) -> None:
         raise InputError(_HOW_EPISODES_END)
     if not isinstance(request.where, str | None):
         raise InputError('where= must be a formula, such as "group == 4".')
+    codes = request.missing_in(*_keys(request.missing) or [""])
+    for name, labels in (
+        ("missing", codes),
+        ("states", request.states),
+        ("actions", request.actions),
+    ):
+        for label in labels if isinstance(labels, list | tuple) else ():
+            parts = label if name != "missing" and isinstance(label, list | tuple) else [label]
+            if not all(isinstance(part, Hashable) for part in parts):
+                raise InputError(f"{name}= holds {label!r}. List plain numbers or texts.")
     if len(request.step) > 1:
         raise InputError("step= must name one column.")
     if request.next_state and len(request.next_state) != len(request.state):

@@ -145,22 +145,28 @@ def is_optimal(play: Play) -> bool:
 
 
 def state_values(task: Task, play: Play, value: Callable[[Any], Values]) -> Values:
-    """V from Q, which is given action by action so that it is never stored."""
+    """V from Q, which is given action by action so that it need not be stored."""
     count, *shape = task.pair.shape
 
-    def fold(step: Callable[[Any, Values], Values], first: float) -> Values:
-        return jax.lax.fori_loop(0, count, step, jnp.full(shape, first))
-
-    def choose(action: Any, best: Values) -> Values:
-        offer = jnp.where(task.allowed[action][:, None], play.free_sign * value(action), -jnp.inf)
+    def choose(best: Values, action: Any, worth: Values) -> Values:
+        offer = jnp.where(task.allowed[action][:, None], play.free_sign * worth, -jnp.inf)
         if task.temperature is None:
             return jnp.maximum(best, offer)
         soft = task.temperature * jnp.logaddexp(best / task.temperature, offer / task.temperature)
         return jnp.where(play.free_sign > 0, soft, jnp.maximum(best, offer))
 
+    def follow(total: Values, action: Any, worth: Values) -> Values:
+        return total + _followed(play, action) * worth
+
+    def fold(step: Callable, first: float) -> Values:
+        start = jnp.full(shape, first)
+        return jax.lax.fori_loop(0, count, lambda a, carry: step(carry, a, value(a)), start)
+
     if is_optimal(play):
         return play.free_sign * fold(choose, -jnp.inf)
-    given = fold(lambda action, total: total + _followed(play, action) * value(action), 0.0)
+    if play.free is not None:  # two folds read Q, so here it is cheaper to store it
+        value = jax.lax.map(value, jnp.arange(count)).__getitem__
+    given = fold(follow, 0.0)
     if task.temperature is not None and play.policy is not None:
         given += task.temperature * entr(play.policy).sum(axis=0)
     if play.free is None:

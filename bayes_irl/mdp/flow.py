@@ -52,7 +52,7 @@ class Flow:
         right: Float[Any, " state"],
         transposed: bool = False,
     ) -> Float[np.ndarray, " state"]:
-        """x with (I - γ P) x = right, where P weighs rows by `kept` and sends `sent` to `target`."""
+        """x with (I - γ P) x = right. P weighs rows by `kept` and sends `sent` to `target`."""
         nodes, pair = self.rows.shape[1], np.flatnonzero(kept)
         weights = kept.ravel()[pair], (pair % self.states, pair)
         moves = sparse.csr_array(weights, (self.states, kept.size)) @ self.rows

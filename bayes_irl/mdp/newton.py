@@ -20,8 +20,8 @@ from bayes_irl.mdp.flow import Flow
 from bayes_irl.mdp.kernel import Kernel
 from bayes_irl.mdp.task import Task
 
-_FREE_STEPS = 8
-_BLOCK = 16  # rewards solved with one factorisation
+_FREE_STEPS = 4
+_BLOCK = 32  # rewards solved with one factorisation
 _ROUNDING = 1e-13
 _BALL_STEPS = 40  # a certificate adds what error is left, so it need not converge
 
@@ -32,7 +32,7 @@ class Step(NamedTuple):
     values: Values
     residual: Values
     done: Bool[Array, " reward"]
-    count: Int[Array, ""]
+    steps: Int[Array, ""]
     choice: Float[Array, "action state reward"]  # of the free decisions
     kept: Float[Array, "action state reward"]  # weight on each row's own probabilities
     sent: Float[Array, "action state reward"]  # weight on its extreme outcome
@@ -134,14 +134,12 @@ def _dense_change(task: Task, kernel: Kernel, step: Step) -> Values:
 
     left = (~step.done).sum()
     _, change = jax.lax.while_loop(lambda c: c[0] < left, solve, (jnp.zeros_like(left), residual))
-    return jnp.where(
-        step.done, 0, jnp.zeros_like(step.residual).at[:, order].set(change[:rewards].T)
-    )
+    return jnp.where(step.done, 0, change[jnp.argsort(order)].T)
 
 
 def _unfinished(play: Play, step: Step) -> Array:
     limit = 100 + 2 * len(step.values) if play.radius is None else _BALL_STEPS
-    return ~step.done.all() & (step.count < limit)
+    return ~step.done.all() & (step.steps < limit)
 
 
 @jax.jit
@@ -151,10 +149,10 @@ def solve_dense(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: 
 
     def advance(step: Step) -> Step:
         values = step.values + _dense_change(task, kernel, step)
-        return _linearise(task, kernel, play, tolerance, values, step.choice, step.count)
+        return _linearise(task, kernel, play, tolerance, values, step.choice, step.steps)
 
     def more(step: Step) -> Array:
-        return (step.count == 0) | _unfinished(play, step)
+        return (step.steps == 0) | _unfinished(play, step)
 
     # The first pass solves nothing and only linearises, so that the backup is compiled once.
     shape = jax.eval_shape(_linearise, task, kernel, play, tolerance, values, task.pair, 0)
@@ -173,5 +171,5 @@ def solve_sparse(task: Task, kernel: Kernel, play: Play, tolerance: float, value
         for reward in np.flatnonzero(~known.done):
             choices = (array[..., reward] for array in (known.kept, known.sent, known.target))
             values[:, reward] += flow.solve(*choices, right=known.residual[:, reward])
-        step = _linearise(*stage, tolerance, values, step.choice, step.count)
+        step = _linearise(*stage, tolerance, values, step.choice, step.steps)
     return step.values

@@ -22,13 +22,16 @@ class Sampler:
         value: Int[np.ndarray, " entry"],
         chance: Float[np.ndarray, " entry"],
     ) -> None:
-        self.row, self.value = row[chance > 0], value[chance > 0]
+        self.value = value[chance > 0]
+        self.first = np.append(0, np.cumsum(np.bincount(row[chance > 0])))
         self.edges = np.append(0, np.cumsum(chance[chance > 0]))
 
     def sample(self, row: Int[np.ndarray, " draw"], rng: np.random.Generator) -> np.ndarray:
-        first, end = np.searchsorted(self.row, [row, row + 1])
-        point = rng.uniform(self.edges[first], self.edges[end])
-        return self.value[np.clip(np.searchsorted(self.edges, point, "right") - 1, first, end - 1)]
+        first, end = self.first[row], self.first[row + 1]
+        low = self.edges[first]
+        point = low + (self.edges[end] - low) * rng.random(len(row))
+        at = self.edges.searchsorted(point, "right") - 1
+        return self.value[np.minimum(np.maximum(at, first), end - 1)]
 
 
 def dense_sampler(table: Float[np.ndarray, "row value"]) -> Sampler:

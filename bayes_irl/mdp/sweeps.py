@@ -60,4 +60,4 @@ def solve_by_sweeps(
 
     start = (0, False, values, [values] * _MEMORY, [values] * _MEMORY)
     _, done, values, _, _ = jax.lax.while_loop(lambda c: ~c[1] & (c[0] < limit), sweep, start)
-    return values, done
+    return values, jnp.asarray(done)

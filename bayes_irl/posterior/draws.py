@@ -21,6 +21,7 @@ from bayes_irl.posterior.valuer import Valuer
 
 _BATCHES = 40
 _MOST_THREADS = 8
+_DEAR = 500_000
 
 Drawn = dict[str, Float[np.ndarray, "draw *shape"]]
 
@@ -30,9 +31,13 @@ def threads() -> int:
     return min(usable or 1, _MOST_THREADS)
 
 
-def guard_stride(draws: int, delta: float) -> int:
-    """The guard costs about three times a plain draw, so it takes every few draws."""
-    return max(1, draws // max(math.ceil(5 / delta), draws // 5))
+def guard_stride(draws: int, delta: float, products: int = 0) -> int:
+    """The guard costs three plain draws, so it takes every fifth; every tenth if they are dear.
+
+    `products` is the number of multiplications in one backup.
+    """
+    wanted = draws // (5 if products < _DEAR else 10)
+    return max(1, draws // max(math.ceil(5 / delta), wanted))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +60,9 @@ class Job:
         optimum = partial(value, task=self.guard.optimum, kernel=world.kernel, start=world.start)
         optimal = lowest = highest = optimum("optimum", strategy=OPTIMAL)
         if self.uncovered is not None:
-            lowest, highest = (
-                optimum(name, strategy=OPTIMAL.sending(self.uncovered, to), like="optimum")
-                for name, to in (("lowest", WORST), ("highest", BEST))
-            )
+            lowest = optimum("lowest", strategy=OPTIMAL.sending(self.uncovered, WORST))
+            hopeful = OPTIMAL.sending(self.uncovered, BEST)
+            highest = optimum("highest", strategy=hopeful, like="optimum")
         return {
             "expert": value("expert", task, *place, Strategy(policy=world.policy)),
             "optimal": optimal,

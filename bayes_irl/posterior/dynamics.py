@@ -48,9 +48,9 @@ class Dynamics:
         return self.layout.kernel(self.rows.mean)
 
     def draw(self, index: int, rng: np.random.Generator) -> Float[np.ndarray, " entry"]:
-        return (
-            self.rows.draw(index, rng) if isinstance(self.rows, Recorded) else self.rows.draw(rng)
-        )
+        if isinstance(self.rows, DirichletRows):
+            return self.rows.draw(rng)
+        return self.rows.draw(index, rng)
 
     def reweighted(self, factor: float) -> Self:
         """The same model with a prior `factor` times as strong."""

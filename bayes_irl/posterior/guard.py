@@ -65,7 +65,8 @@ def find_witnesses(
 
     def witness(planned: Dynamics, judge: Dynamics) -> Witness:
         assert planned.visits is not None
-        return Witness(optimal_policy(optimum.restricted(planned.visits > 0), planned.mean), judge)
+        wary = OPTIMAL.sending(planned.visits == 0, WORST)
+        return Witness(optimal_policy(optimum, planned.mean, wary), judge)
 
     return witness(one, other), witness(other, one)
 
@@ -157,7 +158,7 @@ class Guard:
             return lead("plain", witness, expert)
         share = _unseen_share(judge.visits, UNSEEN / 2, rng)
         return np.minimum(
-            lead("plain", witness, expert),
+            lead("plain", witness.sending(self.uncovered, WORST), expert),
             lead("lucky", witness.sending(share, BEST), expert.sending(share, BEST)),
         )
 
@@ -165,10 +166,10 @@ class Guard:
 def limits(guard: Guard, drawn: dict[str, PerDraw]) -> tuple[PerDraw, PerDraw]:
     """Floors and ceilings for the shortfall, whose quantiles make the interval.
 
-    Planning afresh in each draw picks the lucky rows a second time. The ceilings lose the typical
-    gain from that hindsight, and keep its tail.
+    The optimum picks lucky rows twice: those of the log, and those of the draw. The typical gain
+    from planning afresh in a draw measures the second and estimates the first, as in a bootstrap.
     """
-    floor, hindsight = drawn["floor"], np.median(drawn["hindsight"], axis=0)
+    floor, hindsight = drawn["floor"], 2 * np.median(drawn["hindsight"], axis=0)
     middle = np.median(floor, axis=0)
     below = np.subtract(middle, floor, where=floor < middle, out=np.zeros_like(floor))
     if len(guard.witnesses) > 1:

@@ -74,7 +74,7 @@ def by_chain(
 ) -> xr.Dataset:
     """An ArviZ group from arrays over (draw, *dims). Consecutive draws make a chain."""
     data = {
-        name: (("chain", "draw", *dims), values.reshape(CHAINS, -1, *values.shape[1:]))
+        name: (("chain", "draw", *dims), np.stack(np.split(values, CHAINS)))
         for name, (dims, values) in variables.items()
     }
     group = xr.Dataset(data, coords)

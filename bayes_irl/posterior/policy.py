@@ -53,7 +53,9 @@ class DirichletPolicy:
 
     def from_counts_alone(self) -> Self:
         """No prior, but in the states where the expert made no decision."""
-        return replace(self, prior=np.where(self.counts.any(axis=1)[:, None], 0, self.prior > 0))
+        return replace(
+            self, prior=np.where(self.counts.any(axis=1, keepdims=True), 0, self.prior > 0)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,9 @@ class DirichletStart:
         return draw_dense(self.counts.astype(float), rng)
 
 
-def _logged(counts: np.ndarray, base: np.ndarray, every: bool = False) -> tuple:
+def _logged(
+    counts: np.ndarray, base: np.ndarray, every: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The base, counts and row totals at the cells that were played."""
     flat = counts.reshape(-1, counts.shape[-1])
     row, action = flat.nonzero()

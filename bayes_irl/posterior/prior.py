@@ -4,7 +4,7 @@ A row is short by construction: its seen outcomes, a few likely unseen ones, and
 "elsewhere" with the rest of the base, which leads to a distribution that all rows share.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -22,10 +22,13 @@ from bayes_irl.posterior.marginal import (
 
 _UNSEEN = 8  # the most unseen outcomes that a row lists
 _LEAST_BASE = 0.005  # an unseen outcome with less of the base than this goes to "elsewhere"
+_MATCHING_STEPS = 4
+_INERTIA = 10  # arrivals; an outcome with far fewer keeps its base
 _DENSE_CELLS = 300_000  # up to here, a fixed concentration lists every outcome of every row
 
 
-class Prior(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Prior:
     """Each entry's concentration before the data, and the count that the data add to it."""
 
     entries: Entries
@@ -72,7 +75,25 @@ def learned_prior(seen: Tally, evidence: Evidence) -> Prior:
             ),
         ]
     prior = _assemble(seen, parts, common.anywhere)
-    return prior._replace(shared=common.anywhere * _unlisted(prior))
+    return _matched(replace(prior, shared=common.anywhere * _unlisted(prior)))
+
+
+def _matched(prior: Prior) -> Prior:
+    """Rescale each outcome's base so that the posterior mean sends to it what the log did.
+
+    Otherwise smoothing can shift the rate of endings, and every return with it.
+    """
+    row, outcome, outcomes = *prior.entries[:2], len(prior.shared)
+    concentration, shared = prior.concentration, prior.shared / prior.shared.sum()
+    visits, kappa = np.bincount(row, prior.count), np.bincount(row, concentration)
+    taken = np.bincount(outcome, prior.count * (kappa / (kappa + visits))[row], outcomes + 1)
+    for _ in range(_MATCHING_STEPS):
+        given = np.bincount(outcome, concentration * (visits / (kappa + visits))[row], outcomes + 1)
+        factor = (taken[:-1] + _INERTIA) / (given[:-1] + given[-1] * shared + _INERTIA)
+        concentration = concentration * np.append(factor, factor @ shared)[outcome]
+        concentration *= (kappa / np.bincount(row, concentration))[row]
+        shared = shared * factor / (factor @ shared)
+    return replace(prior, concentration=concentration, shared=shared)
 
 
 def _unlisted(prior: Prior) -> Float[np.ndarray, " outcome"]:
@@ -124,4 +145,4 @@ def by_stage(pooled: Prior, seen: Tally, *, learned: bool) -> Prior:
     base /= np.bincount(row, base)[row]
     logged, visits = prior.count > 0, seen.visits[seen.visits > 0]
     kappa = fit_concentration(base[logged], prior.count[logged], visits, MOST_CONCENTRATION)
-    return prior._replace(concentration=kappa * base)
+    return replace(prior, concentration=kappa * base)

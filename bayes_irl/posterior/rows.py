@@ -19,7 +19,7 @@ class DirichletRows(Distribution):
     same distribution from NumPy's gamma sampler, which on a CPU is ten times faster than JAX's.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.independent(constraints.unit_interval, 1)
     pytree_data_fields = ("concentration", "first", "member")
 

@@ -20,7 +20,7 @@ class Valuer:
     """
 
     guesses: dict[str, np.ndarray] = field(default_factory=dict)
-    moves: dict[str, np.ndarray] = field(default_factory=dict)  # from the guesses, in this world
+    found: dict[str, np.ndarray] = field(default_factory=dict)  # in this world
 
     def __call__(
         self,
@@ -31,12 +31,11 @@ class Valuer:
         strategy: Strategy,
         like: str | None = None,
     ) -> Float[np.ndarray, " reward"]:
-        """The return. `like` names an earlier solve in this world that moved as this one will."""
+        """The return. `like` names an earlier solve in this world that is a better guess."""
         if task.horizon is not None:
             return start @ plan(task, kernel, strategy)[0]
         if name not in self.guesses:
             self.guesses[name] = plan(task, kernel, strategy, tolerance=_TOLERANCE / 100)
-        guess = self.guesses[name] + (0 if like is None else self.moves[like])
-        values = plan(task, kernel, strategy, guess=guess, tolerance=_TOLERANCE)
-        self.moves[name] = values - self.guesses[name]
+        guess = self.guesses[name] if like is None else self.found[like]
+        self.found[name] = values = plan(task, kernel, strategy, guess=guess, tolerance=_TOLERANCE)
         return start @ values[0]

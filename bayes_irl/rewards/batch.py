@@ -34,7 +34,7 @@ def tabulate(
     Both arrays are 0 for illegal pairs and for states seen solely as endings, and `arrival` is 0
     outside the default support. Nothing is evaluated there.
     """
-    _check_names(rewards)
+    check_names(rewards)
     matters = space.goes_on[:, None] & (np.ones(space.shape, bool) if legal is None else legal)
     if not matters.any():
         raise InputError("No action is legal in any state. Mend legal=.")
@@ -52,7 +52,7 @@ def tabulate(
     return Rewards(pair, np.ascontiguousarray(arrival[:, distinct.first]), distinct.of[group])
 
 
-def _check_names(rewards: Mapping[str, Any]) -> None:
+def check_names(rewards: Mapping[str, Any]) -> None:
     if not isinstance(rewards, Mapping) or not rewards:
         raise InputError('rewards must map at least one name to a reward, as in {"cost": "-1"}.')
     names = pd.Index([str(name) for name in rewards])

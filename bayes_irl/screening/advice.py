@@ -120,9 +120,8 @@ class _Futures:
         draws = min(inputs.settings.draws, math.ceil(5 / inputs.settings.tail))
         for number in range(_WORLDS):
             logs = [self._longer(i, number, count) for i, count in enumerate(self.added(factor))]
-            evidence = replace(
-                self.evidence, **dict(zip(("expert", "behavior"), logs, strict=False))
-            )
+            behavior = logs[1] if len(logs) > 1 else None
+            evidence = replace(self.evidence, expert=logs[0], behavior=behavior)
             future = replace(
                 inputs, evidence=evidence, settings=replace(inputs.settings, draws=draws)
             )

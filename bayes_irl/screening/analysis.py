@@ -86,7 +86,12 @@ class Analysis:
             self.optimum = task.restricted(~self.empirical.uncovered | (played > 0))
         self.caty: Estimates = estimate(self.problem, self.optimum, self.empirical)
         self.fitted: Fitted = fit_model(
-            inputs.model, evidence, horizon=task.horizon, draws=settings.draws, seed=settings.seed
+            inputs.model,
+            evidence,
+            horizon=task.horizon,
+            draws=settings.draws,
+            seed=settings.seed,
+            progress=progress,
         )
         self.mean = self.fitted.mean
         self.unit = unit_of(self.problem, self.optimum, self.mean.kernel, self.mean.start)
@@ -111,7 +116,7 @@ class Analysis:
             guard.uncovered if doubted else None,
             Likelihood(evidence, self.fitted, settings.horizon) if few else None,
             settings.seed,
-            guard_stride(settings.draws, settings.tail),
+            guard_stride(settings.draws, settings.tail, len(self.mean.chances) * len(self.unit)),
         )
 
     def in_scale(self, shortfall: np.ndarray) -> np.ndarray:

@@ -16,12 +16,12 @@ from bayes_irl.logs.counts import count_decisions
 from bayes_irl.posterior.likelihood import likelihood_group
 from bayes_irl.rewards.families import parameters_of
 from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.checks import Check, check_estimates, check_fit, check_assumptions
+from bayes_irl.screening.checks import Check, check_assumptions, check_estimates, check_fit
 from bayes_irl.screening.explanation import explanation_group
 from bayes_irl.screening.replicates import replicate
 from bayes_irl.screening.result import Result
-from bayes_irl.screening.storage import Record
 from bayes_irl.screening.settings import Settings, describe_model
+from bayes_irl.screening.storage import Record
 from bayes_irl.screening.verdicts import (
     PerDraw,
     PerReward,

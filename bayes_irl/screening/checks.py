@@ -110,7 +110,8 @@ def _prior(analysis: Analysis) -> Iterator[Check]:
         optimal = plan(analysis.optimum, world.kernel)[0]
         expert = plan(analysis.problem.task, world.kernel, Strategy(policy=world.policy))[0]
         gap = analysis.problem.shortfall(world.start @ optimal, world.start @ expert)
-        return least_noncompatibility(*[analysis.in_scale(gap)] * 2, settings.suboptimality)
+        gap = analysis.in_scale(gap)
+        return least_noncompatibility(gap, gap, settings.suboptimality)
 
     def reweighted(factor: float) -> Draw:
         policy = fitted.policy
@@ -142,9 +143,7 @@ def _agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> It
     low = low_quantile(drawn["best"], _AGREEMENT_TAIL)
     high = high_quantile(drawn["worst"], _AGREEMENT_TAIL)
     nearest = np.clip(table["posterior"], table["caty_best"], table["caty_worst"]).to_numpy()
-    apart = difference(nearest, np.clip(nearest, low, high)) > _NOTABLE * _notable(
-        nearest, settings
-    )
+    apart = difference(nearest, np.clip(nearest, low, high)) > _notable(nearest, settings)
     for reward, posterior in enumerate(table["posterior"]):
         fault = (
             f"CATY's estimate, {figure(nearest[reward])}, and the posterior's, "

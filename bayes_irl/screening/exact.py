@@ -21,7 +21,7 @@ def pose_known(mdp: Any, rewards: Mapping[str, Any], legal: Any, settings: Setti
     check_stages(mdp, settings.horizon)
     space = mdp._space
     mask = legal_mask(legal, space)
-    stuck = ~mask.any(axis=1)
+    stuck = mask.sum(axis=1) == 0
     if (stuck & space.goes_on).any():
         raise InputError(
             f"No action is legal in state {(stuck & space.goes_on).argmax()}. "

@@ -114,7 +114,7 @@ def _losses(analysis: Analysis) -> tuple[PerPair, np.ndarray, Int[np.ndarray, "s
         loss += mass[:, None] * (policy * behind + (task.temperature or 0) * xlogy(policy, policy))
         regret += mass[:, None] * behind
         visits, mass = visits + mass * policy[..., 0], later
-    allowed = analysis.optimum.allowed.any(axis=0).T[..., None]
+    allowed = analysis.optimum.allowed.max(axis=0).T[..., None]
     return loss, visits, np.where(allowed, regret, np.inf).argmin(axis=1).astype(np.int32)
 
 
@@ -151,7 +151,7 @@ def _witness(analysis: Analysis) -> Int[np.ndarray, "stage state reward"]:
             analysis.problem.lead(*(world.start @ plan(task, kernel, p)[0] for p in players))
         )
         actions.append(policy.actions if policy.policy is None else policy.policy.argmax(axis=2))
-    return np.choose(np.argmax(leads, axis=0), actions).astype(np.int32)
+    return np.choose(np.argmax(leads, axis=0), np.array(actions)).astype(np.int32)
 
 
 def pair_frame(

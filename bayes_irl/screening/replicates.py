@@ -11,10 +11,10 @@ from bayes_irl.logs.log import take
 from bayes_irl.logs.returns import episodes
 from bayes_irl.posterior.model import Stream, by_chain, generator
 from bayes_irl.posterior.predictive import cut_offs, simulate
+from bayes_irl.posterior.recounts import REPLICATES
 from bayes_irl.screening.analysis import Analysis
 from bayes_irl.screening.verdicts import PerReward, reward_coordinate
 
-_REPLICATES = 40
 _MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared
 _LONGEST = 500  # of a longer episode, the beginning
 
@@ -51,15 +51,15 @@ def replicate(analysis: Analysis) -> Replicates:
     order = rng.permutation(np.flatnonzero(lengths))
     chosen = np.sort(order[np.cumsum(lengths[order]) <= _MOST_DECISIONS])
     if not len(chosen):  # no episode begins with a transition
-        nothing = np.zeros((_REPLICATES, len(task.size)))
-        return Replicates(chosen, chosen, nothing[0], np.zeros((_REPLICATES, 0), int), nothing)
+        nothing = np.zeros((REPLICATES, len(task.size)))
+        return Replicates(chosen, chosen, nothing[0], np.zeros((REPLICATES, 0), int), nothing)
     position = np.cumsum(np.diff(log.episode, prepend=log.episode[0]) > 0)
     kept = np.isin(position, chosen)
     kept[kept] = log.stage[kept] < lengths[position[kept]]
     played = episodes(take(log, kept), evidence.space, task)
     found = []
-    for number in range(_REPLICATES):
-        world = analysis.fitted.draw(settings.seed, number * settings.draws // _REPLICATES)
+    for number in range(REPLICATES):
+        world = analysis.fitted.draw(settings.seed, number * settings.draws // REPLICATES)
         limits = np.minimum(cut_offs(played, task.horizon, rng), longest)
         simulated = simulate(evidence, analysis.fitted.dynamics.entries, world, limits, rng)
         again = episodes(simulated, evidence.space, task)

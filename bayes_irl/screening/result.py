@@ -103,7 +103,10 @@ class Result:
         )
         log = choice(log, "log", ("both", "expert", "behavior"))
         if self._source is None:
-            raise InputError("This needs the logs. Call it on a result that screen has just made.")
+            raise InputError(
+                "This needs the logs, which a loaded, combined or linear result lacks. "
+                "Call it on what screen returns."
+            )
         return advise(self._source, goal, log, self._tree["explanation"]["gain"].to_numpy())
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from bayes_irl.errors import InputError
 from bayes_irl.logs.log import Log
 from bayes_irl.objectives import Objective
@@ -79,7 +81,8 @@ def screen(
             "For Dask, pass client.get_executor()."
         )
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
-    return result_of(Analysis(inputs, executor, progress), rewards)
+    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
+        return result_of(Analysis(inputs, executor, progress), rewards)
 
 
 def check_inputs(

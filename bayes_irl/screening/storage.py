@@ -90,7 +90,8 @@ def read_result(path: str | os.PathLike[str]) -> tuple[Record, xr.DataTree]:
         raise InputError(f"{path}: there is no such file. Check the path.")
     try:
         tree = xr.load_datatree(path, engine="h5netcdf")
-        version, plain = tree.attrs["format_version"], json.loads(tree.attrs["bayes_irl_result"])
+        version = tree.attrs["format_version"]
+        plain = json.loads(tree.attrs["bayes_irl_result"]) if version <= FORMAT_VERSION else {}
     except (OSError, KeyError, ValueError) as error:
         raise InputError(
             f"{path} is not a whole result file. Give one that Result.save or --out wrote."

@@ -267,3 +267,10 @@ def test_the_mouse_log_has_its_published_counts(shared_data):
     )  # fmt: skip
     found = {name: (len(log), log.terminated.sum(), log.notes) for name, log in logs.items()}
     assert found == {"A1b": (1565, 21, ()), "D9a": (3469, 47, ()), "D9b": (4444, 48, ())}
+
+
+@pytest.mark.parametrize("options", [{"missing": [0, [1]]}, {"actions": [{"a": 1}]}])
+def test_labels_that_are_containers_are_refused(options):
+    frame = pd.DataFrame({"episode": 0, "state": [0, 1], "action": 0})
+    with pytest.raises(birl.InputError, match="plain numbers or texts"):
+        birl.read_log(frame, terminated=False, **options)

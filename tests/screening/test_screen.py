@@ -1,0 +1,144 @@
+import os
+import signal
+import threading
+import time
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated
+
+import bayes_irl as birl
+from bayes_irl.mdp import planner
+
+seeds = st.integers(0, 2**16)
+CATY = ["caty_best", "caty_worst"]
+few = settings(max_examples=6)
+
+
+@few
+@given(seeds, st.sampled_from([(0, 0), (0.3, 0.8), (0.5, np.inf)]))
+def test_best_and_worst_enclose_every_draw(seed, allowed):
+    result = screened(simulated(4, seed), rewards(seed), suboptimality=allowed, seed=seed)
+    drawn, table = result.idata.posterior, result.table
+    assert (drawn["best"] >= 0).all()
+    assert (drawn["best"] <= drawn["noncompatibility"]).all()
+    assert (drawn["noncompatibility"] <= drawn["worst"]).all()
+    gap = (drawn["optimal_return"] - drawn["expert_return"]).to_numpy()
+    np.testing.assert_allclose(drawn["noncompatibility"], abs(gap - gap.clip(*allowed)), atol=1e-9)
+    assert (table["lower"] <= table["upper"]).all()
+
+
+@few
+@given(seeds, st.permutations("xyz"), st.permutations("abc"))
+def test_labels_and_orders_change_no_caty_estimate(seed, labels, order):
+    log, forms = simulated(6, seed), rewards(seed)
+    frame = log.to_frame().sample(frac=1, random_state=seed)
+    frame[["state", "next_state"]] = frame[["state", "next_state"]].map(labels.__getitem__)
+    declared = {"states": sorted(labels), "actions": [0, 1]}
+    other = birl.read_log(frame, step="step", next_state="next_state", terminated=False, **declared)
+    moved = {name: forms[name][np.argsort(labels)] for name in order}
+    expected = screened(log, forms, draws=4).table.loc[list(order), CATY]
+    pd.testing.assert_frame_equal(screened(other, moved, draws=4).table[CATY], expected)
+
+
+@few
+@given(seeds, st.sampled_from([1e-9, 0.3, 1e9]))
+def test_c_scales_with_the_reward_unless_it_is_relative(seed, factor):
+    form = rewards(seed)["a"]
+    forms = {"one": form, "scaled": factor * form, "shifted": form + 5}
+    columns = ["lower", "upper", "posterior", *CATY, "certified_lower", "certified_upper"]
+    for scale, expected in (("absolute", factor), ("relative", 1)):
+        found = screened(simulated(seed=seed), forms, scale=scale).table[columns].to_numpy()
+        np.testing.assert_allclose(found[1] / expected, found[0], rtol=1e-6, atol=1e-9)
+        np.testing.assert_allclose(found[2], found[0], rtol=1e-6, atol=1e-9)
+
+
+def test_the_seed_alone_fixes_the_result():
+    first, again, other = (screened(seed=seed).table for seed in (3, 3, 4))
+    pd.testing.assert_frame_equal(first, again, check_exact=True)
+    assert (first["posterior"] != other["posterior"]).all()
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"horizon": HORIZON},
+        {"horizon": HORIZON, "discount": 0.5, "scale": "relative", "suboptimality": (0.6, 0.7)},
+        {"horizon": None, "discount": 0.9},
+        {"horizon": HORIZON, "model": MDP},
+        {"horizon": HORIZON, "model": birl.DirichletModel(None, None, None, True, True)},
+    ],
+)
+def test_every_estimate_meets_the_truth_on_a_long_log(options):
+    known = {key: value for key, value in options.items() if key != "model"}
+    truth = birl.noncompatibility(MDP, POLICY, rewards(), **known)
+    result = screened(simulated(40_000), behavior=simulated(20_000, 1, UNIFORM), **options)
+    table = result.table
+    spread = result.idata.posterior["noncompatibility"].std(["chain", "draw"]).to_numpy()
+    assert (spread < 0.01 * table["unit"].clip(lower=1)).all()
+    for column in ("lower", "upper", "posterior", *CATY):
+        assert (abs(table[column] - truth) <= 8 * spread + 1e-9).all()
+    assert (table["certified_lower"] <= truth).all()
+    assert (truth <= table["certified_upper"]).all()
+    assert result.checks.query("check != 'monte carlo'")["passed"].all()
+
+
+def test_new_rewards_of_the_same_shape_compile_nothing():
+    screened()
+    compiled = planner._induct._cache_size()
+    screened(forms=rewards(5), threshold=2, discount=0.8)
+    assert planner._induct._cache_size() == compiled
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"horizon": None}, "horizon"),
+        ({"horizon": 2.5}, "whole number"),
+        ({"discount": 1.1}, "discount"),
+        ({"threshold": np.nan}, "threshold"),
+        ({"delta": 0.95}, "chance of error"),
+        ({"suboptimality": (2, 1)}, "suboptimality"),
+        ({"suboptimality": [0, [1]]}, "suboptimality"),
+        ({"uncovered": "bounds"}, "Did you mean 'bound'"),
+        ({"behavior": pd.DataFrame()}, "read_log"),
+        ({"model": "dirichlet"}, "model must be"),
+        ({"executor": 2}, "executor"),
+        ({"horizon": 10**12}, "GB of memory"),
+        ({"model": birl.DirichletModel(support="next_state == 0")}, "outside the support"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(birl.InputError, match=message):
+        screened(**options)
+
+
+def test_dask_gives_the_same_draws_though_a_worker_is_killed():
+    from distributed import Client, LocalCluster
+
+    expected = screened(draws=80).idata.posterior
+    place = {"host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **place) as cluster,
+        Client(cluster) as client,
+    ):
+        pids, killed = client.run(os.getpid), []
+
+        def kill_a_busy_worker():
+            for _ in range(6000):
+                if busy := [worker for worker, tasks in client.processing().items() if tasks]:
+                    os.kill(pids[busy[0]], getattr(signal, "SIGKILL", signal.SIGTERM))
+                    return killed.append(busy[0])
+                time.sleep(0.01)
+
+        killer = threading.Thread(target=kill_a_busy_worker)
+        killer.start()
+        found = screened(draws=80, executor=client.get_executor()).idata.posterior
+        killer.join()
+    assert killed
+    assert found.equals(expected)

@@ -1,0 +1,31 @@
+"""One small problem that many tests share, so that its programs compile once."""
+
+import numpy as np
+import pandas as pd
+
+import bayes_irl as birl
+
+HORIZON = 4
+MDP = birl.envs.random_mdp(3, 2, seed=1).mdp
+POLICY = np.array([[0.9, 0.1], [0.2, 0.8], [1.0, 0.0]])
+UNIFORM = np.full((3, 2), 0.5)
+
+
+def rewards(seed=0):
+    return dict(zip("abc", np.random.default_rng(seed).normal(size=(3, 3, 2)), strict=True))
+
+
+def simulated(episodes=100, seed=0, policy=POLICY):
+    return MDP.simulate(policy, episodes=episodes, horizon=HORIZON, seed=seed)
+
+
+def screened(log=None, forms=None, **options):
+    options = {"threshold": 1, "horizon": HORIZON, "draws": 24} | options
+    return birl.screen(simulated() if log is None else log, forms or rewards(), **options)
+
+
+def typed(episodes, repeat=1, **options):
+    """A log from lists of (state, action)."""
+    rows = [(i, *row) for i, episode in enumerate(episodes * repeat) for row in episode]
+    frame = pd.DataFrame(rows, columns=["episode", "state", "action"])
+    return birl.read_log(frame, **{"terminated": False} | options)
