@@ -113,15 +113,15 @@ def mixed(policy, uniform):
     return (1 - uniform) * policy + uniform / policy.shape[-1]
 
 
-def logs(name, seed, more_expert=0, more_behavior=0):
+def logs(name, seed):
     """A simulated expert log, and a behavior log or None."""
     cell, (mdp, policy, *_) = CELLS[name], truth(name)
     length = cell.horizon or cell.length
-    episodes = cell.expert_episodes + more_expert
+    episodes = cell.expert_episodes
     expert = mdp.simulate(policy, episodes=episodes, horizon=length, seed=2 * seed)
     if not cell.behavior_episodes:
         return expert, None
-    episodes = cell.behavior_episodes + more_behavior
+    episodes = cell.behavior_episodes
     return expert, mdp.simulate(
         mixed(policy, 0.5), episodes=episodes, horizon=length, seed=2 * seed + 1
     )

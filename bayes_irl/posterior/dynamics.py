@@ -1,7 +1,7 @@
 """The posterior over transitions, whoever supplied it."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -48,9 +48,8 @@ class Dynamics:
         return self.layout.kernel(self.rows.mean)
 
     def draw(self, index: int, rng: np.random.Generator) -> Float[np.ndarray, " entry"]:
-        if isinstance(self.rows, DirichletRows):
-            return self.rows.draw(rng)
-        return self.rows.draw(index, rng)
+        rows: Any = self.rows
+        return rows.draw(index, rng) if isinstance(rows, Recorded) else rows.draw(rng)
 
     def reweighted(self, factor: float) -> Self:
         """The same model with a prior `factor` times as strong."""
