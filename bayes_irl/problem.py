@@ -32,14 +32,20 @@ class Problem:
     task: Task
     objective: Objective
 
+    def rounding(self, returns: Returns) -> Returns:
+        """A bound on the planner's error in returns of this size."""
+        task = self.task
+        share = 1e-14 * task.horizon if task.horizon else 2e-11 + 2e-13 / (1 - task.discount)
+        size = np.maximum(task.size, np.where(np.isfinite(returns), abs(returns), 0))
+        return min(share, _ROUNDING) * size
+
     def lead(self, ours: Returns, theirs: Returns, *, unknown: float = 0) -> Returns:
         """How far one of the planner's returns is ahead of another; 0 for a tie up to rounding.
 
         Where both are infinite, the lead is `unknown`. No lag is infinite, so leads add up.
         """
         ours, theirs = self.task.settle(ours), self.task.settle(theirs)
-        size = np.maximum(self.task.size, np.where(np.isfinite(ours), abs(ours), 0))
-        tie = abs(shortfall("return", ours, theirs)) <= _ROUNDING * size
+        tie = abs(shortfall("return", ours, theirs)) <= self.rounding(ours)
         gap = shortfall(self.objective, ours, theirs, unknown=unknown)
         return np.where(tie, 0, np.maximum(gap, -_LARGEST_REWARD))
 

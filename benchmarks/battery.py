@@ -46,6 +46,13 @@ def ring():
     return envs.Problem(birl.MDP(transitions, np.eye(6)[0]), reward)
 
 
+def bandit():
+    """In each of 20 states, each of 10 actions has its own chance to end in state 20, a win."""
+    transitions, chance = np.zeros((22, 10, 22)), np.random.default_rng(0).random((22, 10))
+    transitions[..., 20], transitions[..., 21] = chance, 1 - chance
+    return envs.Problem(birl.MDP(transitions, (np.arange(22) < 20) / 20, terminal=[20, 21]), chance)
+
+
 def random(states, actions, successors, seed):
     mdp = envs.random_mdp(states, actions, successors=successors, seed=seed).mdp
     return envs.Problem(mdp, np.random.default_rng(seed).random((states, actions)))
@@ -67,6 +74,7 @@ CELLS = {
     "river, 500/500": Cell(envs.river_swim, 12, 500, 500, expert="by stage"),
     "random, 100/0": Cell(RANDOM, 10, 100, 0, 0.2),
     "lake 4x4 paid by pair, 50/200": Cell(LAKE, 30, 50, 200),
+    "bandit, 200/2000": Cell(bandit, 1, 200, 2000, expert="first action", goal=20),
     "grid, 30/60": Cell(envs.gridworld, None, 30, 60, 0.1, discount=0.9, length=15, held_out=True),
     "chain, 100/200": Cell(envs.chain, 15, 100, 200, 0.1, held_out=True),
     "double chain, 60/200": Cell(partial(envs.double_chain, 15), 20, 60, 200, held_out=True),

@@ -51,8 +51,12 @@ def solve_by_sweeps(
         image = bellman.backup(task, kernel, play, values)
         drift = _dot(image - values, jnp.ones_like(values)) / len(values)
         residual = image - values - jnp.where(leap > 0, drift, 0)
-        done = (abs(residual) <= tolerance * task.size).all()
         image += leap * drift
+        # A huge penalty or offset in the reward must not loosen the tolerance.
+        top, bottom = image.max(axis=0), image.min(axis=0)
+        largest = jnp.maximum(top, -bottom)
+        scale = jnp.minimum(jnp.minimum(task.size, top - bottom), (1 - task.discount) * largest)
+        done = (abs(residual) <= tolerance * scale + 1e-13 * (task.size + largest)).all()
         images = [image, *(jnp.where(count == 0, image, old) for old in images)]
         residuals = [residual, *(jnp.where(count == 0, residual, old) for old in residuals)]
         values = jnp.where(done, image, _extrapolate(images, residuals))

@@ -74,7 +74,8 @@ class Job:
         value = Valuer(self.guesses)
         found = self.returns(world, value)
         if index % self.stride == 0:
-            found |= self.guard.draw(world, found["highest"], value, self.seed, index)
+            highest = value.found.get("highest", value.found["optimum"])
+            found |= self.guard.draw(world, highest[0], value, self.seed, index)
         if self.likelihood is not None:
             found["log_likelihood"] = self.likelihood.of(world)
         return found

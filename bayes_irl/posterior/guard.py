@@ -3,7 +3,7 @@
 The plain posterior is overconfident in two ways, and docs/method.md says how each is met here.
 A maximum over noisy dynamics is too high, so the floor comes from *witnesses*: policies planned on
 one half of the episodes and judged on the other. And the log has not shown everything, so
-Beta-drawn shares of decisions and of outcomes go to the extreme.
+Beta-drawn shares of decisions, outcomes and starts go to the extreme.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from jaxtyping import Bool, Float, Int
 from bayes_irl.evidence import Evidence
 from bayes_irl.logs.counts import first_rows
 from bayes_irl.logs.log import Log, concatenate, take
+from bayes_irl.mdp.kernel import Kernel
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, optimal_policy
 from bayes_irl.mdp.task import Task
 from bayes_irl.posterior.dynamics import Dynamics, Recorded
@@ -31,6 +32,7 @@ UNSEEN = 0.25
 _STRETCH = 1.15  # of the floors about their median: the two halves' errors are not independent
 
 PerReward = Float[np.ndarray, " reward"]
+Values = Float[np.ndarray, "state reward"]
 PerDraw = Float[np.ndarray, "draw reward"]
 
 
@@ -65,6 +67,9 @@ def find_witnesses(
 
     def witness(planned: Dynamics, judge: Dynamics) -> Witness:
         assert planned.visits is not None
+        if optimum.horizon is None:  # a worst outcome could trap it forever, so it keeps away
+            covered = optimum.restricted(planned.visits > 0)
+            return Witness(optimal_policy(covered, planned.mean), judge)
         wary = OPTIMAL.sending(planned.visits == 0, WORST)
         return Witness(optimal_policy(optimum, planned.mean, wary), judge)
 
@@ -80,11 +85,35 @@ def _unseen_share(
     return share
 
 
+class _Race(NamedTuple):
+    """Compares two policies from a start of which a `stray` share may be anywhere."""
+
+    problem: Problem
+    start: Float[np.ndarray, " state"]
+    stray: float
+    value: Valuer
+
+    def values(self, name: str, task: Task, kernel: Kernel, strategy: Strategy) -> Values:
+        self.value(name, task, kernel, self.start, strategy)
+        return self.value.found[name][0]
+
+    def _returns(self, ours: Values, theirs: Values, to: float) -> list[PerReward]:
+        gap = np.where(self.problem.space.goes_on[:, None], to * (ours - theirs), -np.inf)
+        extreme = gap.argmax(axis=0), np.arange(gap.shape[1])
+        return [(1 - self.stray) * self.start @ v + self.stray * v[extreme] for v in (ours, theirs)]
+
+    def least(self, witness: Values, expert: Values) -> PerReward:
+        return self.problem.lead(*self._returns(witness, expert, WORST))
+
+    def most(self, optimal: Values, expert: Values) -> PerReward:
+        return self.problem.shortfall(*self._returns(optimal, expert, BEST))
+
+
 @dataclass(frozen=True, eq=False)
 class Guard:
     """`uncovered` is None unless the default model's dynamics are to be doubted.
 
-    `decisions` is None unless its policy is.
+    `decisions` is None unless its policy is, and `episodes` unless its start is.
     """
 
     problem: Problem
@@ -93,53 +122,47 @@ class Guard:
     witnesses: tuple[Witness, ...]
     uncovered: Bool[np.ndarray, "#stage state action"] | None
     decisions: DirichletPolicy | None
-    planned: Strategy | None  # the best-case optimum of the mean model
+    unreached: Bool[np.ndarray, " #stage"]  # the stages at which the expert may do anything
+    episodes: int | None
 
     def draw(
-        self, world: Draw, highest: PerReward, value: Valuer, seed: int, index: int
+        self, world: Draw, highest: Values, value: Valuer, seed: int, index: int
     ) -> dict[str, PerReward]:
-        """One draw of what `limits` needs. `highest` is the world's best-case optimum."""
+        """A floor and a ceiling for the shortfall. `highest` is the world's best-case optimum."""
         rng = generator(seed, Stream.GUARD, index)
         expert = Strategy(policy=world.policy)
         if self.decisions is not None:
             made = self.decisions.counts.sum(axis=1)
             free = _unseen_share(made, UNSEEN, rng) + (made == 0)
-            expert = Strategy(policy=self.decisions.draw(index, rng), free=free[None])
+            free = np.maximum(free, self.unreached[:, None])
+            expert = Strategy(policy=self.decisions.draw(index, rng), free=free)
+        stray = 0.0 if self.episodes is None else rng.beta(UNSEEN, self.episodes)
+        race = _Race(self.problem, world.start, stray, value)
         floors = [
-            self._floor(number, world, expert, value, index, rng)
+            self._floor(number, world, expert, race, index, rng)
             for number in range(len(self.witnesses))
         ]
-        ceiling = self._ceiling(world, replace(expert, free_to=WORST), highest, value, rng)
-        hindsight = np.zeros_like(highest)
-        if self.planned is not None:
-            fixed = value("planned", self.optimum, world.kernel, world.start, self.planned)
-            hindsight = self.problem.shortfall(highest, fixed, unknown=0)
-        return {"floor": np.mean(floors, axis=0), "ceiling": ceiling, "hindsight": hindsight}
+        ceiling = self._ceiling(world, replace(expert, free_to=WORST), highest, race, rng)
+        return {"floor": np.mean(floors, axis=0), "ceiling": ceiling}
 
     def _ceiling(
-        self,
-        world: Draw,
-        expert: Strategy,
-        highest: PerReward,
-        value: Valuer,
-        rng: np.random.Generator,
+        self, world: Draw, expert: Strategy, highest: Values, race: _Race, rng: np.random.Generator
     ) -> PerReward:
-        task, place = self.problem.task, (world.kernel, world.start)
-        ceiling = self.problem.shortfall(highest, value("poor expert", task, *place, expert))
-        visits = self.fitted.dynamics.visits
+        task, kernel, visits = self.problem.task, world.kernel, self.fitted.dynamics.visits
+        ceiling = race.most(highest, race.values("poor expert", task, kernel, expert))
         if self.uncovered is None or visits is None:
             return ceiling
         share = _unseen_share(visits, UNSEEN, rng) + self.uncovered
-        optimal = value("lucky optimum", self.optimum, *place, Strategy(share=share))
-        lucky = value("poor lucky expert", task, *place, expert.sending(share, BEST))
-        return np.maximum(ceiling, self.problem.shortfall(optimal, lucky))
+        optimal = race.values("lucky optimum", self.optimum, kernel, Strategy(share=share))
+        lucky = race.values("poor lucky expert", task, kernel, expert.sending(share, BEST))
+        return np.maximum(ceiling, race.most(optimal, lucky))
 
     def _floor(
         self,
         number: int,
         world: Draw,
         expert: Strategy,
-        value: Valuer,
+        race: _Race,
         index: int,
         rng: np.random.Generator,
     ) -> PerReward:
@@ -148,53 +171,53 @@ class Guard:
         kernel = world.kernel if judge is None else judge.layout.kernel(judge.draw(index, rng))
 
         def lead(name: str, ours: Strategy, theirs: Strategy) -> PerReward:
-            task, place = self.problem.task, (kernel, world.start)
-            return self.problem.lead(
-                value(f"{name} witness {number}", task, *place, ours),
-                value(f"{name} expert {number}", task, *place, theirs),
+            return race.least(
+                race.values(f"{name} witness {number}", self.problem.task, kernel, ours),
+                race.values(f"{name} expert {number}", self.problem.task, kernel, theirs),
             )
 
         if self.uncovered is None or judge is None or judge.visits is None:
             return lead("plain", witness, expert)
+        endless = self.optimum.horizon is None
+        wary = witness if endless else witness.sending(self.uncovered, WORST)
         share = _unseen_share(judge.visits, UNSEEN / 2, rng)
         return np.minimum(
-            lead("plain", witness.sending(self.uncovered, WORST), expert),
+            lead("plain", wary, expert),
             lead("lucky", witness.sending(share, BEST), expert.sending(share, BEST)),
         )
 
-
-def limits(guard: Guard, drawn: dict[str, PerDraw]) -> tuple[PerDraw, PerDraw]:
-    """Floors and ceilings for the shortfall, whose quantiles make the interval.
-
-    The optimum picks lucky rows twice: those of the log, and those of the draw. The typical gain
-    from planning afresh in a draw measures the second and estimates the first, as in a bootstrap.
-    """
-    floor, hindsight = drawn["floor"], 2 * np.median(drawn["hindsight"], axis=0)
-    middle = np.median(floor, axis=0)
-    below = np.subtract(middle, floor, where=floor < middle, out=np.zeros_like(floor))
-    if len(guard.witnesses) > 1:
-        floor = floor - (_STRETCH - 1) * np.where(np.isfinite(below), below, 0)
-    ceiling = drawn["ceiling"] - np.where(np.isfinite(hindsight), hindsight, 0)
-    return np.maximum(floor, 0), np.maximum(ceiling, 0)
+    def stretched(self, floor: PerDraw) -> PerDraw:
+        """The floors, allowing for the dependence between the two halves' errors."""
+        if len(self.witnesses) == 1:
+            return floor
+        middle = np.median(floor, axis=0)
+        below = np.subtract(middle, floor, where=floor < middle, out=np.zeros_like(floor))
+        return floor - (_STRETCH - 1) * np.where(np.isfinite(below), below, 0)
 
 
 def make_guard(
-    problem: Problem, optimum: Task, fitted: Fitted, witnesses: tuple[Witness, ...], *, bound: bool
+    problem: Problem,
+    optimum: Task,
+    fitted: Fitted,
+    witnesses: tuple[Witness, ...],
+    *,
+    bound: bool,
+    stages: int | None,
 ) -> Guard:
-    """`bound` says that what the log has not shown may be anything in the support."""
-    visits, policy = fitted.dynamics.visits, fitted.policy
-    uncovered, planned = visits == 0 if bound and visits is not None else None, None
-    if uncovered is not None:
-        hopeful = OPTIMAL.sending(uncovered, BEST)
-        planned = optimal_policy(optimum, fitted.dynamics.mean, hopeful).sending(uncovered, BEST)
+    """`bound` says that what the log has not shown may be anything in the support.
+
+    The expert's policy is known for the first `stages` at most; None if it is one for all stages.
+    """
+    visits, policy, start = fitted.dynamics.visits, fitted.policy, fitted.start
+    unreached = np.arange(problem.task.horizon or 1) >= (stages or np.inf)
+    doubted = bound and not isinstance(policy, Recorded)
     return Guard(
         problem,
         optimum,
         fitted,
         witnesses,
-        uncovered=uncovered,
-        planned=planned,
-        decisions=policy.from_counts_alone()
-        if bound and not isinstance(policy, Recorded)
-        else None,
+        uncovered=visits == 0 if bound and visits is not None else None,
+        decisions=policy.from_counts_alone() if doubted else None,  # type: ignore[union-attr]
+        unreached=unreached if unreached.any() else unreached[:1],
+        episodes=int(start.counts.sum()) if bound and not isinstance(start, Recorded) else None,
     )

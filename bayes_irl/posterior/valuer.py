@@ -33,9 +33,10 @@ class Valuer:
     ) -> Float[np.ndarray, " reward"]:
         """The return. `like` names an earlier solve in this world that is a better guess."""
         if task.horizon is not None:
-            return start @ plan(task, kernel, strategy)[0]
-        if name not in self.guesses:
-            self.guesses[name] = plan(task, kernel, strategy, tolerance=_TOLERANCE / 100)
-        guess = self.guesses[name] if like is None else self.found[like]
-        self.found[name] = values = plan(task, kernel, strategy, guess=guess, tolerance=_TOLERANCE)
-        return start @ values[0]
+            self.found[name] = plan(task, kernel, strategy)
+        else:
+            if name not in self.guesses:
+                self.guesses[name] = plan(task, kernel, strategy, tolerance=_TOLERANCE / 100)
+            guess = self.guesses[name] if like is None else self.found[like]
+            self.found[name] = plan(task, kernel, strategy, guess=guess, tolerance=_TOLERANCE)
+        return start @ self.found[name][0]

@@ -125,7 +125,10 @@ class _Futures:
             future = replace(
                 inputs, evidence=evidence, settings=replace(inputs.settings, draws=draws)
             )
-            failed += not goal.met(Analysis(future))
+            try:
+                failed += not goal.met(Analysis(future))
+            except InputError:  # in this world the log would show that a value is unbounded
+                failed += 1
             if failed > _MAY_FAIL or number + 1 - failed == _WORLDS - _MAY_FAIL:
                 break
         return failed <= _MAY_FAIL
@@ -170,7 +173,7 @@ def _theorem(analysis: Analysis, epsilon: float, size: float) -> SampleSize | No
     if (
         settings.horizon is None
         or settings.objective != "return"
-        or not 1e-9 * size < epsilon < np.inf
+        or not 0 < 1e-9 * size < epsilon < np.inf
     ):
         return None
     visits = tally(evidence.logs[-1], evidence.space, settings.horizon).visits

@@ -20,7 +20,7 @@ from bayes_irl.objectives import in_units
 from bayes_irl.posterior.draws import Drawn, Job, guard_stride, run_draws, threads
 from bayes_irl.posterior.dynamics import Dynamics, dirichlet_dynamics
 from bayes_irl.posterior.entropy import entropy_bias
-from bayes_irl.posterior.guard import find_witnesses, limits, make_guard
+from bayes_irl.posterior.guard import find_witnesses, make_guard
 from bayes_irl.posterior.likelihood import Likelihood
 from bayes_irl.posterior.model import Fitted, defaults_of, dynamics_stages, fit_model
 from bayes_irl.problem import Problem, refuse_rewards
@@ -108,7 +108,11 @@ class Analysis:
         evidence, settings = self.inputs.evidence, self.settings
         witnesses = find_witnesses(self.optimum, self.fitted, evidence, self._refit, settings.seed)
         bound = settings.uncovered == "bound"
-        guard = make_guard(self.problem, self.optimum, self.fitted, witnesses, bound=bound)
+        stationary = defaults_of(self.inputs.model).policy_by_stage is False
+        stages = None if stationary else int(evidence.expert.stage.max()) + 1
+        guard = make_guard(
+            self.problem, self.optimum, self.fitted, witnesses, bound=bound, stages=stages
+        )
         doubted = guard.uncovered is not None and (guard.uncovered & evidence.playable).any()
         few = settings.draws * sum(len(log.episodes) for log in evidence.logs) <= _MOST_LIKELIHOODS
         return Job(
@@ -143,7 +147,10 @@ class Analysis:
         return Shortfalls(
             drawn=self.in_scale(self.problem.shortfall(drawn["optimal"], drawn["expert"])),
             cases=self._span(drawn["lowest"], drawn["highest"], drawn["expert"], drawn["expert"]),
-            guard=Span(*map(self.in_scale, limits(self.job.guard, drawn | {"floor": floor}))),
+            guard=Span(
+                self.in_scale(np.maximum(self.job.guard.stretched(floor), 0)),
+                self.in_scale(drawn["ceiling"]),
+            ),
             caty=Span(*np.where(self.trivial, 0, plug_in)),
             certified_least=anything,
             certified_most=anything,

@@ -36,6 +36,18 @@ from bayes_irl.screening.verdicts import (
 _TRIVIAL = "All policies tie under this reward, so its verdict says nothing about the expert."
 _FITTED = "Episodes are cut off, so CATY takes the expert's return from the fitted model."
 _FITTED_ENTROPY = "No episode shows entropy, so CATY takes the expert's return from its counts."
+_UNREACHED = (
+    "The expert's log reaches {:,} of the {:,} stages, and it may do anything after them: if it "
+    "does not mind the stage, set policy_by_stage to false."
+)
+_COARSE = (
+    "This reward's values are so large beside the threshold that rounding may hide part of C: "
+    "remove any offset, and use legal in place of a huge penalty."
+)
+_NO_UNIT = (
+    "Random play ties with the best policy on the mean model, so there is no unit to measure C "
+    "in: use the absolute scale."
+)
 _UNCERTIFIED = "No certificate applies {}, so the certified bounds are [0, inf]."
 
 
@@ -152,6 +164,21 @@ def _remarks(analysis: Analysis) -> list[tuple[str, Any]]:
     if late := np.count_nonzero(evidence.expert.stage >= (task.horizon or np.inf)):
         sentence = f"{late:,} of the expert's decisions lie beyond the horizon, and are not judged."
         remarks.append((sentence, True))
+    guard, settings = analysis.job.guard, analysis.settings
+    if (
+        guard.decisions is not None
+        and guard.unreached.any()
+        and not analysis.empirical.episodes.ended.all()
+    ):
+        remarks.append((_UNREACHED.format(guard.unreached.argmax(), task.horizon), True))
+    lost = analysis.problem.rounding(analysis.caty.expert)
+    coarse = analysis.in_scale(
+        lost * (analysis.unit > 0) if settings.scale == "relative" else lost
+    ) > 0.01 * (settings.threshold or np.inf)
+    remarks.append((_COARSE, coarse & (settings.objective != "ratio")))
+    remarks.append(
+        (_NO_UNIT, (analysis.unit == 0) & ~analysis.trivial & (settings.scale == "relative"))
+    )
     plain = task.temperature is None
     remarks.append((_FITTED if plain else _FITTED_ENTROPY, analysis.caty.fitted))
     why = "without a horizon or a discount" if plain else "to the entropy objective"
