@@ -59,7 +59,7 @@ def test_mouse(shared_data):
     result = birl.screen(log, rewards, discount=0.99, threshold=1, legal=legal, draws=200)
     assert result.table["posterior"].tolist() == pytest.approx([47.15, 47.74], abs=0.15)
     assert result.compare("water", "image") > 0.95
-    assert len(result.coverage) == 253
+    assert result.coverage.query("node >= 63").index.unique("action").tolist() == ["out"]
     check = result.checks.set_index(["reward", "check"]).loc["water", "return"]
     assert check.value == pytest.approx(1.09, abs=0.01)
     assert check.value > check.high

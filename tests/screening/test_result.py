@@ -70,7 +70,8 @@ def test_a_log_that_hides_a_state_fails_the_checks():
 
 def test_a_heavy_prior_and_few_draws_are_reported():
     """The expert always picks the action that pays, and 100 pseudo-counts say otherwise."""
-    log, model = simulated(100, policy=np.eye(2)[[1, 1, 1]]), birl.DirichletModel(1, 100)
+    log = simulated(100, policy=np.eye(2)[[1, 1, 1]])
+    model = birl.DirichletModel(1, 100, policy_by_stage=False)
     result = screened(log, dict.fromkeys("abc", "action"), model=model, draws=4)
     assert {"prior", "monte carlo"} <= set(result.checks.query("not passed")["check"])
 

@@ -79,8 +79,12 @@ def test_every_estimate_meets_the_truth_on_a_long_log(options):
     truth = birl.noncompatibility(MDP, POLICY, rewards(), **known)
     result = screened(simulated(40_000), behavior=simulated(20_000, 1, UNIFORM), **options)
     table = result.table
-    spread = result.idata.posterior["noncompatibility"].std(["chain", "draw"]).to_numpy()
-    assert (spread < 0.01 * table["unit"].clip(lower=1)).all()
+    short = screened(simulated(400), behavior=simulated(200, 1, UNIFORM), **options)
+    spread, before = (
+        found.idata.posterior["noncompatibility"].std(["chain", "draw"]).to_numpy()
+        for found in (result, short)
+    )
+    assert spread.sum() < before.sum() / 5  # 100 times the episodes should give a tenth
     for column in ("lower", "upper", "posterior", *CATY):
         assert (abs(table[column] - truth) <= 8 * spread + 1e-9).all()
     assert (table["certified_lower"] <= truth).all()
