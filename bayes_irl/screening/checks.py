@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from bayes_irl.mdp.planner import Strategy, plan
 from bayes_irl.objectives import least_noncompatibility
@@ -51,18 +52,29 @@ def _check(reward: int | None, name: str, passed: object, *numbers: float, fault
     return Check(reward, name, bool(passed), value, low, high, "" if passed else fault)
 
 
+def _chance_error(means: Float[np.ndarray, " replicate"], variance: float, episodes: int) -> float:
+    """The standard error of the logged mean about the simulated logs' mean, if the model is right.
+
+    The model was fitted to this log and errs with it, so the spread between posterior worlds is
+    left out. `means` has that spread, and stands in where there is one episode.
+    """
+    between = means.var(ddof=1)
+    within = min(variance / (episodes - 1), between) if episodes > 1 else between
+    return float(np.sqrt(within + between / len(means)))
+
+
 def check_fit(replicates: Replicates, problem: Problem) -> Iterator[Check]:
     """The logged mean length and returns, against those of simulated logs."""
-    if not len(replicates.episode):
+    if not (episodes := len(replicates.episode)):
         return
-    sizes = problem.task.size
-    rows: list[tuple] = [
-        (None, "episode length", replicates.logged_length.mean(), replicates.length.mean(axis=1), 1)
-    ]
-    for reward, logged in enumerate(replicates.logged_return):
-        rows.append((reward, "return", logged, replicates.mean_return[:, reward], sizes[reward]))
-    for which, name, logged, simulated, size in rows:
-        spread = _DEVIATIONS * simulated.std(ddof=1) + 1e-9 * (size + abs(logged))
+    lengths = replicates.logged_length.mean(), replicates.length.mean(axis=1)
+    returns = replicates.logged_return, replicates.mean_return.T, replicates.return_variance
+    rows: list[tuple] = [(None, "episode length", *lengths, replicates.length_variance, 1)]
+    for reward, numbers in enumerate(zip(*returns, problem.task.size, strict=True)):
+        rows.append((reward, "return", *numbers))
+    for which, name, logged, simulated, variance, size in rows:
+        spread = _DEVIATIONS * _chance_error(simulated, variance, episodes)
+        spread += 1e-9 * (size + abs(logged))
         low, high = simulated.mean() - spread, simulated.mean() + spread
         digits = int(np.clip(np.log10(abs(logged) / spread + 1) + 3, 3, 9))
         fault = (

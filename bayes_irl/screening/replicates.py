@@ -28,6 +28,9 @@ class Replicates:
     logged_return: PerReward
     length: Int[np.ndarray, "replicate episode"]
     mean_return: Float[np.ndarray, "replicate reward"]
+    # Between one log's episodes; the logged and the simulated variance count half each.
+    length_variance: float
+    return_variance: PerReward
 
     def groups(self, names: pd.Index) -> list[tuple[str, xr.Dataset]]:
         coords = {"episode": self.episode, "reward": reward_coordinate(names)}
@@ -52,7 +55,8 @@ def replicate(analysis: Analysis) -> Replicates:
     chosen = np.sort(order[np.cumsum(lengths[order]) <= _MOST_DECISIONS])
     if not len(chosen):  # no episode begins with a transition
         nothing = np.zeros((REPLICATES, len(task.size)))
-        return Replicates(chosen, chosen, nothing[0], np.zeros((REPLICATES, 0), int), nothing)
+        no_lengths = np.zeros((REPLICATES, 0), int)
+        return Replicates(chosen, chosen, nothing[0], no_lengths, nothing, 0, nothing[0])
     position = np.cumsum(np.diff(log.episode, prepend=log.episode[0]) > 0)
     kept = np.isin(position, chosen)
     kept[kept] = log.stage[kept] < lengths[position[kept]]
@@ -63,6 +67,14 @@ def replicate(analysis: Analysis) -> Replicates:
         limits = np.minimum(cut_offs(played, task.horizon, rng), longest)
         simulated = simulate(evidence, analysis.fitted.dynamics.entries, world, limits, rng)
         again = episodes(simulated, evidence.space, task)
-        found.append((again.length, again.returns.mean(axis=0)))
-    length, mean_return = map(np.stack, zip(*found, strict=True))
-    return Replicates(chosen, played.length, played.returns.mean(axis=0), length, mean_return)
+        found.append((again.length, again.returns.mean(axis=0), again.returns.var(axis=0)))
+    length, mean_return, variance = map(np.stack, zip(*found, strict=True))
+    return Replicates(
+        episode=chosen,
+        logged_length=played.length,
+        logged_return=played.returns.mean(axis=0),
+        length=length,
+        mean_return=mean_return,
+        length_variance=(played.length.var() + length.var(axis=1).mean()) / 2,
+        return_variance=(played.returns.var(axis=0) + variance.mean(axis=0)) / 2,
+    )
