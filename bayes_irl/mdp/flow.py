@@ -63,8 +63,10 @@ class Flow:
         matrix, right = matrix.T if transposed else matrix, np.pad(right, (0, nodes - self.states))
         if self.states > _DIRECT_STATES:
             # Krylov steps are quick where the chain mixes fast, and LU is quick where it does not.
+            # They break down from an even residual, so the first guess is uneven.
+            first = right * np.sin(np.arange(nodes) ** 2.0)
             with np.errstate(all="ignore"):
-                guess, _ = linalg.bicgstab(matrix, right, rtol=1e-11, maxiter=150)
+                guess, _ = linalg.bicgstab(matrix, right, first, rtol=1e-11, maxiter=150)
                 if np.linalg.norm(matrix @ guess - right) <= 1e-8 * np.linalg.norm(right):
                     return guess[: self.states]
         return linalg.splu(matrix.tocsc()).solve(right)[: self.states]

@@ -17,6 +17,19 @@ _SMALL_WIDTH = 8
 _SPILL_COST = 3  # of a spilt slot, against a slot of the main block
 
 
+def aligned(shape: int | tuple[int, ...], dtype: type = float) -> np.ndarray:
+    """Zeros that start on a 64-byte boundary, which JAX reads in place and does not copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: np.ndarray, dtype: type = float) -> np.ndarray:
+    copy = aligned(array.shape, dtype)
+    copy[...] = array
+    return copy
+
+
 class Kernel(NamedTuple):
     """One model of the dynamics. The stage axis has length 1 unless they change with it."""
 
@@ -50,7 +63,7 @@ class Layout:
 
     def kernel(self, probability: Float[np.ndarray, " entry"]) -> Kernel:
         main, spill = self.empty.outcome, self.empty.spill_outcome
-        slots = np.zeros(main.size + spill.size)
+        slots = aligned(main.size + spill.size)
         slots[self.slot] = probability
         return self.empty._replace(
             probability=slots[: main.size].reshape(main.shape),
@@ -79,7 +92,7 @@ def lay_out(entries: Entries, shared: Float[np.ndarray, " outcome"]) -> Layout:
     line = np.where(spilt, len(length) + chunk, stage * states * actions + pair)
     slot = line * width + rank % width
 
-    outcome = np.zeros((len(length) + stages * chunks) * width, np.int32)
+    outcome = aligned((len(length) + stages * chunks) * width, np.int32)
     outcome[slot] = entries.outcome
     spill_row, spill_head = np.zeros((2, stages * chunks), np.int32)
     spill_row[chunk[spilt]], spill_head[chunk[spilt]] = pair[spilt], head[spilt]

@@ -5,6 +5,7 @@ actions and outcomes pull opposite ways that can cycle, so after a few steps the
 until the outcomes have settled (Hoffman and Karp's order, which always ends).
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -50,10 +51,19 @@ def in_full(task: Task, play: Play) -> Play:
     return play._replace(policy=policy, actions=None, free=free if play.free is None else play.free)
 
 
+def _fold(step: Callable, like: Float[Array, "action state reward"], first: float) -> Values:
+    """A reduction over the actions, which XLA runs several times faster as a loop."""
+    start = jnp.full(like.shape[1:], first)
+    return jax.lax.fori_loop(0, len(like), lambda action, carry: step(carry, action), start)
+
+
 def _greedy(task: Task, play: Play, value: Float[Array, "action state reward"]) -> Array:
     """The extreme policy for these action values, as probabilities."""
     offers = jnp.where(task.allowed[..., None], play.free_sign * value, -jnp.inf)
-    hard = jax.nn.one_hot(offers.argmax(axis=0), len(value), axis=0, dtype=value.dtype)
+    top = _fold(lambda top, action: jnp.maximum(top, offers[action]), value, -jnp.inf)
+    count = len(value)
+    first = _fold(lambda at, a: jnp.where((at == count) & (offers[a] == top), a, at), value, count)
+    hard = jax.nn.one_hot(first, count, axis=0, dtype=value.dtype)
     if task.temperature is None:
         return hard
     return jnp.where(play.free_sign > 0, jax.nn.softmax(offers / task.temperature, axis=0), hard)
@@ -71,7 +81,7 @@ def _linearise(
 
     free = play.free[:, None]
     choice = _greedy(task, play, row.value)
-    change = ((held - choice) * row.value).sum(axis=0)
+    change = _fold(lambda sum_, a: sum_ + (held[a] - choice[a]) * row.value[a], row.value, 0.0)
     if task.temperature is not None:
         change += task.temperature * (entr(held) - entr(choice)).sum(axis=0)
     unsettled = (abs(residual + free * change) > slack).any(axis=0)
@@ -81,7 +91,10 @@ def _linearise(
 
     def extreme(sign: Any) -> Array:
         table = bellman.signed(task, bellman.outcome_values(task, values), sign)
-        return table.argmax(axis=1).astype(jnp.int32)[task.group]
+        # XLA's argmax is five times slower than these two plain reductions.
+        outcome = jnp.arange(table.shape[1], dtype=table.dtype)[:, None]
+        tops = jnp.where(table == table.max(axis=1, keepdims=True), outcome, 0)
+        return tops.max(axis=1).astype(jnp.int32)[task.group]
 
     target = extreme(play.share_sign)
     if play.radius is not None:
@@ -111,6 +124,15 @@ def _matrix(task: Task, kernel: Kernel, kept: Array, sent: Array, target: Array)
     return jnp.eye(states) - task.discount * moves
 
 
+def _solve_dominant(
+    matrix: Float[Array, "state state"], right: Float[Array, "block state"]
+) -> Float[Array, "block state"]:
+    """The diagonal dominates each row, so LU of the transpose swaps nothing: no pivot is read."""
+    factors = jax.lax.linalg.lu(matrix.T)[0]
+    right = jax.lax.linalg.triangular_solve(factors, right)
+    return jax.lax.linalg.triangular_solve(factors, right, lower=True, unit_diagonal=True)
+
+
 def _dense_change(task: Task, kernel: Kernel, step: Step) -> Values:
     """ΔV by dense LU. Rewards that make the same choices share one factorisation."""
     rewards = len(step.done)
@@ -126,7 +148,7 @@ def _dense_change(task: Task, kernel: Kernel, step: Step) -> Values:
         at, change = carry
         choices = (array[..., order[at]] for array in (step.kept, step.sent, step.target))
         right = jax.lax.dynamic_slice_in_dim(residual, at, block)
-        solved = jnp.linalg.solve(_matrix(task, kernel, *choices), right.T).T
+        solved = _solve_dominant(_matrix(task, kernel, *choices), right)
         alike = (jax.lax.dynamic_slice_in_dim(key, at, block) == key[at]).sum()
         return at + jnp.maximum(alike, 1), jax.lax.dynamic_update_slice_in_dim(
             change, solved, at, 0
@@ -134,7 +156,8 @@ def _dense_change(task: Task, kernel: Kernel, step: Step) -> Values:
 
     left = (~step.done).sum()
     _, change = jax.lax.while_loop(lambda c: c[0] < left, solve, (jnp.zeros_like(left), residual))
-    return jnp.where(step.done, 0, change[jnp.argsort(order)].T)
+    place = jnp.zeros_like(order).at[order].set(jnp.arange(rewards, dtype=order.dtype))
+    return jnp.where(step.done, 0, change[place].T)
 
 
 def _unfinished(play: Play, step: Step) -> Array:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from bayes_irl.mdp import bellman, newton, sweeps
 from bayes_irl.mdp.bellman import Play, Values
-from bayes_irl.mdp.kernel import Kernel
+from bayes_irl.mdp.kernel import Kernel, aligned_copy
 from bayes_irl.mdp.task import Task
 
 BEST, WORST = 1.0, -1.0
@@ -50,7 +50,7 @@ OPTIMAL = Strategy()
 
 def _play(task: Task, strategy: Strategy) -> Play:
     def action_major(array: np.ndarray | None) -> Any:
-        return None if array is None else np.ascontiguousarray(array.swapaxes(1, 2), float)
+        return None if array is None else aligned_copy(array.swapaxes(1, 2))
 
     policy = action_major(strategy.policy)
     share = action_major(strategy.share)
@@ -162,7 +162,9 @@ def optimal_policy(task: Task, kernel: Kernel, strategy: Strategy = OPTIMAL) -> 
             advantage = ahead.action_values - ahead.state_values[:, None]
             stages.append(np.exp(advantage / task.temperature))
     found = np.stack(stages)
-    return Strategy(actions=found) if task.temperature is None else Strategy(policy=found)
+    if task.temperature is not None:
+        return Strategy(policy=found)
+    return Strategy(actions=aligned_copy(found, np.int32))
 
 
 def uniform_policy(task: Task) -> Strategy:

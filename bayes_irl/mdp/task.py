@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from bayes_irl.mdp.kernel import aligned_copy
 from bayes_irl.mdp.rewards import Rewards, Support, pair_rewards
 
 ALMOST_ONE = 1 - 1e-10
@@ -76,8 +77,8 @@ def make_task(
     size = abs(rewards.pair).max(axis=(0, 1, 2)) + abs(arrival).max(axis=(0, 1, 2))
     size = size + (temperature or 0) * np.log(legal.shape[1])
     return Task(
-        pair=np.ascontiguousarray(rewards.pair.swapaxes(1, 2), float),
-        arrival=np.ascontiguousarray(arrival, float),
+        pair=aligned_copy(rewards.pair.swapaxes(1, 2)),
+        arrival=aligned_copy(arrival),
         support=support.mask[joint % kinds],
         group=np.ascontiguousarray(group.reshape(legal.shape).T, np.int32),
         allowed=np.ascontiguousarray(legal.T[None]),

@@ -21,7 +21,7 @@ from bayes_irl.posterior.valuer import Valuer
 
 _BATCHES = 40
 _MOST_THREADS = 8
-_DEAR = 500_000
+_DEAR, _DEAREST = 500_000, 10_000_000
 
 Drawn = dict[str, Float[np.ndarray, "draw *shape"]]
 
@@ -34,10 +34,12 @@ def threads() -> int:
 def guard_stride(draws: int, delta: float, products: int = 0) -> int:
     """The guard costs three plain draws, so it takes every fifth; every tenth if they are dear.
 
-    `products` is the number of multiplications in one backup.
+    `products` is the number of multiplications in one backup. Five guard draws are kept in each
+    tail, or on the largest problems three, as in the calibration study.
     """
     wanted = draws // (5 if products < _DEAR else 10)
-    return max(1, draws // max(math.ceil(5 / delta), wanted))
+    in_tail = 5 if products < _DEAREST else 3
+    return max(1, draws // max(math.ceil(in_tail / delta), wanted))
 
 
 @dataclass(frozen=True, eq=False)
