@@ -61,12 +61,24 @@ class Flow:
         rest = sparse.csr_array(np.pad(self.shared, ((0, 0), (0, nodes - self.states))))
         matrix = sparse.eye_array(nodes) - sparse.vstack([self.discount * moves, rest])
         matrix, right = matrix.T if transposed else matrix, np.pad(right, (0, nodes - self.states))
-        if self.states > _DIRECT_STATES:
-            # Krylov steps are quick where the chain mixes fast, and LU is quick where it does not.
-            # They break down from an even residual, so the first guess is uneven.
-            first = right * np.sin(np.arange(nodes) ** 2.0)
-            with np.errstate(all="ignore"):
-                guess, _ = linalg.bicgstab(matrix, right, first, rtol=1e-11, maxiter=150)
-                if np.linalg.norm(matrix @ guess - right) <= 1e-8 * np.linalg.norm(right):
-                    return guess[: self.states]
-        return linalg.splu(matrix.tocsc()).solve(right)[: self.states]
+        found = _iterate(matrix, right) if self.states > _DIRECT_STATES else None
+        return (linalg.splu(matrix.tocsc()).solve(right) if found is None else found)[: self.states]
+
+
+def _iterate(matrix: Any, right: Float[np.ndarray, " node"]) -> Float[np.ndarray, " node"] | None:
+    """The solution by Krylov steps, or None once they stall.
+
+    They are quick where the chain mixes fast, and there LU fills in and can take many minutes.
+    They break down from a tiny or an even residual, so each run starts from neither.
+    """
+    found, left, uneven = np.zeros(len(right)), right, np.sin(np.arange(len(right)) ** 2.0)
+    with np.errstate(all="ignore"):
+        while (size := np.linalg.norm(left)) > 1e-8 * np.linalg.norm(right):
+            step, _ = linalg.bicgstab(
+                matrix, left / size, uneven * left / size, rtol=1e-11, maxiter=150
+            )
+            found += size * step
+            left = right - matrix @ found
+            if not np.linalg.norm(left) < size / 10:
+                return None
+    return found

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from quantecon.markov import DiscreteDP, backward_induction
 from scipy import sparse
 
-from bayes_irl.mdp import planner
+from bayes_irl.mdp import flow, planner
 from bayes_irl.mdp.kernel import Entries, dense_kernel, lay_out
 from bayes_irl.mdp.planner import BEST, WORST, Strategy, optimal_policy, plan
 from bayes_irl.mdp.rewards import Rewards, Support
@@ -136,3 +136,19 @@ def test_the_soft_optimum_is_the_value_of_its_own_policy():
         values = 0.7 * np.log(np.exp((rewards + 0.9 * transitions @ values) / 0.7).sum(axis=1))
     np.testing.assert_allclose(plan(task, kernel)[0], values, atol=1e-9)
     np.testing.assert_allclose(plan(task, kernel, optimal_policy(task, kernel))[0], values)
+
+
+@pytest.mark.parametrize("size", [1, 1e-14, 0])
+def test_a_fast_mixing_chain_needs_no_factorisation(monkeypatch, size):
+    monkeypatch.delattr(flow.linalg, "splu")
+    rng, states = np.random.default_rng(0), 600
+    moves = np.zeros((states, 1, states))
+    for row in moves[:, 0]:
+        row[rng.permutation(states)[:4]] = rng.dirichlet(np.ones(4))
+    task = plain_task(np.zeros((states, 1, 1)), states, discount=0.99)
+    kept, start = np.ones((1, states)), np.full(states, size / states)
+    found = flow.Flow(task, dense_kernel(moves)).solve(
+        kept, 0 * kept, np.zeros((1, states), int), right=start, transposed=True
+    )
+    expected = np.linalg.solve(np.eye(states) - 0.99 * moves[:, 0].T, start)
+    np.testing.assert_allclose(found, expected, atol=1e-7 * size)
