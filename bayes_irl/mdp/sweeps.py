@@ -2,14 +2,18 @@
 
 It extrapolates once a round of several sweeps, which costs less and needs no more sweeps.
 It stops on the Bellman residual, which bounds the error whatever the extrapolation did.
+Large problems first get near the answer in float32, which is twice as fast. That is only a better
+guess: the last sweep and the test of its residual are always in float64.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from bayes_irl.mdp import bellman
 from bayes_irl.mdp.bellman import Play, Values
@@ -20,6 +24,9 @@ _MEMORY = 3
 _SWEEPS = 4  # in a round
 _MOST_ROUNDS = 80
 _BALL_ROUNDS = 7  # a certificate adds what error is left, so it need not converge
+_ROUGH_PRODUCTS = 2_000_000  # in a sweep; below it, float32 does not repay its compiling
+
+Solved = tuple[Values, Bool[Array, ""]]
 
 
 def _dot(left: Values, right: Values) -> Array:
@@ -31,41 +38,60 @@ def _extrapolate(images: list[Values], moves: list[Values]) -> Values:
     turns = [moves[0] - older for older in moves[1:]]
     gram = jnp.array([[_dot(a, b) for a in turns] for b in turns]).T
     pull = jnp.array([_dot(turn, moves[0]) for turn in turns]).T
-    ridge = 1e-8 * (gram + _dot(moves[0], moves[0])[:, None, None]) + 1e-200
+    grain = jnp.finfo(gram.dtype)
+    ridge = grain.eps**0.5 * (gram + _dot(moves[0], moves[0])[:, None, None]) + grain.tiny**0.5
     mix = jnp.linalg.solve(gram + ridge * jnp.eye(_MEMORY), pull[..., None])[..., 0].T
     return images[0] - sum(
         m * (images[0] - older) for m, older in zip(mix, images[1:], strict=True)
     )
 
 
+def _leap(task: Task, values: Values) -> Array:
+    """With no ending, a constant error shrinks by γ a sweep, and can be taken out at once."""
+    return task.discount / (1 - task.discount) * (task.support.shape[1] == len(values))
+
+
+def _drift(task: Task, change: Values) -> Array:
+    mean = jnp.ones(len(change)) @ change / len(change)
+    return jnp.where(_leap(task, change) > 0, mean, 0)
+
+
+def _judge(task: Task, before: Values, image: Values, tolerance: Any, centre: Any) -> Solved:
+    """One sweep's image after the leap, and whether the sweep's residual is small enough."""
+    rise = _drift(task, image - before)
+    residual = image - before - rise
+    image += _leap(task, image) * rise
+    # A huge penalty or offset in the reward must not loosen the tolerance.
+    top, bottom = image.max(axis=0), image.min(axis=0)
+    largest = jnp.maximum(top + centre, -bottom - centre)
+    scale = jnp.minimum(jnp.minimum(task.size, top - bottom), (1 - task.discount) * largest)
+    rounding = 1e-13 if image.dtype == jnp.float64 else 1e-6
+    noise = rounding * (task.size + jnp.maximum(top, -bottom))
+    return image, (abs(residual) <= tolerance * scale + noise).all()
+
+
 @jax.jit
-def solve_by_sweeps(
-    task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values
-) -> tuple[Values, Bool[Array, ""]]:
-    """Values within `tolerance` of the largest possible one, and whether they got there."""
+def _sweep_once(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values) -> Solved:
+    task, kernel, play = bellman.at_stage(task, kernel, play, 0)
+    return _judge(task, values, bellman.backup(task, kernel, play, values), tolerance, 0.0)
+
+
+@jax.jit
+def _iterate(
+    task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values, centre: Any
+) -> Solved:
+    """The task and the values are both measured from `centre`."""
     task, kernel, play = bellman.at_stage(task, kernel, play, 0)
     limit = _MOST_ROUNDS if play.radius is None else _BALL_ROUNDS
-    # With no ending, a constant error shrinks by γ a sweep, and can be taken out at once.
-    leap = task.discount / (1 - task.discount) * (task.support.shape[1] == len(values))
 
     def sweep(_: Any, last: tuple[Values, Values]) -> tuple[Values, Values]:
         return last[1], bellman.backup(task, kernel, play, last[1])
 
-    def drift(change: Values) -> Array:
-        return jnp.where(leap > 0, jnp.ones(len(change)) @ change / len(change), 0)
-
     def advance(carry: tuple) -> tuple:
         count, _, values, images, moves = carry
         before, image = jax.lax.fori_loop(0, _SWEEPS, sweep, (values, values))
-        rise = drift(image - before)
-        residual = image - before - rise
-        move = image - values - drift(image - values)
-        image += leap * rise
-        # A huge penalty or offset in the reward must not loosen the tolerance.
-        top, bottom = image.max(axis=0), image.min(axis=0)
-        largest = jnp.maximum(top, -bottom)
-        scale = jnp.minimum(jnp.minimum(task.size, top - bottom), (1 - task.discount) * largest)
-        done = (abs(residual) <= tolerance * scale + 1e-13 * (task.size + largest)).all()
+        move = image - values - _drift(task, image - values)
+        image, done = _judge(task, before, image, tolerance, centre)
         images = [image, *(jnp.where(count == 0, image, old) for old in images)]
         moves = [move, *(jnp.where(count == 0, move, old) for old in moves)]
         values = jnp.where(done, image, _extrapolate(images, moves))
@@ -74,3 +100,26 @@ def solve_by_sweeps(
     start = (0, False, values, [values] * _MEMORY, [values] * _MEMORY)
     _, done, values, _, _ = jax.lax.while_loop(lambda c: ~c[1] & (c[0] < limit), advance, start)
     return values, jnp.asarray(done)
+
+
+def _rough(
+    task: Task, kernel: Kernel, play: Play, tolerance: float, guess: np.ndarray
+) -> Float[np.ndarray, "state reward"]:
+    """A better guess, from float32. Its few digits are spent on the values less their mean."""
+    centre = guess.mean(axis=0)
+    goes_on = np.arange(task.support.shape[1])[:, None] < len(guess)
+    centred = replace(task, arrival=task.arrival - (1 - task.discount * goes_on) * centre)
+    with jax.enable_x64(False), np.errstate(over="ignore"):
+        rough = np.asarray(_iterate(centred, kernel, play, tolerance, guess - centre, centre)[0])
+    return np.where(np.isfinite(rough).all(axis=0), rough + centre, guess)
+
+
+def solve_by_sweeps(task: Task, kernel: Kernel, play: Play, tolerance: float, guess: Any) -> Solved:
+    """Values within `tolerance` of the largest possible one, and whether they got there."""
+    products = (kernel.outcome.size + kernel.spill_outcome.size) * guess.shape[1]
+    if products >= _ROUGH_PRODUCTS and play.radius is None:
+        rough = _rough(task, kernel, play, tolerance, guess)
+        guess, done = _sweep_once(task, kernel, play, tolerance, rough)
+        if done:
+            return guess, done
+    return _iterate(task, kernel, play, tolerance, guess, 0.0)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from quantecon.markov import DiscreteDP, backward_induction
 from scipy import sparse
 
-from bayes_irl.mdp import flow, planner
+from bayes_irl.mdp import flow, planner, sweeps
 from bayes_irl.mdp.kernel import Entries, dense_kernel, lay_out
 from bayes_irl.mdp.planner import BEST, WORST, Strategy, optimal_policy, plan
 from bayes_irl.mdp.rewards import Rewards, Support
@@ -105,10 +105,11 @@ def test_shares_supports_and_next_state_rewards_match_plain_value_iteration(
         np.testing.assert_allclose(found[0], values, atol=1e-9)
 
 
-@pytest.mark.parametrize("solver", ["dense", "sweeps", "sparse"])
+@pytest.mark.parametrize("solver", ["dense", "sweeps", "rough sweeps", "sparse"])
 @pytest.mark.parametrize("mixing", ["fast", "slow"])
 def test_every_solver_handles_long_rows_and_elsewhere(monkeypatch, solver, mixing):
-    monkeypatch.setattr(planner, "_SWEEP_STATES", 0 if solver == "sweeps" else 10**6)
+    monkeypatch.setattr(planner, "_SWEEP_STATES", 0 if "sweeps" in solver else 10**6)
+    monkeypatch.setattr(sweeps, "_ROUGH_PRODUCTS", 0 if "rough" in solver else 10**9)
     monkeypatch.setattr(planner, "_DENSE_STATES", 0 if solver == "sparse" else 10**6)
     rng, states = np.random.default_rng(0), 600
     table = np.zeros((states * A, states + 1))
@@ -152,3 +153,24 @@ def test_a_fast_mixing_chain_needs_no_factorisation(monkeypatch, size):
     )
     expected = np.linalg.solve(np.eye(states) - 0.99 * moves[:, 0].T, start)
     np.testing.assert_allclose(found, expected, atol=1e-7 * size)
+
+
+@pytest.mark.parametrize("ending", [0, 0.02])
+@pytest.mark.parametrize("size", [0, 1e-50, 1, 1e50])
+def test_float32_guesses_cost_no_accuracy(monkeypatch, ending, size):
+    monkeypatch.setattr(sweeps, "_ROUGH_PRODUCTS", 0)
+    monkeypatch.delattr(planner.newton, "solve_dense")
+    rng, states = np.random.default_rng(0), 210
+    moves = np.zeros((states, A, states + (ending > 0)))
+    for row in moves.reshape(states * A, -1):
+        row[rng.permutation(states)[:4]] = (1 - ending) * rng.dirichlet(np.ones(4))
+        row[states:] = ending
+    rewards = 1000 + rng.normal(size=(states, A))
+    model = DiscreteDP(rewards, moves[..., :states] / (1 - ending), 0.99 * (1 - ending))
+    exact = size * model.solve("policy_iteration").v
+    task = plain_task(size * rewards[..., None], moves.shape[-1], discount=0.99)
+    row, outcome = moves.reshape(states * A, -1).nonzero()
+    layout = lay_out(Entries(row, outcome, (1, states, A)), np.ones(moves.shape[-1]))
+    kernel, guess = layout.kernel(moves[moves > 0]), exact + size * rng.normal(size=states)
+    for start in (None, guess[None, :, None]):
+        np.testing.assert_allclose(plan(task, kernel, guess=start)[0, :, 0], exact, rtol=1e-10)
