@@ -144,9 +144,17 @@ def is_optimal(play: Play) -> bool:
     return play.policy is None and play.actions is None
 
 
+def fold_actions(
+    task: Task, step: Callable, value: Callable[[Any], Values], first: float
+) -> Values:
+    """Reduce with `step(carry, action, value(action))`. XLA runs this faster than a reduction."""
+    count, *shape = task.pair.shape
+    start = jnp.full(shape, first)
+    return jax.lax.fori_loop(0, count, lambda a, carry: step(carry, a, value(a)), start)
+
+
 def state_values(task: Task, play: Play, value: Callable[[Any], Values]) -> Values:
     """V from Q, which is given action by action so that it need not be stored."""
-    count, *shape = task.pair.shape
 
     def choose(best: Values, action: Any, worth: Values) -> Values:
         offer = jnp.where(task.allowed[action][:, None], play.free_sign * worth, -jnp.inf)
@@ -158,21 +166,17 @@ def state_values(task: Task, play: Play, value: Callable[[Any], Values]) -> Valu
     def follow(total: Values, action: Any, worth: Values) -> Values:
         return total + _followed(play, action) * worth
 
-    def fold(step: Callable, first: float) -> Values:
-        start = jnp.full(shape, first)
-        return jax.lax.fori_loop(0, count, lambda a, carry: step(carry, a, value(a)), start)
-
     if is_optimal(play):
-        return play.free_sign * fold(choose, -jnp.inf)
+        return play.free_sign * fold_actions(task, choose, value, -jnp.inf)
     if play.free is not None:  # two folds read Q, so here it is cheaper to store it
-        value = jax.lax.map(value, jnp.arange(count)).__getitem__
-    given = fold(follow, 0.0)
+        value = jax.lax.map(value, jnp.arange(len(task.pair))).__getitem__
+    given = fold_actions(task, follow, value, 0.0)
     if task.temperature is not None and play.policy is not None:
         given += task.temperature * entr(play.policy).sum(axis=0)
     if play.free is None:
         return given
     free = play.free[:, None]
-    return (1 - free) * given + free * play.free_sign * fold(choose, -jnp.inf)
+    return (1 - free) * given + free * play.free_sign * fold_actions(task, choose, value, -jnp.inf)
 
 
 def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:

@@ -5,7 +5,6 @@ actions and outcomes pull opposite ways that can cycle, so after a few steps the
 until the outcomes have settled (Hoffman and Karp's order, which always ends).
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -51,18 +50,14 @@ def in_full(task: Task, play: Play) -> Play:
     return play._replace(policy=policy, actions=None, free=free if play.free is None else play.free)
 
 
-def _fold(step: Callable, like: Float[Array, "action state reward"], first: float) -> Values:
-    """A reduction over the actions, which XLA runs several times faster as a loop."""
-    start = jnp.full(like.shape[1:], first)
-    return jax.lax.fori_loop(0, len(like), lambda action, carry: step(carry, action), start)
-
-
 def _greedy(task: Task, play: Play, value: Float[Array, "action state reward"]) -> Array:
     """The extreme policy for these action values, as probabilities."""
     offers = jnp.where(task.allowed[..., None], play.free_sign * value, -jnp.inf)
-    top = _fold(lambda top, action: jnp.maximum(top, offers[action]), value, -jnp.inf)
-    count = len(value)
-    first = _fold(lambda at, a: jnp.where((at == count) & (offers[a] == top), a, at), value, count)
+    count, offer = len(value), offers.__getitem__
+    top = bellman.fold_actions(task, lambda top, _, worth: jnp.maximum(top, worth), offer, -jnp.inf)
+    first = bellman.fold_actions(
+        task, lambda at, a, worth: jnp.where((at == count) & (worth == top), a, at), offer, count
+    )
     hard = jax.nn.one_hot(first, count, axis=0, dtype=value.dtype)
     if task.temperature is None:
         return hard
@@ -81,7 +76,12 @@ def _linearise(
 
     free = play.free[:, None]
     choice = _greedy(task, play, row.value)
-    change = _fold(lambda sum_, a: sum_ + (held[a] - choice[a]) * row.value[a], row.value, 0.0)
+    change = bellman.fold_actions(
+        task,
+        lambda sum_, a, worth: sum_ + (held[a] - choice[a]) * worth,
+        row.value.__getitem__,
+        0.0,
+    )
     if task.temperature is not None:
         change += task.temperature * (entr(held) - entr(choice)).sum(axis=0)
     unsettled = (abs(residual + free * change) > slack).any(axis=0)
@@ -156,6 +156,7 @@ def _dense_change(task: Task, kernel: Kernel, step: Step) -> Values:
 
     left = (~step.done).sum()
     _, change = jax.lax.while_loop(lambda c: c[0] < left, solve, (jnp.zeros_like(left), residual))
+    # The inverse of `order`, with no second sort.
     place = jnp.zeros_like(order).at[order].set(jnp.arange(rewards, dtype=order.dtype))
     return jnp.where(step.done, 0, change[place].T)
 
