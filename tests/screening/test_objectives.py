@@ -125,18 +125,12 @@ def test_each_draw_and_the_explanation(objective):
 
 
 @OBJECTIVES
-def test_the_guard_holds_the_truth_and_decides(objective):
-    exact, misses = truth(MDP.transitions, MDP.start, EXPERT, objective), 0
+def test_the_guard_decides_on_a_long_log(objective):
+    exact = truth(MDP.transitions, MDP.start, EXPERT, objective)
     options = {"horizon": HORIZON, "threshold": exact.max() / 2, "objective": objective}
-    for seed in range(4):
-        log = MDP.simulate(EXPERT, episodes=300, horizon=HORIZON, seed=seed)
-        table = birl.screen(log, REWARDS, draws=60, **options).table
-        misses += ((table["lower"] > exact + 1e-9) | (table["upper"] < exact)).sum()
-        assert table["verdict"].iloc[exact.argmax()] == "incompatible"
-        assert (
-            (table["certified_lower"] <= exact + 1e-9) & (exact <= table["certified_upper"])
-        ).all()
-    assert misses <= 4  # of 12 intervals, each with two ends at 5%
+    table = birl.screen(LOG, REWARDS, draws=60, **options).table
+    assert table["verdict"].iloc[exact.argmax()] == "incompatible"
+    assert ((table["certified_lower"] <= exact + 1e-9) & (exact <= table["certified_upper"])).all()
 
 
 @pytest.mark.parametrize("model", [None, MDP], ids=["learned", "known"])

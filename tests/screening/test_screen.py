@@ -32,6 +32,25 @@ def test_best_and_worst_enclose_every_draw(seed, allowed):
     assert (table["lower"] <= table["upper"]).all()
 
 
+def test_best_and_worst_send_an_uncovered_pair_to_the_extremes():
+    """Against dense extended value iteration, in each draw. Action 1 is never played in state 2."""
+    options = {"horizon": HORIZON, "model": birl.DirichletModel(1, 1), "draws": 4}
+    worlds = birl.fit(simulated(), **options).sample().isel(draw=0)
+    drawn = screened(**options).idata.posterior.isel(draw=0)
+    moves, start = worlds["transitions"].to_numpy().reshape(4, 3, 2, 3), worlds["start"].to_numpy()
+    for case, extreme in (("best", np.min), ("worst", np.max)):
+        for name, reward in rewards().items():
+            value = np.zeros((4, 3))
+            for _ in range(HORIZON):
+                ahead = np.einsum("dsat,dt->dsa", moves, value)
+                ahead[:, 2, 1] = extreme(value, axis=1)
+                value = (reward + ahead).max(axis=2)
+            own = drawn.sel(reward=name)
+            expected = np.maximum((start * value).sum(axis=1) - own["expert_return"], 0)
+            np.testing.assert_allclose(own[case], expected, atol=1e-9)
+    assert (drawn["best"] < drawn["worst"]).any()
+
+
 @few
 @given(seeds, st.permutations("xyz"), st.permutations("abc"))
 def test_labels_and_orders_change_no_caty_estimate(seed, labels, order):
