@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bayes_irl.arguments import number, whole_number
-from bayes_irl.errors import InputError
+from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.errors import InputError
 from bayes_irl.mdp import planner
 from bayes_irl.mdp.known import MDP, check_stages, from_cells
-from bayes_irl.mdp.task import plain_task
+from bayes_irl.rewards.task import plain_task
 
 __all__ = [
     "Problem",

@@ -9,7 +9,7 @@ import battery
 import numpy as np
 
 import bayes_irl as birl
-from bayes_irl.logs.log import concatenate
+from bayes_irl.data.log import concatenate
 
 CELLS = ("random, 100/100", "river, 500/500")
 

@@ -13,8 +13,8 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import sparse
 
-from bayes_irl.evidence import gather
-from bayes_irl.logs.counts import count_decisions, count_starts, tally
+from bayes_irl.data.counts import count_decisions, count_starts, tally
+from bayes_irl.mdp.evidence import gather
 from bayes_irl.posterior.prior import learned_prior
 
 

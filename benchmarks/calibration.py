@@ -20,13 +20,13 @@ from tqdm import tqdm
 
 import bayes_irl as birl
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, plan
-from bayes_irl.mdp.rewards import Support
 from bayes_irl.posterior.model import fit_model
-from bayes_irl.problem import pose
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import epsilons, make_table
+from bayes_irl.rewards.factored import Support
+from bayes_irl.rewards.problem import pose
 from bayes_irl.screening.analysis import Analysis
 from bayes_irl.screening.screen import check_inputs
-from bayes_irl.screening.settings import Settings
-from bayes_irl.screening.verdicts import epsilons, make_table
 
 RUNS = Path(__file__).parent / "runs" / "calibration.jsonl"
 DELTA, DRAWS, TEXTBOOK_DRAWS = 0.05, 60, 19

@@ -20,7 +20,7 @@ import baselines
 import numpy as np
 
 import bayes_irl as birl
-from bayes_irl.posterior.valuer import Valuer
+from bayes_irl.intervals.valuer import Valuer
 
 HORIZON, REWARDS = 20, 16
 BUS_COSTS = [(0.002293, 10.075), (0.002293, 2), (0.0715, 7.636), (-0.002293, 10.075), (0, 0)]

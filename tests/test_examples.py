@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayes_irl.study import read_study
+from bayes_irl.cli.study import read_study
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

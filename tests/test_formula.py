@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayes_irl import InputError
-from bayes_irl.formula import Formula, substitute
+from bayes_irl.data.formula import Formula, substitute
 
 COLUMNS = {
     "state": np.array([0, 1, 2, 3]),

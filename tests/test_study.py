@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import bayes_irl as birl
-from bayes_irl import study as study_module
-from bayes_irl.logs.space import space_of
+from bayes_irl.cli import study as study_module
+from bayes_irl.cli.study import read_study
+from bayes_irl.data.space import space_of
 from bayes_irl.rewards.batch import tabulate
-from bayes_irl.study import read_study
 
 SAMPLES = Path(__file__).parent / "studies" / "v1"
 TEXT = (SAMPLES / "study.toml").read_text()

@@ -13,11 +13,11 @@ from jaxtyping import Float, Int
 from scipy.special import gammaln, xlogy
 
 from bayes_irl.caty.estimates import Empirical, PerReward
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.counts import count_decisions, count_starts
-from bayes_irl.mdp.confidence import ball_share
+from bayes_irl.data.counts import count_decisions, count_starts
+from bayes_irl.dp.confidence import ball_share
+from bayes_irl.dp.task import Task
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.planner import BEST, WORST, Strategy, look_ahead, plan
-from bayes_irl.mdp.task import Task
 
 _BETS = 0.9 * 0.5 ** np.arange(10)
 _TOLERANCE = 1e-3

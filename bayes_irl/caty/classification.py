@@ -6,19 +6,20 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from bayes_irl.arguments import number, whole_number
+from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.errors import InputError
 from bayes_irl.caty.estimates import PerReward, empirical, estimate
-from bayes_irl.errors import InputError
-from bayes_irl.evidence import gather
-from bayes_irl.logs.counts import first_rows, tally
-from bayes_irl.logs.log import Log, take
-from bayes_irl.objectives import (
+from bayes_irl.data.counts import first_rows, tally
+from bayes_irl.data.log import Log, take
+from bayes_irl.mdp.evidence import gather
+from bayes_irl.rewards.objectives import (
     Objective,
     check_suboptimality,
     least_noncompatibility,
     most_noncompatibility,
 )
-from bayes_irl.problem import Problem, pose
+from bayes_irl.rewards.problem import Problem, pose
+from bayes_irl.rewards.task import settle
 
 
 @runtime_checkable
@@ -96,8 +97,8 @@ def classify(
         "caty_best_ok": best <= eta_best,
         "caty_worst_ok": worst <= eta_worst,
         "expert_return": found.expert,
-        "lowest_optimal_return": task.settle(found.lowest),
-        "highest_optimal_return": task.settle(found.highest),
+        "lowest_optimal_return": settle(task, found.lowest),
+        "highest_optimal_return": settle(task, found.highest),
         "expert_return_fitted": found.fitted,
     }
     return pd.DataFrame(columns | notes, index=problem.names)

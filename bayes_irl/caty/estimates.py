@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.counts import Tally, count_decisions, count_starts
-from bayes_irl.logs.returns import Episodes, episodes
-from bayes_irl.mdp.kernel import Entries, Kernel, lay_out
+from bayes_irl.data.counts import Entries, Tally, count_decisions, count_starts
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
+from bayes_irl.mdp.evidence import Evidence
+from bayes_irl.mdp.layout import kernel_of, lay_out
 from bayes_irl.mdp.planner import BEST, WORST, Strategy, plan
-from bayes_irl.mdp.task import Task
-from bayes_irl.problem import Problem, refuse_unbounded
+from bayes_irl.rewards.problem import Problem, refuse_unbounded
+from bayes_irl.rewards.returns import Episodes, episodes
+from bayes_irl.rewards.task import restricted
 
 PerReward = Float[np.ndarray, " reward"]
 
@@ -47,7 +49,7 @@ def empirical(evidence: Evidence, task: Task, seen: Tally) -> Empirical:
     outcome = np.append(entries.outcome, np.full(len(empty), outcomes))[order]
     chance = np.append(seen.count / seen.visits.ravel()[entries.row], np.ones(len(empty)))[order]
     shared = np.bincount(entries.outcome, seen.count, outcomes) + 1e-12
-    kernel = lay_out(Entries(row, outcome, entries.shape), shared).kernel(chance)
+    kernel = kernel_of(lay_out(Entries(row, outcome, entries.shape), shared), chance)
     starts = count_starts(evidence.expert)
     played = episodes(evidence.expert, evidence.space, task)
     return Empirical(seen, kernel, _policy(evidence, task.horizon), starts / starts.sum(), played)
@@ -66,7 +68,7 @@ def estimate(problem: Problem, optimum: Task, model: Empirical) -> Estimates:
     """`optimum` is the problem's task, perhaps with fewer actions allowed."""
     task, expert = problem.task, Strategy(policy=model.policy)
     if task.undiscounted:
-        logged = task.restricted(~model.uncovered)
+        logged = restricted(task, ~model.uncovered)
         visited = (~model.uncovered[0]).any(axis=-1) | (model.start > 0)
         optimal = plan(logged, model.kernel)[0, visited]
         refuse_unbounded(problem, optimal, model.start @ plan(task, model.kernel, expert)[0])

@@ -6,7 +6,7 @@ docs/certificates.md derives the constants. They differ from the printed ones, w
 import math
 from typing import NamedTuple
 
-from bayes_irl.arguments import number, whole_number
+from bayes_irl._util.arguments import number, whole_number
 
 
 class SampleSize(NamedTuple):

@@ -6,7 +6,7 @@ MDPs, whose states may be continuous. docs/exploration.md has the mathematics.
 
 from bayes_irl.exploration.explored import ExploredLog
 from bayes_irl.exploration.linear import explore_linear
-from bayes_irl.exploration.linear_screen import screen_linear
-from bayes_irl.exploration.rollouts import Rollouts
+from bayes_irl.linear.rollouts import Rollouts
+from bayes_irl.linear.screen import screen_linear
 
 __all__ = ["ExploredLog", "Rollouts", "explore_linear", "screen_linear"]

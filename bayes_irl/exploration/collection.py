@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 from tqdm.auto import tqdm
 
-from bayes_irl.exploration.rollouts import Rollouts, join
 from bayes_irl.exploration.simulators import Policy, Simulator
+from bayes_irl.linear.rollouts import Rollouts, join
 
 
 class Advice(NamedTuple):

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_irl.arguments import choice, number, whole_number
-from bayes_irl.errors import InputError
+from bayes_irl._util.arguments import choice, number, whole_number
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.space import Space
 from bayes_irl.exploration.collection import Collection, Explorer, Outcome
 from bayes_irl.exploration.explored import ExploredLog, Method, own_estimates
-from bayes_irl.exploration.features import FeatureMap, feature_map
 from bayes_irl.exploration.linear import one_hot, rflin
 from bayes_irl.exploration.optimism import BPIUCBVI, RFExpress, Uniform, prefers_bpi, reward_range
-from bayes_irl.exploration.rollouts import Rollouts, join, label_values, steps_of
 from bayes_irl.exploration.sampling import PosteriorSampling, RewardFreeSampling
 from bayes_irl.exploration.simulators import simulator_of
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.space import Space
-from bayes_irl.problem import Problem, pose
+from bayes_irl.linear.features import FeatureMap, feature_map
+from bayes_irl.linear.rollouts import Rollouts, join, label_values, steps_of
 from bayes_irl.rewards.masks import legal_mask, support_of
+from bayes_irl.rewards.problem import Problem, pose
 
 STRATEGIES = ("posterior", "caty", "rf-express", "bpi-ucbvi", "rflin", "uniform")
 _BYTES_PER_DECISION = 150.0

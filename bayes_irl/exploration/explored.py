@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from bayes_irl.errors import InputError, suggest
-from bayes_irl.exploration.features import FeatureMap
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.labels import positions
+from bayes_irl.data.log import Log
+from bayes_irl.data.space import Space
 from bayes_irl.exploration.linear import bonus_width, plan_linear, stages_of
 from bayes_irl.exploration.optimism import BPIUCBVI, reward_range
-from bayes_irl.exploration.rollouts import Rollouts, from_log, select
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.logs.labels import positions
-from bayes_irl.logs.log import Log
-from bayes_irl.logs.space import Space
-from bayes_irl.problem import Problem
+from bayes_irl.linear.features import FeatureMap
+from bayes_irl.linear.rollouts import Rollouts, from_log, select
+from bayes_irl.rewards.problem import Problem
 
 PerReward = Float[np.ndarray, " reward"]
 

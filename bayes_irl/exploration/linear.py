@@ -19,12 +19,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from bayes_irl.arguments import number, whole_number
+from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.limits import check_memory
 from bayes_irl.exploration.collection import Advice, Collection
-from bayes_irl.exploration.features import FeatureMap, Features, Paid, States, feature_map
-from bayes_irl.exploration.rollouts import Rollouts, join
 from bayes_irl.exploration.simulators import simulator_of
-from bayes_irl.limits import check_memory
+from bayes_irl.linear.features import FeatureMap, Features, Paid, States, feature_map
+from bayes_irl.linear.rollouts import Rollouts, join
 
 _TIE = 1e-9
 

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from bayes_irl.data.space import Space
+from bayes_irl.dp.task import Task
 from bayes_irl.exploration.bonuses import Bracket, Constants, Payoff, Seen, bpi_ucbvi, rf_express
 from bayes_irl.exploration.collection import Advice
-from bayes_irl.exploration.rollouts import Rollouts
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.logs.space import Space
-from bayes_irl.mdp.task import Task
+from bayes_irl.linear.rollouts import Rollouts
 
 Allowed = Bool[np.ndarray, "action state"]
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
-from bayes_irl.errors import InputError
-from bayes_irl.exploration.rollouts import Rollouts, one_episode
-from bayes_irl.logs.space import Space
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.space import Space
+from bayes_irl.linear.rollouts import Rollouts, one_episode
 from bayes_irl.mdp.known import MDP, check_stages
 from bayes_irl.mdp.simulation import Sampler
 

@@ -3,12 +3,12 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.exploration.rollouts import Rollouts, steps_of
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.space import Space
-from bayes_irl.mdp.kernel import Kernel
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.space import Space
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
+from bayes_irl.linear.rollouts import Rollouts, steps_of
 from bayes_irl.mdp.planner import plan
-from bayes_irl.mdp.task import Task
 
 _WIDTH = 8  # slots at first; each doubling compiles the recursions again
 

@@ -1,1 +1,1 @@
-"""Sparse dynamics, the planner and known models. Nothing here knows a label."""
+"""Known models, simulation, and the logs set in a model's terms."""

@@ -7,8 +7,8 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.sparse import linalg
 
-from bayes_irl.mdp.kernel import Kernel
-from bayes_irl.mdp.task import Task
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
 
 _DIRECT_STATES = 500
 

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl.arguments import probabilities, whole_number
-from bayes_irl.errors import InputError
-from bayes_irl.logs.log import Log
-from bayes_irl.logs.space import Space
-from bayes_irl.mdp.kernel import Entries, Kernel, lay_out
+from bayes_irl._util.arguments import probabilities, whole_number
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import Entries
+from bayes_irl.data.log import Log
+from bayes_irl.data.space import Space
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.mdp.layout import kernel_of, lay_out
 from bayes_irl.mdp.simulation import Sampler, roll_out
 
 
@@ -130,7 +132,7 @@ class MDP:
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return lay_out(self._entries, np.ones(len(self._space.next_state))).kernel(self._chance)
+        return kernel_of(lay_out(self._entries, np.ones(len(self._space.next_state))), self._chance)
 
     def simulate(self, policy: Any, *, episodes: int, horizon: int, seed: int = 0) -> Log:
         """A simulated log of an (S, A) or (H, S, A) policy, cut off after `horizon` decisions."""

@@ -14,11 +14,11 @@ from jax import Array
 from jax.scipy.special import entr
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl.mdp import bellman
-from bayes_irl.mdp.bellman import Play, Values
+from bayes_irl.dp import bellman
+from bayes_irl.dp.bellman import Play, Values
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
 from bayes_irl.mdp.flow import Flow
-from bayes_irl.mdp.kernel import Kernel
-from bayes_irl.mdp.task import Task
 
 _FREE_STEPS = 4
 _BLOCK = 32  # rewards solved with one factorisation

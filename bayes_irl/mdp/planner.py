@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.mdp import bellman, newton, sweeps
-from bayes_irl.mdp.bellman import Play, Values
-from bayes_irl.mdp.kernel import Kernel, aligned_copy
-from bayes_irl.mdp.task import Task
+from bayes_irl._util.aligned import aligned_copy
+from bayes_irl.dp import bellman
+from bayes_irl.dp.bellman import Play, Values
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
+from bayes_irl.mdp import newton, sweeps
 
 BEST, WORST = 1.0, -1.0
 EXACT = 1e-11

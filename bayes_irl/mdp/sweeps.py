@@ -15,10 +15,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from bayes_irl.mdp import bellman
-from bayes_irl.mdp.bellman import Play, Values
-from bayes_irl.mdp.kernel import Kernel
-from bayes_irl.mdp.task import Task
+from bayes_irl.dp import bellman
+from bayes_irl.dp.bellman import Play, Values
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
 
 _MEMORY = 3
 _SWEEPS = 4  # in a round

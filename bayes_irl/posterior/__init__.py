@@ -1,1 +1,1 @@
-"""The Bayesian side: Dirichlet posteriors in NumPyro, their draws, and the guard."""
+"""Dirichlet posteriors in NumPyro, the learned prior, and users' programs."""

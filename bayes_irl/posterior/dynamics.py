@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.counts import tally
-from bayes_irl.logs.log import Log
-from bayes_irl.logs.space import Space
-from bayes_irl.mdp.kernel import Entries, Kernel, Layout, lay_out
+from bayes_irl.data.counts import Entries, tally
+from bayes_irl.data.log import Log
+from bayes_irl.data.space import Space
+from bayes_irl.dp.kernel import Kernel, Layout
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.known import MDP
+from bayes_irl.mdp.layout import kernel_of, lay_out
 from bayes_irl.posterior.prior import Prior, by_stage, fixed_prior, learned_prior
 from bayes_irl.posterior.rows import DirichletRows
 
@@ -45,7 +46,7 @@ class Dynamics:
 
     @property
     def mean(self) -> Kernel:
-        return self.layout.kernel(self.rows.mean)
+        return kernel_of(self.layout, self.rows.mean)
 
     def draw(self, index: int, rng: np.random.Generator) -> Float[np.ndarray, " entry"]:
         rows: Any = self.rows

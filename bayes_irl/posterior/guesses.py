@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from bayes_irl.logs.counts import Tally
-from bayes_irl.logs.labels import levels, sort_labels
-from bayes_irl.logs.space import Space
+from bayes_irl.data.counts import Tally
+from bayes_irl.data.labels import levels, sort_labels
+from bayes_irl.data.space import Space
 
 GUESSES = 4
 _SHORTLIST = 16

@@ -12,12 +12,13 @@ import xarray as xr
 from jaxtyping import Float
 from numpyro.distributions import Dirichlet, DiscreteUniform
 
-from bayes_irl.arguments import whole_number
-from bayes_irl.errors import InputError, suggest
-from bayes_irl.evidence import Evidence
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.counts import Counts
-from bayes_irl.logs.log import Log
+from bayes_irl._util.arguments import whole_number
+from bayes_irl._util.arviz_data import to_arviz
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.counts import Counts
+from bayes_irl.data.log import Log
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
 from bayes_irl.posterior.dynamics import Recorded
 from bayes_irl.posterior.likelihood import Likelihood, likelihood_group
@@ -32,7 +33,6 @@ from bayes_irl.posterior.model import (
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.recounts import before_data, predictive_groups
 from bayes_irl.posterior.rows import DirichletRows
-from bayes_irl.screening.arviz_data import to_arviz
 
 _FAINTEST = 1e-12  # a concentration must be positive
 

@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Float
 
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.log import has_outcome
+from bayes_irl.data.log import has_outcome
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.guesses import Lookup
 from bayes_irl.posterior.model import Draw, Fitted, by_chain
 

@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Float
 
-from bayes_irl.arguments import number, whole_number
-from bayes_irl.errors import InputError
-from bayes_irl.evidence import Evidence, gather
-from bayes_irl.logs.counts import count_starts
-from bayes_irl.mdp.kernel import Kernel
+from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import count_starts
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.mdp.evidence import Evidence, gather
 from bayes_irl.mdp.known import MDP, check_stages
+from bayes_irl.mdp.layout import kernel_of
 from bayes_irl.posterior.dynamics import Dynamics, Recorded, dirichlet_dynamics, known_dynamics
 from bayes_irl.posterior.policy import DirichletPolicy, DirichletStart, Policy, dirichlet_policy
 from bayes_irl.posterior.programs import Program
@@ -114,7 +115,7 @@ class Fitted:
         )
 
     def _world(self, *parts: np.ndarray) -> Draw:
-        return Draw(self.dynamics.layout.kernel(parts[0]), *parts)
+        return Draw(kernel_of(self.dynamics.layout, parts[0]), *parts)
 
 
 def check_model(model: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.counts import count_decisions
+from bayes_irl.data.counts import count_decisions
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.marginal import fit_concentration, log_marginal, sample_rows
 from bayes_irl.posterior.rows import draw_dense
 

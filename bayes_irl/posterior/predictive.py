@@ -3,12 +3,12 @@
 import numpy as np
 from jaxtyping import Int
 
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.log import Log
-from bayes_irl.logs.returns import Episodes
-from bayes_irl.mdp.kernel import Entries
+from bayes_irl.data.counts import Entries
+from bayes_irl.data.log import Log
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.simulation import Sampler, dense_sampler, roll_out
 from bayes_irl.posterior.model import Draw
+from bayes_irl.rewards.returns import Episodes
 
 _LONGER = 4  # a log that is never cut off may run this many times its longest episode
 

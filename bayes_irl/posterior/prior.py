@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.counts import Tally
-from bayes_irl.mdp.kernel import Entries
+from bayes_irl.data.counts import Entries, Tally
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.guesses import ActionGuesses, Guesses, Lookup
 from bayes_irl.posterior.marginal import (
     MOST_CONCENTRATION,

@@ -6,9 +6,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from bayes_irl.errors import InputError
-from bayes_irl.evidence import Evidence
-from bayes_irl.limits import check_memory
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import site_group
 from bayes_irl.posterior.model import CHAINS, Fitted, Stream, by_chain, generator
 from bayes_irl.posterior.nuts import SHORTEST_CHAIN, Chains, given_chains, run_nuts, sampler_faults

@@ -7,9 +7,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from bayes_irl.arguments import number, whole_number
-from bayes_irl.errors import InputError
-from bayes_irl.logs.counts import Counts
+from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import Counts
 
 
 @dataclass(frozen=True, eq=False, repr=False)

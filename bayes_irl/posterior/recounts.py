@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Int
 
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.counts import count_decisions, tally
-from bayes_irl.mdp.kernel import Entries
+from bayes_irl.data.counts import Entries, count_decisions, tally
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
 from bayes_irl.posterior.model import Draw, Fitted, Stream, by_chain, generator
 from bayes_irl.posterior.policy import DirichletPolicy

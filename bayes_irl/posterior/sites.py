@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl.errors import InputError
-from bayes_irl.evidence import Evidence, label
-from bayes_irl.logs.counts import Counts
-from bayes_irl.logs.log import UNKNOWN
-from bayes_irl.mdp.kernel import Entries
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import Counts, Entries
+from bayes_irl.data.log import UNKNOWN
+from bayes_irl.mdp.evidence import Evidence, label
 from bayes_irl.posterior.dynamics import Dynamics, Recorded, trusted_dynamics
 from bayes_irl.posterior.model import Fitted
 from bayes_irl.posterior.tracing import Bound, Values

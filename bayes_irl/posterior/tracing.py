@@ -12,8 +12,8 @@ import numpy as np
 from numpyro import handlers
 from numpyro.infer import init_to_uniform
 
-from bayes_irl.errors import InputError
-from bayes_irl.logs.counts import Counts
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import Counts
 from bayes_irl.posterior.programs import Program
 
 Values = dict[str, np.ndarray]

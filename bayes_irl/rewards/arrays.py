@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 
-from bayes_irl.errors import InputError, suggest
+from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.rewards.cells import Cells, Domain, Term, unnamed_ending
 
 

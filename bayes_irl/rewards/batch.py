@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from bayes_irl.errors import InputError
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.space import Space
-from bayes_irl.mdp.rewards import Rewards
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.space import Space
 from bayes_irl.rewards.arrays import array_terms
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, Term, classes, equal_rows
+from bayes_irl.rewards.factored import Rewards
 from bayes_irl.rewards.families import Linear
 from bayes_irl.rewards.formulas import formula_terms
 from bayes_irl.rewards.functions import function_terms

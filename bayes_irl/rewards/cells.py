@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl.errors import InputError, suggest
-from bayes_irl.formula import describe
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.log import UNKNOWN
-from bayes_irl.logs.space import Space
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.formula import describe
+from bayes_irl.data.log import UNKNOWN
+from bayes_irl.data.space import Space
 
 Axis = Literal["stage", "state", "action", "next_state", "terminated"]
 OUTCOME_AXES: tuple[Axis, ...] = ("next_state", "terminated")

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_irl.errors import InputError, suggest
-from bayes_irl.formula import Formula, substitute
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.delimited import places
-from bayes_irl.logs.tables import read_table
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.delimited import places
+from bayes_irl.data.formula import Formula, substitute
+from bayes_irl.data.tables import read_table
 from bayes_irl.rewards.tables import RewardColumn, reward_values
 
 _KEYS = ("stage", "state", "action", "next_state", "terminated")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from bayes_irl.formula import Formula, names_in
+from bayes_irl.data.formula import Formula, names_in
 from bayes_irl.rewards.cells import (
     LARGE,
     OUTCOME_AXES,

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from bayes_irl.errors import InputError
-from bayes_irl.logs.log import UNKNOWN
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.log import UNKNOWN
 from bayes_irl.rewards.cells import OUTCOME_AXES, Axis, Cells, Domain, Term, unnamed_ending
 
 Function = Callable[[pd.DataFrame], Any]

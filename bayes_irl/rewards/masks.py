@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from bayes_irl.errors import InputError
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.space import Space
-from bayes_irl.mdp.rewards import Support
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.space import Space
 from bayes_irl.rewards import arrays, formulas
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, equal_rows
+from bayes_irl.rewards.factored import Support
 
 
 def legal_mask(legal: Any, space: Space) -> Bool[np.ndarray, "state action"]:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from bayes_irl.errors import InputError, suggest
-from bayes_irl.logs import columns as reading
-from bayes_irl.logs.delimited import places
-from bayes_irl.logs.tables import Table, read_table
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data import columns as reading
+from bayes_irl.data.delimited import places
+from bayes_irl.data.tables import Table, read_table
 from bayes_irl.rewards.arrays import columns_of
 from bayes_irl.rewards.cells import Cells, Domain, Term, classes, unnamed_ending
 

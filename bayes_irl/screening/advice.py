@@ -13,26 +13,26 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize, offline_sample_size
-from bayes_irl.errors import InputError
-from bayes_irl.logs.counts import count_starts, tally
-from bayes_irl.logs.log import Log, concatenate
-from bayes_irl.logs.returns import episodes
+from bayes_irl.data.counts import count_starts, tally
+from bayes_irl.data.log import Log, concatenate
 from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, plan
 from bayes_irl.posterior.model import DirichletModel, Draw, Stream, generator
 from bayes_irl.posterior.policy import DirichletStart, dirichlet_policy
 from bayes_irl.posterior.predictive import cut_offs, simulate
-from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.explanation import pair_frame
-from bayes_irl.screening.verdicts import (
+from bayes_irl.results.verdicts import (
     Span,
     epsilons,
     guarded_interval,
     noncompatibility_span,
     verdicts,
 )
-from bayes_irl.wording import figure
+from bayes_irl.rewards.returns import episodes
+from bayes_irl.screening.analysis import Analysis
+from bayes_irl.screening.explanation import pair_frame
 
 _WORLDS, _MAY_FAIL = 5, 1
 _MOST_DECISIONS = 2_000_000  # added in a simulation, unless the logs are already near this size

@@ -8,24 +8,25 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from bayes_irl._util.limits import check_memory
 from bayes_irl.caty import certificate
 from bayes_irl.caty.estimates import Empirical, Estimates, empirical, estimate
-from bayes_irl.evidence import Evidence
-from bayes_irl.limits import check_memory
-from bayes_irl.logs.counts import count_decisions, tally
-from bayes_irl.logs.log import Log
+from bayes_irl.data.counts import count_decisions, tally
+from bayes_irl.data.log import Log
+from bayes_irl.dp.task import Task
+from bayes_irl.intervals.draws import Drawn, Job, guard_stride, run_draws, threads
+from bayes_irl.intervals.entropy import entropy_bias
+from bayes_irl.intervals.guard import find_witnesses, make_guard
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.planner import OPTIMAL, plan, uniform_policy
-from bayes_irl.mdp.task import Task
-from bayes_irl.objectives import in_units
-from bayes_irl.posterior.draws import Drawn, Job, guard_stride, run_draws, threads
 from bayes_irl.posterior.dynamics import Dynamics, dirichlet_dynamics
-from bayes_irl.posterior.entropy import entropy_bias
-from bayes_irl.posterior.guard import find_witnesses, make_guard
 from bayes_irl.posterior.likelihood import Likelihood
 from bayes_irl.posterior.model import Fitted, defaults_of, dynamics_stages, fit_model
-from bayes_irl.problem import Problem, refuse_rewards
-from bayes_irl.screening.settings import Settings
-from bayes_irl.screening.verdicts import PerReward, Shortfalls, Span, vacuous
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import PerReward, Shortfalls, Span, vacuous
+from bayes_irl.rewards.objectives import in_units
+from bayes_irl.rewards.problem import Problem, refuse_rewards
+from bayes_irl.rewards.task import restricted
 
 _MOST_LIKELIHOODS = 2_000_000  # draws x episodes; beyond it, `fit` still gives them
 
@@ -83,7 +84,7 @@ class Analysis:
         self.optimum = task
         if settings.uncovered == "forbid":
             played = count_decisions(evidence.expert, task.horizon, by_stage=bool(self.stages))
-            self.optimum = task.restricted(~self.empirical.uncovered | (played > 0))
+            self.optimum = restricted(task, ~self.empirical.uncovered | (played > 0))
         self.caty: Estimates = estimate(self.problem, self.optimum, self.empirical)
         self.fitted: Fitted = fit_model(
             inputs.model,

@@ -11,18 +11,13 @@ from jaxtyping import Bool
 
 from bayes_irl import __version__
 from bayes_irl.caty import certificate
-from bayes_irl.evidence import Evidence
-from bayes_irl.logs.counts import count_decisions
+from bayes_irl.data.counts import count_decisions
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.likelihood import likelihood_group
-from bayes_irl.rewards.families import parameters_of
-from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.checks import Check, check_assumptions, check_estimates, check_fit
-from bayes_irl.screening.explanation import explanation_group
-from bayes_irl.screening.replicates import replicate
-from bayes_irl.screening.result import Result
-from bayes_irl.screening.settings import Settings, describe_model
-from bayes_irl.screening.storage import Record
-from bayes_irl.screening.verdicts import (
+from bayes_irl.results.result import Result
+from bayes_irl.results.settings import Settings, describe_model
+from bayes_irl.results.storage import Record
+from bayes_irl.results.verdicts import (
     PerDraw,
     PerReward,
     Shortfalls,
@@ -32,6 +27,12 @@ from bayes_irl.screening.verdicts import (
     posterior_group,
     reward_coordinate,
 )
+from bayes_irl.rewards.families import parameters_of
+from bayes_irl.rewards.task import settle
+from bayes_irl.screening.analysis import Analysis
+from bayes_irl.screening.checks import Check, check_assumptions, check_estimates, check_fit
+from bayes_irl.screening.explanation import explanation_group
+from bayes_irl.screening.replicates import replicate
 
 _TRIVIAL = "All policies tie under this reward, so its verdict says nothing about the expert."
 _FITTED = "Episodes are cut off, so CATY takes the expert's return from the fitted model."
@@ -136,8 +137,8 @@ def result_of(analysis: Analysis, rewards: Mapping[str, Any]) -> Result:
         analysis.settings,
         unit=analysis.unit,
         trivial=analysis.trivial,
-        optimal_return=problem.task.settle(drawn["optimal"]),
-        expert_return=problem.task.settle(drawn["expert"]),
+        optimal_return=settle(problem.task, drawn["optimal"]),
+        expert_return=settle(problem.task, drawn["expert"]),
         about=_about(evidence, analysis.inputs.model, rewards),
         remarks=_remarks(analysis),
         checks=[*check_fit(replicates, problem), *check_assumptions(analysis)],

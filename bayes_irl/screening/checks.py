@@ -8,15 +8,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from bayes_irl._util.wording import figure
 from bayes_irl.mdp.planner import Strategy, plan
-from bayes_irl.objectives import least_noncompatibility
 from bayes_irl.posterior.model import Draw
 from bayes_irl.posterior.policy import DirichletPolicy
-from bayes_irl.problem import Problem
-from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.replicates import Replicates
-from bayes_irl.screening.settings import Settings
-from bayes_irl.screening.verdicts import (
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import (
     PerReward,
     Shortfalls,
     difference,
@@ -27,7 +24,10 @@ from bayes_irl.screening.verdicts import (
     noncompatibility_span,
     verdicts,
 )
-from bayes_irl.wording import figure
+from bayes_irl.rewards.objectives import least_noncompatibility
+from bayes_irl.rewards.problem import Problem
+from bayes_irl.screening.analysis import Analysis
+from bayes_irl.screening.replicates import Replicates
 
 _DEVIATIONS = 2.5  # the half-width of the model's range
 _PRIOR_FACTOR = 4

@@ -13,14 +13,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_irl.errors import InputError
-from bayes_irl.objectives import Entropy
+from bayes_irl._util.errors import InputError
 from bayes_irl.posterior.model import CHAINS, by_chain
-from bayes_irl.screening.assembly import assemble
-from bayes_irl.screening.checks import Check
-from bayes_irl.screening.result import Result
-from bayes_irl.screening.settings import Settings
-from bayes_irl.screening.verdicts import (
+from bayes_irl.results.result import Result
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import (
     PerDraw,
     Shortfalls,
     Span,
@@ -30,6 +27,9 @@ from bayes_irl.screening.verdicts import (
     reward_coordinate,
     vacuous,
 )
+from bayes_irl.rewards.objectives import Entropy
+from bayes_irl.screening.assembly import assemble
+from bayes_irl.screening.checks import Check
 
 _RECHECKED = ("monte carlo", "agreement")  # about the table's numbers, and so made afresh
 _ROUNDING = 1 + 1e-9

@@ -14,17 +14,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from bayes_irl.errors import InputError
-from bayes_irl.limits import check_memory
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
 from bayes_irl.mdp.flow import Flow
-from bayes_irl.mdp.kernel import Kernel
 from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import Strategy, look_ahead, plan
-from bayes_irl.mdp.task import ENDLESS, Task
 from bayes_irl.posterior.inspection import Posterior
-from bayes_irl.problem import Problem, pose, refuse_unbounded
+from bayes_irl.results.settings import Settings
+from bayes_irl.rewards.problem import Problem, pose, refuse_unbounded
+from bayes_irl.rewards.task import ENDLESS, settle
 from bayes_irl.screening.exact import pose_known
-from bayes_irl.screening.settings import Settings
 
 PerPair = Float[np.ndarray, "stage state action reward"]
 _TIE = 1e-10  # of a value's size
@@ -80,7 +81,7 @@ def _lead(task: Task, kernel: Kernel, start: np.ndarray, own: int) -> Float[np.n
         arrival=task.arrival - task.arrival[..., [own]],
         size=task.size + task.size[own],
     )
-    return gap.settle(start @ plan(gap, kernel)[0])
+    return settle(gap, start @ plan(gap, kernel)[0])
 
 
 def distance(

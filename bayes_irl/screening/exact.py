@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_irl.errors import InputError
+from bayes_irl._util.errors import InputError
 from bayes_irl.mdp.known import MDP, check_stages, staged_policy
 from bayes_irl.mdp.planner import Strategy, plan
-from bayes_irl.objectives import Objective, in_units, least_noncompatibility
-from bayes_irl.problem import Problem, pose, refuse_unbounded
+from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.masks import legal_mask, support_of
+from bayes_irl.rewards.objectives import Objective, in_units, least_noncompatibility
+from bayes_irl.rewards.problem import Problem, pose, refuse_unbounded
 from bayes_irl.screening.analysis import refuse_endless_units, unit_of
-from bayes_irl.screening.settings import Settings
 
 
 def pose_known(mdp: Any, rewards: Mapping[str, Any], legal: Any, settings: Settings) -> Problem:

@@ -12,11 +12,11 @@ import xarray as xr
 from jaxtyping import Float, Int
 from scipy.special import xlogy
 
+from bayes_irl._util.wording import figure
 from bayes_irl.mdp.flow import Flow
 from bayes_irl.mdp.planner import BEST, OPTIMAL, Strategy, look_ahead, plan
-from bayes_irl.objectives import in_units
+from bayes_irl.rewards.objectives import in_units
 from bayes_irl.screening.analysis import Analysis
-from bayes_irl.wording import figure
 
 PerPair = Float[np.ndarray, "state action reward"]
 _SHOWN = 5

@@ -7,13 +7,13 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float, Int
 
-from bayes_irl.logs.log import take
-from bayes_irl.logs.returns import episodes
+from bayes_irl.data.log import take
 from bayes_irl.posterior.model import Stream, by_chain, generator
 from bayes_irl.posterior.predictive import cut_offs, simulate
 from bayes_irl.posterior.recounts import REPLICATES
+from bayes_irl.results.verdicts import PerReward, reward_coordinate
+from bayes_irl.rewards.returns import episodes
 from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.verdicts import PerReward, reward_coordinate
 
 _MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared
 _LONGEST = 500  # of a longer episode, the beginning

@@ -6,15 +6,15 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from bayes_irl.errors import InputError
-from bayes_irl.logs.log import Log
-from bayes_irl.objectives import Objective
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.log import Log
 from bayes_irl.posterior.model import check_model, evidence_for
-from bayes_irl.problem import pose
+from bayes_irl.results.result import Result
+from bayes_irl.results.settings import Settings
+from bayes_irl.rewards.objectives import Objective
+from bayes_irl.rewards.problem import pose
 from bayes_irl.screening.analysis import Analysis, Inputs, check_size
 from bayes_irl.screening.assembly import result_of
-from bayes_irl.screening.result import Result
-from bayes_irl.screening.settings import Settings
 
 
 def screen(

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from bayes_irl.errors import require
+from bayes_irl._util.errors import require
 from bayes_irl.transfer.cone import minimise
 from bayes_irl.transfer.world import Pairs, World
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_irl.arguments import number, whole_number
-from bayes_irl.errors import InputError
+from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.errors import InputError
 from bayes_irl.mdp.known import MDP
 from bayes_irl.transfer.world import Pairs, World, checked_discount, checked_discounts
 

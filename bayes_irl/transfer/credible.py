@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.errors import InputError
+from bayes_irl._util.errors import InputError
 from bayes_irl.transfer.world import Pairs, World
 
 Tally = Int[np.ndarray, "state action next_state"]

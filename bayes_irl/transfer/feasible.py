@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from bayes_irl.arguments import choice, number, whole_number
-from bayes_irl.errors import InputError
+from bayes_irl._util.arguments import choice, number, whole_number
+from bayes_irl._util.errors import InputError
 from bayes_irl.mdp.known import MDP
 from bayes_irl.transfer.choices import CRITERIA, NAMES
 from bayes_irl.transfer.cone import Cone, stretched

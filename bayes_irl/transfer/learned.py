@@ -117,7 +117,7 @@ class Learned:
         """ArviZ data: draws of this reward's `error` and of the `worst_error`, beside both ε."""
         import xarray as xr
 
-        from bayes_irl.screening.arviz_data import to_arviz
+        from bayes_irl._util.arviz_data import to_arviz
 
         worlds = self.feasible._world, self._setting.target
         worst = self._worst.q_errors

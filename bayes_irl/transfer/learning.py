@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_irl.arguments import choice, number, whole_number
-from bayes_irl.errors import InputError, require
+from bayes_irl._util.arguments import choice, number, whole_number
+from bayes_irl._util.errors import InputError, require
 from bayes_irl.mdp.known import MDP
 from bayes_irl.transfer import sources
 from bayes_irl.transfer.allocation import Counts, Pruning, allocate, spread_evenly

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_irl.errors import InputError
+from bayes_irl._util.errors import InputError
 from bayes_irl.transfer.allocation import Counts
 from bayes_irl.transfer.credible import Tally
 from bayes_irl.transfer.world import World

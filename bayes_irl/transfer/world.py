@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bayes_irl.arguments import number, probabilities
-from bayes_irl.errors import InputError
-from bayes_irl.mdp.kernel import Kernel, dense_kernel
+from bayes_irl._util.arguments import number, probabilities
+from bayes_irl._util.errors import InputError
+from bayes_irl.dp.kernel import Kernel
 from bayes_irl.mdp.known import MDP
+from bayes_irl.mdp.layout import dense_kernel
 from bayes_irl.mdp.planner import Strategy, look_ahead, plan
-from bayes_irl.mdp.task import plain_task
+from bayes_irl.rewards.task import plain_task
 
 Pairs = Float[np.ndarray, "state action"]
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
-from bayes_irl.exploration.rollouts import Rollouts, from_log, join, steps_of
 from bayes_irl.exploration.simulators import Known
 from bayes_irl.exploration.visits import Visits
+from bayes_irl.linear.rollouts import Rollouts, from_log, join, steps_of
 
 MOVES = np.array([[[0.8, 0.2], [0.3, 0.7]], [[0.5, 0.5], [0.1, 0.9]]])
 TINY = birl.MDP(MOVES, [1, 0])

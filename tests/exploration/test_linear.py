@@ -7,10 +7,10 @@ from scipy import stats
 
 import bayes_irl as birl
 from bayes_irl.exploration import explore_linear, screen_linear
-from bayes_irl.exploration.features import FeatureMap
 from bayes_irl.exploration.linear import stages_of
-from bayes_irl.exploration.linear_posterior import RIDGE, conjugate_draw, draw_pivots
-from bayes_irl.exploration.rollouts import Rollouts
+from bayes_irl.linear.features import FeatureMap
+from bayes_irl.linear.posterior import RIDGE, conjugate_draw, draw_pivots
+from bayes_irl.linear.rollouts import Rollouts
 from examples import continuous_states, hard_instance
 
 MDP, REWARD = birl.envs.random_mdp(3, 2, seed=1)

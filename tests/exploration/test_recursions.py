@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from bayes_irl.exploration.bonuses import Constants, Payoff, Seen, bpi_ucbvi, rf_express
-from bayes_irl.exploration.features import FeatureMap
 from bayes_irl.exploration.linear import bonus_width, plan_linear, stages_of
-from bayes_irl.exploration.rollouts import Rollouts
+from bayes_irl.linear.features import FeatureMap
+from bayes_irl.linear.rollouts import Rollouts
 
 M = 10**6
 # [stage][action][state] holds how often the pair led to state 0 and to state 1.

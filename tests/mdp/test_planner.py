@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from quantecon.markov import DiscreteDP, backward_induction
 from scipy import sparse
 
-from bayes_irl.mdp import flow, planner, sweeps
-from bayes_irl.mdp.kernel import Entries, dense_kernel, lay_out
+from bayes_irl.data.counts import Entries
+from bayes_irl.dp import flow
+from bayes_irl.mdp import planner, sweeps
+from bayes_irl.mdp.layout import dense_kernel, kernel_of, lay_out
 from bayes_irl.mdp.planner import BEST, WORST, Strategy, optimal_policy, plan
-from bayes_irl.mdp.rewards import Rewards, Support
-from bayes_irl.mdp.task import make_task, plain_task
+from bayes_irl.rewards.factored import Rewards, Support
+from bayes_irl.rewards.task import make_task, plain_task, settle
 
 S, A, R = 3, 2, 2
 seeds = st.integers(0, 2**32)
@@ -70,7 +72,7 @@ def test_undiscounted_loops(loop, leave, value):
     transitions = np.stack([np.eye(S + 1)[:S], np.eye(S + 1)[[S] * S]], axis=1)
     task = plain_task(np.broadcast_to([[loop], [leave]], (S, A, R)), S + 1)
     for guess in (None, np.full((1, S, R), 5.0)):
-        found = task.settle(plan(task, dense_kernel(transitions), guess=guess))
+        found = settle(task, plan(task, dense_kernel(transitions), guess=guess))
         np.testing.assert_allclose(found, value, atol=1e-5)
 
 
@@ -121,7 +123,7 @@ def test_every_solver_handles_long_rows_and_elsewhere(monkeypatch, solver, mixin
     table /= table.sum(axis=1, keepdims=True)
     shared, rewards = rng.dirichlet(np.ones(states)), rng.normal(size=(states, A, R))
     row, outcome = table.nonzero()
-    kernel = lay_out(Entries(row, outcome, (1, states, A)), shared).kernel(table[row, outcome])
+    kernel = kernel_of(lay_out(Entries(row, outcome, (1, states, A)), shared), table[row, outcome])
     assert kernel.spill_row.size
     values = plan(plain_task(rewards, states, discount=0.9999), kernel)[0, :, 0]
     dense = sparse.csr_array(table[:, :-1] + table[:, -1:] * shared).toarray()
@@ -171,6 +173,6 @@ def test_float32_guesses_cost_no_accuracy(monkeypatch, ending, size):
     task = plain_task(size * rewards[..., None], moves.shape[-1], discount=0.99)
     row, outcome = moves.reshape(states * A, -1).nonzero()
     layout = lay_out(Entries(row, outcome, (1, states, A)), np.ones(moves.shape[-1]))
-    kernel, guess = layout.kernel(moves[moves > 0]), exact + size * rng.normal(size=states)
+    kernel, guess = kernel_of(layout, moves[moves > 0]), exact + size * rng.normal(size=states)
     for start in (None, guess[None, :, None]):
         np.testing.assert_allclose(plan(task, kernel, guess=start)[0, :, 0], exact, rtol=1e-10)

@@ -8,11 +8,11 @@ from scipy import stats
 from small import HORIZON, rewards, simulated
 
 import bayes_irl as birl
-from bayes_irl.evidence import gather
+from bayes_irl.mdp.evidence import gather
 from bayes_irl.mdp.planner import Strategy, plan
 from bayes_irl.posterior.model import fit_model
 from bayes_irl.posterior.rows import DirichletRows
-from bayes_irl.problem import pose
+from bayes_irl.rewards.problem import pose
 
 FLAT = birl.DirichletModel(1, 1, policy_by_stage=False)
 LEVEL = 1e-3

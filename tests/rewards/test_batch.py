@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayes_irl import InputError
-from bayes_irl.logs.log import UNKNOWN
+from bayes_irl.data.log import UNKNOWN
 from bayes_irl.rewards import batch as batch_module
 from bayes_irl.rewards import formulas
 from bayes_irl.rewards.batch import tabulate

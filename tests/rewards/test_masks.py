@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from bayes_irl import InputError
-from bayes_irl.logs.log import UNKNOWN
+from bayes_irl.data.log import UNKNOWN
 from bayes_irl.rewards.masks import legal_mask, support_of
 
 

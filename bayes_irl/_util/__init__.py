@@ -1,0 +1,1 @@
+"""Errors, argument checks, limits and atomic files. Nothing here knows a decision process."""

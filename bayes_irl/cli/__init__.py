@@ -1,0 +1,5 @@
+"""The `bayes-irl` command, and study files."""
+
+from bayes_irl.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,159 @@
+"""The `bayes-irl` command. Each command imports what it needs, so that `--help` is quick."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import platformdirs
+
+import bayes_irl as birl
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.files import replacing
+
+_OUT = "write result.nc, result.html (the report), result.csv and result.json into this folder"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status: 0 whatever the verdicts, or 2 for bad input."""
+    arguments = _parser().parse_args(argv)
+    _keep_compiled_programs()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        arguments.run(arguments)
+    except InputError as error:
+        _say(f"bayes-irl: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _keep_compiled_programs() -> None:
+    """JAX reads these when it is imported. Most of a small run is compiling."""
+    folder = platformdirs.user_cache_path("bayes-irl", appauthor=False) / "jax"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _show(text: object, end: str = "\n") -> None:
+    """If the reader has left, as `head` does, the files of `--out` must still be written."""
+    try:
+        print(text, end=end, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bayes-irl", description="Which rewards could this expert have been optimising?"
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {birl.__version__}")
+    commands = parser.add_subparsers(title="commands", required=True)
+
+    def command(name: str, run: object, purpose: str) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        made.set_defaults(run=run)
+        return made
+
+    demo = command("demo", _demo, "run a simulated study whose true answers are known")
+    demo.add_argument("--out", metavar="DIR", type=_path, help=_OUT)
+
+    inspect = command("inspect", _inspect, "describe a log, and draft a study file for it")
+    inspect.add_argument("log", metavar="LOG", type=_path, help="a log, or a study file")
+    for role in ("episode", "state", "action", "next-state"):
+        inspect.add_argument(f"--{role}", nargs="+", metavar="COLUMN", help="one or several")
+    inspect.add_argument("--step", metavar="COLUMN", help="step numbers, dates or times")
+    inspect.add_argument("--terminated", metavar="RULE", help="true, false, a column or a formula")
+    inspect.add_argument("--where", metavar="FORMULA", help="the rows to keep")
+    inspect.add_argument("--out", metavar="STUDY.toml", type=_path, help="write the draft here")
+
+    screen = command("screen", _screen, "give a verdict on each reward of a study file")
+    screen.add_argument("study", metavar="STUDY.toml", type=_path, help="the study file")
+    screen.add_argument("--log", metavar="FILE", type=_path, help="use this as the expert's log")
+    screen.add_argument("--out", metavar="DIR", type=_path, help=_OUT)
+    screen.add_argument(
+        "--format", choices=("table", "csv", "json"), default="table", help="what to print"
+    )
+
+    report = command("report", _report, "make a web page from a saved result")
+    report.add_argument("result", metavar="RESULT.nc", type=_path, help="from screen --out")
+    report.add_argument("--out", metavar="FILE", type=_path, help="by default, RESULT.html")
+    return parser
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from bayes_irl.cli.demo import describe, run_demo
+    from bayes_irl.results.exports import reserve, write_files
+
+    stems = reserve(arguments.out, [None], keep=[]) if arguments.out else {}
+    _say("Screening a simulated log. The first run also compiles.")
+    result, truth = run_demo()
+    _show(describe(result, truth))
+    if stems:
+        _say(write_files(result, stems[None]))
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from bayes_irl.cli.survey import OPTIONS, describe_study, survey
+
+    given = {key: value for key in OPTIONS if (value := getattr(arguments, key)) is not None}
+    source, out = arguments.log, arguments.out
+    if source.suffix.lower() == ".toml":
+        if given or out:
+            raise InputError(f"{source.name} says how to read its logs. Leave the options out.")
+        _show(describe_study(source))
+        return
+    if out and os.path.lexists(out):
+        raise InputError(f"{out} already exists. Delete it, or give --out another name.")
+    findings, draft = survey(source, given, out.parent if out else Path())
+    if out is None:
+        _show(f"{findings}\n\nA study file to start from (--out saves it):\n\n{draft}", end="")
+        return
+    _show(findings)
+    with replacing(out) as file:
+        file.write_text(draft, encoding="utf-8")
+    _say(f"Wrote {out}. Fill in the lines that start with #.")
+
+
+def _screen(arguments: argparse.Namespace) -> None:
+    from bayes_irl.cli.study import group_name, read_study
+    from bayes_irl.results.exports import as_csv, as_json, reserve, rows_of, write_files
+
+    study, rows = read_study(arguments.study, arguments.log), []
+    stems = reserve(arguments.out, study.experts, keep=study.files) if arguments.out else {}
+    for number, (group, log) in enumerate(study.experts.items()):
+        _say(f"Screening {len(log):,} decisions of {log.source}.")
+        result, name = study.screen(group), None if group is None else group_name(group)
+        if arguments.format == "table":
+            heading = "" if group is None else "\n" * (number > 0) + f"== {log.source} ==\n"
+            _show(f"{heading}{result}")
+        if stems:
+            _say(write_files(result, stems[group], name))
+        rows += rows_of(result, name)
+    if arguments.format != "table":
+        _show((as_csv if arguments.format == "csv" else as_json)(rows), end="")
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    result = birl.load(arguments.result)
+    out = arguments.out or arguments.result.with_suffix(".html")
+    if out.resolve() == arguments.result.resolve():
+        raise InputError(f"The report would replace {out}. Give --out another name.")
+    result.report(out)
+    _show(out)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,59 @@
+"""`where` and `terminated`: a column of flags, or a formula over a table's columns."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from bayes_irl._util.errors import suggest
+from bayes_irl.data.columns import Coded, combine, flag_column, label_column, lookup
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.log import UNKNOWN
+from bayes_irl.data.request import Request
+from bayes_irl.data.tables import Table
+
+
+def holds(
+    text: str, what: str, table: Table, request: Request, derived: Mapping[str, Coded]
+) -> Bool[np.ndarray, " row"]:
+    """Where a condition is true. `derived` adds columns that the table does not have."""
+    if text in table.frame:
+        return flag_column(table, text, missing=request.missing_in(text))
+    formula = Formula(text, what)
+    columns = {}
+    for name in sorted(formula.names):
+        if name in table.frame:
+            columns[name] = _column(table, name, request)
+        elif name in derived:
+            columns[name] = derived[name]
+        else:
+            known = [heading for heading in (*table.header, *derived) if heading != ""]
+            formula.refuse(f"{table.source} has no column {name!r}. {suggest(name, known)}")
+    if not columns:
+        return np.full(len(table), bool(formula.test({})))
+    # Evaluate once for each distinct combination of cells, a missing cell being one more value.
+    shifted = [Coded(c.codes + 1, pd.RangeIndex(len(c.labels) + 1)) for c in columns.values()]
+    case, distinct = pd.factorize(combine(shifted).codes)
+    example = np.zeros(len(distinct), int)
+    example[case] = np.arange(len(case))
+    return formula.test({name: _values(c, example) for name, c in columns.items()})[case]
+
+
+def _column(table: Table, name: str, request: Request) -> Coded:
+    """A state column and its next column are both numbers or both text, as in the log."""
+    pairs = zip(request.state, request.next_state, strict=False)
+    names = next((pair for pair in pairs if name in pair), (name,))
+    column = label_column(table, names, missing=request.missing_in(*names))
+    return column._replace(codes=column.codes.reshape(len(names), -1)[names.index(name)])
+
+
+def _values(column: Coded, rows: np.ndarray) -> np.ndarray:
+    codes, labels = column.codes[rows], column.labels
+    if labels.inferred_type in ("integer", "decimal") and labels.dtype == object:
+        labels = labels.astype(float)
+    if labels.dtype.kind not in "biuf":
+        return lookup(labels.to_numpy(object), codes, None)
+    if (codes == UNKNOWN).any():
+        return lookup(labels.to_numpy(float), codes, np.nan)
+    return labels.to_numpy()[codes]

@@ -1,0 +1,174 @@
+"""Labels: their order, matching them across sources, and giving several logs the same ones."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.data.numerals import as_number
+
+AnyLog = TypeVar("AnyLog", bound=Log)
+
+
+def label_index(values: Iterable[Any], name: object) -> pd.Index:
+    """Labels for one column. Whole numbers become integers."""
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    if all(type(v) is int or (type(v) is float and v.is_integer()) for v in values):
+        values = [int(value) for value in values]
+    return pd.Index(values, name=name, tupleize_cols=False)
+
+
+def sort_labels(values: pd.Index) -> tuple[Int[np.ndarray, " value"], pd.Index]:
+    """Each value's position among the distinct values, and those, sorted. Numbers come first."""
+    labels = values.unique()
+    try:
+        labels = labels.sort_values()
+    except TypeError:
+        keys = [(0, v, "") if isinstance(v, Real) else (1, 0, str(v)) for v in labels]
+        labels = labels[sorted(range(len(keys)), key=keys.__getitem__)]
+    return labels.get_indexer(values), labels
+
+
+def levels(labels: pd.Index) -> list[pd.Index]:
+    """The labels' columns."""
+    return [labels.get_level_values(i) for i in range(labels.nlevels)]
+
+
+def _joined(columns: Sequence[pd.Index]) -> pd.Index:
+    return columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
+
+
+def declared_labels(values: Any, names: Sequence[str], argument: str) -> pd.Index:
+    """The labels that a user listed, in that order."""
+    if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
+        raise InputError(
+            f"{argument}= must list the labels in order, like range(90) or ['a', 'b']."
+        )
+    rows = [tuple(v) if isinstance(v, list | np.ndarray) else v for v in values]
+    if len(names) == 1:
+        rows = [(row,) for row in rows]
+    if not rows or any(not isinstance(row, tuple) or len(row) != len(names) for row in rows):
+        raise InputError(f"{argument}= must list labels, each with a value for {', '.join(names)}.")
+    columns = [label_index([row[i] for row in rows], name) for i, name in enumerate(names)]
+    if any(column.hasnans for column in columns):
+        raise InputError(f"{argument}= lists a missing value. Remove it.")
+    labels = _joined(columns)
+    if labels.has_duplicates:
+        twice = labels[labels.duplicated()].tolist()[0]
+        raise InputError(f"{argument}= lists {twice!r} twice. Remove one.")
+    return labels
+
+
+def _respelt(column: pd.Index, target: pd.Index) -> pd.Index:
+    """`column`, with 7 written "7", or "7" written 7, wherever `target` has it that way."""
+    if column.dtype.kind in "iuf" and target.dtype.kind in "iuf":
+        return column
+    known = target.unique().tolist()
+    spelling = {as_number(label): label for label in known} | {label: label for label in known}
+    values = [spelling.get(v, spelling.get(as_number(v), v)) for v in column.tolist()]
+    return label_index(values, column.name)
+
+
+def positions(labels: pd.Index, target: pd.Index) -> Int[np.ndarray, " label"]:
+    """Where each label is in `target`, or `UNKNOWN`. A number matches the text that spells it."""
+    columns = [_respelt(*pair) for pair in zip(levels(labels), levels(target), strict=True)]
+    place = {label: i for i, label in enumerate(target.tolist())}
+    return np.array([place.get(label, UNKNOWN) for label in _joined(columns).tolist()], int)
+
+
+def unite(*logs: AnyLog) -> tuple[AnyLog, ...]:
+    """The logs, recoded to common labels under the first log's column names.
+
+    A declared order wins; otherwise the labels are the sorted union. A log that needs no change
+    is returned as it is.
+    """
+    if len(logs) < 2:
+        return logs
+    states, state_maps = _common(logs, "states")
+    actions, action_maps = _common(logs, "actions")
+    declared = {
+        flag: any(getattr(log, flag) for log in logs)
+        for flag in ("declared_states", "declared_actions")
+    }
+    united = []
+    for log, state, action in zip(logs, state_maps, action_maps, strict=True):
+        changes: dict[str, Any] = {k: v for k, v in declared.items() if getattr(log, k) != v}
+        if not _same(log.states, states):
+            following = np.append(state, UNKNOWN)[log.next_state]
+            changes |= {"states": states, "state": state[log.state], "next_state": following}
+        if not _same(log.actions, actions):
+            changes |= {"actions": actions, "action": action[log.action]}
+        united.append(replace(log, **changes) if changes else log)
+    return tuple(united)
+
+
+def _same(first: pd.Index, second: pd.Index) -> bool:
+    return first.names == second.names and first.tolist() == second.tolist()
+
+
+def _common(logs: Sequence[Log], kind: str) -> tuple[pd.Index, list[np.ndarray]]:
+    """The common `kind` (states or actions), and where each log's own labels are in them."""
+    own = [_like_first(log, logs[0], kind) for log in logs]
+    fixed = [i for i, log in enumerate(logs) if getattr(log, f"declared_{kind}")]
+    common = own[fixed[0]] if fixed else _union(own, logs, kind)
+    maps = [positions(labels, common) for labels in own]
+    for log, labels, found in zip(logs, own, maps, strict=True):
+        if (found == UNKNOWN).any():
+            label = labels[found == UNKNOWN].tolist()[0]
+            raise InputError(
+                f"{log.source} has {label!r} among its {kind}, and the {kind} declared for "
+                f"{logs[fixed[0]].source} do not. {suggest(label, common.tolist())} "
+                f"Or add it to {kind}=."
+            )
+    return common, maps
+
+
+def _like_first(log: Log, first: Log, kind: str) -> pd.Index:
+    labels, names = getattr(log, kind), list(getattr(first, kind).names)
+    if labels.nlevels != len(names):
+        raise InputError(
+            f"The {kind} of {first.source} have the columns {names}, and those of {log.source} "
+            f"have {list(labels.names)}. Read both logs with as many columns."
+        )
+    if len(names) > 1 and set(labels.names) == set(names):
+        return labels.reorder_levels(names)
+    return labels.set_names(names)
+
+
+def _union(own: Sequence[pd.Index], logs: Sequence[Log], kind: str) -> pd.Index:
+    if all(_same(labels, own[0]) for labels in own):
+        return own[0]
+    by_column = zip(*map(levels, own), strict=True)
+    columns = [_one_kind(parts, logs, kind) for parts in by_column]
+    ranks = np.column_stack([sort_labels(column)[0] for column in columns])
+    _, first = np.unique(ranks, axis=0, return_index=True)
+    return _joined([column[first] for column in columns])
+
+
+def _one_kind(parts: Sequence[pd.Index], logs: Sequence[Log], kind: str) -> pd.Index:
+    """One column's values from all logs, end to end, as all numbers or all text if they differ."""
+    name, values = parts[0].name, [value for part in parts for value in part.tolist()]
+    numeric = [part.dtype.kind in "iufb" for part in parts]
+    text = [part.inferred_type == "string" for part in parts]
+    if not (any(numeric) and any(text)):
+        return label_index(values, name)
+    words = {value for value in values if isinstance(value, str)}
+    spelt = {as_number(word): word for word in sorted(words)}
+    if len(spelt) == len(words) and not any(isinstance(key, str) for key in spelt):
+        return label_index(map(as_number, values), name)
+    if len(spelt) == len(words) and any(v in spelt for v in values if not isinstance(v, str)):
+        return label_index(
+            [v if isinstance(v, str) else spelt.get(v, str(v)) for v in values], name
+        )
+    a, b = numeric.index(True), text.index(True)
+    raise InputError(
+        f"The {kind} of {logs[a].source} are numbers, like {parts[a].tolist()[0]!r}, and those of "
+        f"{logs[b].source} are text, like {parts[b][0]!r}. Use the same labels in both logs, or "
+        f"declare them all with {kind}=."
+    )

@@ -1,0 +1,247 @@
+"""`read_log`: from a table, a Minari data set or trajectories to a `Log`."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data import strays
+from bayes_irl.data.columns import Coded, binned, combine, distinct_cells, label_column, lookup
+from bayes_irl.data.conditions import holds
+from bayes_irl.data.episodes import Order, Rows, continues, counted, follows, link, order_rows
+from bayes_irl.data.labels import declared_labels, levels, positions
+from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.data.request import Request, column_names, open_source
+from bayes_irl.data.steps import read_clock
+from bayes_irl.data.tables import Table
+
+Names = str | Sequence[str]
+
+
+def read_log(
+    source: Any,
+    *,
+    episode: Names | None = "episode",
+    state: Names = "state",
+    action: Names = "action",
+    step: str | None = None,
+    next_state: Names | None = None,
+    terminated: bool | str | None = None,
+    where: str | None = None,
+    states: Iterable | None = None,
+    actions: Iterable | None = None,
+    bins: Mapping[str, float | Sequence[float]] | None = None,
+    missing: Any = None,
+    decimal: str | None = None,
+) -> Log:
+    """Read a log with one row per decision.
+
+    Args:
+        source: A DataFrame; a CSV, TSV, xlsx, Parquet or JSON Lines file; a Minari data set or
+            its folder; or a list of trajectories with T + 1 observations and T actions each.
+        episode, state, action: One column or several. `episode=None` makes one episode.
+        step: A column of step numbers, dates or times. Without it, rows are in order.
+        next_state: Columns that match `state`. Without them, a row leads to the episode's next
+            row, and a last row with a state and no action is the final observation.
+        terminated: A column or a formula that marks the rows that end the process; True if each
+            episode's last row does; False if each log just stops. It must be given, unless the
+            source is Minari's or trajectories that carry their own flags.
+        where: A formula that picks rows. No transition crosses a row that it drops.
+        states, actions: All the labels, in order. By default, those seen, sorted.
+        bins: For each continuous column, a width or edges. A bin's label is its lower edge.
+        missing: Codes that mean "missing", or a mapping from columns to their codes.
+        decimal: "." or ",", for a file in which a number such as 1,234 is ambiguous.
+    """
+    (log,) = read_logs(
+        source, by=(), episode=episode, state=state, action=action, step=step,
+        next_state=next_state, terminated=terminated, where=where, states=states, actions=actions,
+        bins=bins, missing=missing, decimal=decimal,
+    ).values()  # fmt: skip
+    return log
+
+
+def read_logs(
+    source: Any,
+    *,
+    by: Names,
+    episode: Names | None = "episode",
+    state: Names = "state",
+    action: Names = "action",
+    step: str | None = None,
+    next_state: Names | None = None,
+    terminated: bool | str | None = None,
+    where: str | None = None,
+    states: Iterable | None = None,
+    actions: Iterable | None = None,
+    bins: Mapping[str, float | Sequence[float]] | None = None,
+    missing: Any = None,
+    decimal: str | None = None,
+) -> dict[Hashable, Log]:
+    """One log for each value of the `by` columns, sorted. The other arguments are `read_log`'s.
+
+    The logs share their states and actions, so an action that one group never plays is still
+    open to it.
+    """
+    request = Request(
+        episode=column_names(episode, "episode"),
+        state=column_names(state, "state", required=True),
+        action=column_names(action, "action", required=True),
+        step=column_names(step, "step"),
+        next_state=column_names(next_state, "next_state"),
+        by=column_names(by, "by"),
+        terminated=terminated, where=where, states=states, actions=actions,
+        bins={} if bins is None else bins, missing=missing, decimal=decimal,
+    )  # fmt: skip
+    table, request = open_source(source, request)
+    episodes, groups, order = _arrange(table, request)
+    rows = _code(table, request, episodes, order)
+    bounds = np.searchsorted(groups.codes[order.position], np.arange(len(groups.labels) + 1))
+    logs = {}
+    for label, start, stop in zip(groups.labels.tolist(), bounds, bounds[1:], strict=False):
+        name = f"{table.source} ({', '.join(map(str, request.by))} {label})"
+        if start < stop:
+            log = link(rows.part(slice(start, stop)), name if request.by else table.source)
+            logs[label] = _finish(
+                log, request, (*rows.state.notes, *rows.action.notes, *order.notes)
+            )
+    if not any(logs.values()):
+        raise InputError(f"{table.source} has no row with both a state and an action.")
+    return {label: log for label, log in logs.items() if len(log)}
+
+
+def _arrange(table: Table, request: Request) -> tuple[Coded, Coded, Order]:
+    """Every row's episode and group, and the order of the rows that `where` keeps."""
+    episodes = _identifiers(table, request.episode, request)
+    strays.refuse_strays(table, request, episodes)
+    clock = None
+    for name in request.step:
+        clock = read_clock(distinct_cells(table, name, request.missing_in(name)))
+    kept = np.ones(len(table), bool)
+    if request.where is not None:
+        kept = holds(request.where, "where", table, request, {})
+    if not kept.any():
+        raise InputError(f'where, "{request.where}": no row of {table.source} passes. Loosen it.')
+    groups = _identifiers(table, request.by, request)
+    _require(table, request.episode, kept & (episodes.codes < 0))
+    _require(table, request.by, kept & (groups.codes < 0))
+    if clock is not None:
+        _require(table, request.step, kept & ~clock.known)
+    order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
+    return episodes, groups, order
+
+
+def _identifiers(table: Table, names: list[str], request: Request) -> Coded:
+    if not names:
+        return Coded(np.zeros(len(table), int), pd.Index([0], name="episode"))
+    return combine(
+        [label_column(table, [n], missing=request.missing_in(n), identifiers=True) for n in names]
+    )
+
+
+def _require(table: Table, names: list[str], absent: Bool[np.ndarray, " row"]) -> None:
+    if absent.any():
+        raise table.error(
+            np.argmax(absent),
+            f"{' or '.join(map(str, names))} is missing. Fill it in on every row, or delete the "
+            "row if it holds units, a total or a remark.",
+        )
+
+
+def _code(table: Table, request: Request, episodes: Coded, order: Order) -> Rows:
+    """The kept rows in order, with their labels as integers."""
+    kept = table.take(order.position)
+    episode = episodes._replace(codes=episodes.codes[order.position])
+    pairs = [[name, *request.next_state[i : i + 1]] for i, name in enumerate(request.state)]
+    state = _labels(kept, pairs, request, "states")
+    action = _labels(kept, [[name] for name in request.action], request, "actions")
+    if request.actions is None and len(request.action) == 1:
+        strays.refuse_closing_na(kept, action, order.last)
+    following = state.codes[len(kept) :] if request.next_state else None
+    state = state._replace(codes=state.codes[: len(kept)])
+    if isinstance(request.terminated, str):
+        derived = _next_columns(state, following, follows(episode.codes, order.tick))
+        ends = _ends(table, request, order, derived)
+    else:
+        ends = order.last & bool(request.terminated)
+    return Rows(episode, state, action, following, ends, order.tick, kept.rows)
+
+
+def _labels(table: Table, columns: list[list[str]], request: Request, kind: str) -> Coded:
+    """States or actions. A state column shares its labels with its next-state column."""
+    names, declared = [names[0] for names in columns], getattr(request, kind)
+    if declared is not None:
+        declared = declared_labels(declared, names, kind)
+    parts = []
+    for i, shared in enumerate(columns):
+        missing = request.missing_in(*shared)
+        if shared[0] in request.bins:
+            parts.append(binned(distinct_cells(table, shared, missing), request.bins[shared[0]]))
+        else:
+            as_text = declared is not None and levels(declared)[i].inferred_type == "string"
+            parts.append(label_column(table, shared, missing=missing, as_text=as_text))
+    seen = combine(parts)
+    if declared is None:
+        return seen
+    codes = lookup(positions(seen.labels, declared), seen.codes)
+    outside = (seen.codes >= 0) & (codes < 0)
+    if outside.any():
+        at = int(np.argmax(outside))
+        label = seen.labels[seen.codes[[at]]].tolist()[0]
+        raise table.error(
+            at % len(table),
+            f"{label!r} is not among the declared {kind}. {suggest(label, declared.tolist())} "
+            f"Or add it to {kind}=, or to missing=.",
+        )
+    return Coded(codes, declared)
+
+
+def _next_columns(
+    state: Coded, following: Int[np.ndarray, " row"] | None, onward: Bool[np.ndarray, " row"]
+) -> dict[str, Coded]:
+    """`next_<column>` for each state column, as a reward's formula sees it."""
+    if following is None:
+        following = np.where(onward, np.roll(state.codes, -1), UNKNOWN)
+    return {f"next_{level.name}": Coded(following, level) for level in levels(state.labels)}
+
+
+def _ends(
+    table: Table, request: Request, order: Order, derived: dict[str, Coded]
+) -> Bool[np.ndarray, " row"]:
+    """Evaluated on the whole table, so that a label which `where` drops is not taken for a slip."""
+    spread = {}
+    for name, column in derived.items():
+        codes = np.full(len(table), UNKNOWN)
+        codes[order.position] = column.codes
+        spread[name] = column._replace(codes=codes)
+    return holds(request.terminated, "terminated", table, request, spread)[order.position]
+
+
+def _finish(log: Log, request: Request, notes: tuple[str, ...]) -> Log:
+    inner = continues(log.episode)[: len(log)]
+    if (early := log.terminated & inner).any():
+        at = int(np.argmax(early))
+        raise InputError(
+            f"{log.source}, row {log.row[at]}: the process ends here, yet the episode goes on in "
+            f"row {log.row[at + 1]}. Mend terminated=, name more columns in episode=, or drop "
+            "the later rows with where=."
+        )
+    if not isinstance(request.terminated, str) and request.terminated:
+        text = "Episodes whose last row was dropped or gives no decision count as cut off"
+        notes += counted(text, log.row[~inner & ~log.terminated])
+    elif request.terminated and not log.terminated.any():
+        notes += (f'No row has terminated, "{request.terminated}": every episode is cut off.',)
+    fractional = [level.name for level in levels(log.states) if level.dtype.kind == "f"]
+    if fractional and len(log) > 50 and 2 * len(np.unique(log.state)) > len(log):
+        notes += (
+            f"Most states occur once. If {fractional[0]!r} is continuous, cut it with bins=.",
+        )
+    return replace(
+        log,
+        declared_states=request.states is not None,
+        declared_actions=request.actions is not None,
+        notes=(*notes, *log.notes),
+    )

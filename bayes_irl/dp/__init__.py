@@ -1,0 +1,1 @@
+"""Dynamic programming in pure JAX, on arrays. Nothing here knows a label."""

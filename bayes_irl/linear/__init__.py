@@ -1,0 +1,1 @@
+"""Screening in linear MDPs, whose states may be continuous."""

@@ -1,0 +1,158 @@
+"""The logs, and what the user has said of the world that they come from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import Counts, count_decisions, count_starts, tally
+from bayes_irl.data.labels import positions, unite
+from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome
+from bayes_irl.data.space import Space, space_of
+from bayes_irl.mdp.known import MDP
+from bayes_irl.rewards.factored import Support
+from bayes_irl.rewards.masks import legal_mask, support_of
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Logs with common labels. Every state has a legal action and every pair a support."""
+
+    expert: Log
+    behavior: Log | None
+    space: Space
+    legal: Bool[np.ndarray, "state action"]
+    support: Support
+
+    @property
+    def logs(self) -> tuple[Log, ...]:
+        return (self.expert,) if self.behavior is None else (self.expert, self.behavior)
+
+    @property
+    def pooled(self) -> Log:
+        return self.expert if self.behavior is None else concatenate(self.expert, self.behavior)
+
+    @property
+    def playable(self) -> Bool[np.ndarray, "state action"]:
+        """The legal pairs of the states in which the process may go on."""
+        return self.legal & self.space.goes_on[:, None]
+
+    def counts(self, horizon: int | None = None) -> Counts:
+        seen = tally(self.pooled, self.space)
+        state, action = np.divmod(seen.entries.row, len(self.space.actions))
+        return Counts(
+            state=state,
+            action=action,
+            next_state=self.space.next_state[seen.entries.outcome],
+            terminated=self.space.terminated[seen.entries.outcome],
+            count=seen.count,
+            decisions=count_decisions(self.expert, horizon)[0],
+            starts=count_starts(self.expert),
+            legal=self.legal.copy(),
+            states=self.space.states,
+            actions=self.space.actions,
+        )
+
+
+def gather(
+    expert: Any,
+    behavior: Any = None,
+    *,
+    legal: Any = None,
+    support: str | None = None,
+    known: MDP | None = None,
+) -> Evidence:
+    """Unite the logs' labels, and check the logs against `legal` and `support`."""
+    logs = [expert] if behavior is None else [expert, behavior]
+    for name, log in zip(("expert", "behavior"), logs, strict=False):
+        if not isinstance(log, Log):
+            raise InputError(f"{name} must be a log, not {type(log).__name__}. See read_log.")
+    logs = list(unite(*logs)) if known is None else [_numbered(log, known) for log in unite(*logs)]
+    space = space_of(*logs)
+    if known is not None:
+        endings = np.union1d(space.endings, known._space.endings)
+        space = replace(space, endings=endings, goes_on=known._space.goes_on | _played(logs))
+    mask = legal_mask(legal, space)
+    for log in logs:
+        _refuse(log, ~mask[log.state, log.action], "legal forbids", "legal")
+    space, mask = _without_dead_ends(space, mask, logs)
+    possible = support_of(support, space)
+    for log in logs if support is not None else ():
+        group = possible.group[log.state, log.action]
+        inside = possible.mask[group, space.outcome(log.next_state, log.terminated)]
+        _refuse(log, has_outcome(log) & ~inside, "has an outcome outside the support,", "support")
+    possible = _filled(possible, space, mask)
+    return Evidence(logs[0], None if behavior is None else logs[1], space, mask, possible)
+
+
+def label(labels: pd.Index, position: Any) -> Any:
+    """One label, as a plain Python value."""
+    return labels[[position]].tolist()[0]
+
+
+def _played(logs: list[Log]) -> Bool[np.ndarray, " state"]:
+    return np.isin(np.arange(len(logs[0].states)), np.concatenate([log.state for log in logs]))
+
+
+def _numbered(log: Log, known: MDP) -> Log:
+    """The log with the labels of a known model, 0..n-1."""
+    codes, labels = {}, {}
+    for kind, size in (("states", known.n_states), ("actions", known.n_actions)):
+        own = getattr(log, kind)
+        labels[kind] = pd.RangeIndex(size, name=own.names[0])
+        codes[kind] = positions(own, labels[kind]) if own.nlevels == 1 else np.full(1, UNKNOWN)
+        if (codes[kind] == UNKNOWN).any():
+            raise InputError(
+                f"{log.source} has {label(own, codes[kind].argmin())!r} among its {kind}, and the "
+                f"MDP's are numbered 0 to {size - 1}. Use those numbers in the log."
+            )
+    return replace(
+        log,
+        states=labels["states"],
+        actions=labels["actions"],
+        state=codes["states"][log.state],
+        action=codes["actions"][log.action],
+        next_state=np.append(codes["states"], UNKNOWN)[log.next_state],
+        declared_states=True,
+        declared_actions=True,
+    )
+
+
+def _refuse(log: Log, wrong: Bool[np.ndarray, " decision"], fault: str, argument: str) -> None:
+    if wrong.any():
+        at = np.flatnonzero(wrong)[log.row[wrong].argmin()]
+        raise InputError(
+            f"{log.source}, row {log.row[at]}: {fault} action "
+            f"{label(log.actions, log.action[at])!r} in state "
+            f"{label(log.states, log.state[at])!r}. Mend the row, or widen {argument}=."
+        )
+
+
+def _without_dead_ends(
+    space: Space, legal: Bool[np.ndarray, "state action"], logs: list[Log]
+) -> tuple[Space, np.ndarray]:
+    """Nothing goes on to a state with no legal action. Its row is then only a placeholder."""
+    stuck = np.logical_not(legal.any(axis=1))
+    for log in logs:
+        if (into := np.append(stuck, False)[log.next_state] & ~log.terminated).any():
+            at = into.argmax()
+            raise InputError(
+                f"{log.source}, row {log.row[at]}: the process goes on to state "
+                f"{label(log.states, log.next_state[at])!r}, where no action is legal. "
+                "Mark the row in terminated=, or widen legal=."
+            )
+    return replace(space, goes_on=space.goes_on & ~stuck), legal | stuck[:, None]
+
+
+def _filled(support: Support, space: Space, legal: Bool[np.ndarray, "state action"]) -> Support:
+    empty = np.logical_not(support.mask.any(axis=1))
+    if (wrong := empty[support.group] & legal & space.goes_on[:, None]).any():
+        state, action = np.argwhere(wrong)[0]
+        raise InputError(
+            f"support leaves no outcome for action {label(space.actions, action)!r} in state "
+            f"{label(space.states, state)!r}. Widen it, or rule the pair out with legal=."
+        )
+    return Support(np.where(empty[:, None], space.default_support, support.mask), support.group)

@@ -1,0 +1,101 @@
+"""What the plots have in common: figures that pyplot never sees, colours, rows and scales."""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from bayes_irl._util.wording import figure
+from bayes_irl.results.result import Result
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = {"compatible": "#0072b2", "undecided": "#e69f00", "incompatible": "#d55e00"}
+INK, GREY = "#222222", "#b4b4b4"
+COLOURS["trivial"] = GREY
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for all text that users wrote
+MOST_NAMED = 40
+_LONGEST = 44
+_LINEAR_SPAN = 8  # in thresholds; a wider axis turns logarithmic
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook would show a figure by itself only after pyplot has been used."""
+        self.savefig(image := io.BytesIO(), format="png")
+        return image.getvalue()
+
+
+def new_figure(height: float) -> Figure:
+    return _Figure(figsize=(8, height), layout="constrained")
+
+
+def new_axes(height: float) -> tuple[Figure, Axes]:
+    made = new_figure(height)
+    axes = made.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    return made, axes
+
+
+def legend(made: Figure, handles: list[Any]) -> None:
+    made.legend(
+        handles=handles, loc="outside lower center", ncols=4, frameon=False, fontsize="small"
+    )
+
+
+def short(label: Any) -> str:
+    """One printable line, cut in the middle, since names often differ only at one end."""
+    text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    half = _LONGEST // 2
+    return text if len(text) <= _LONGEST else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def name_rows(axes: Axes, names: Iterable[Any]) -> None:
+    """One name for each row, from the top down."""
+    labels = [short(name) for name in names]
+    axes.set_yticks(range(len(labels)), labels, **PLAIN)
+    axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+def name_cells(axes: Axes, side: str, labels: Any, most: int = 12) -> None:
+    """Evenly spaced labels along one side of an image."""
+    at = range(0, len(labels), -(-len(labels) // most))
+    names = [short(labels[i]) for i in at]
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    crowded = side == "x" and len(names) * max(map(len, names)) > 60
+    getattr(axes, f"set_{side}ticks")(at, names, **PLAIN, **(slant if crowded else {}))
+
+
+def name_of_c(result: Result) -> str:
+    relative = result.settings.scale == "relative"
+    return "noncompatibility C" + (" (1 is random play)" if relative else "")
+
+
+def scale_for_c(axes: Axes, values: Float[np.ndarray, "..."], threshold: float) -> float:
+    """Fit the x axis to the finite values, and return its right edge, where infinity is drawn."""
+    largest = max(values.max(where=np.isfinite(values), initial=0), threshold) or 1.0
+    edge = 1.12 * largest
+    if largest > _LINEAR_SPAN * threshold > 0:
+        edge = 1.1 * largest * (largest / threshold) ** 0.05
+        axes.set_xscale("symlog", linthresh=threshold)
+        decades = np.arange(np.ceil(np.log10(threshold / 2)), np.log10(edge))
+        steps = (1, 2, 5) if len(decades) <= 3 else (1,)
+        ticks = np.outer(10 ** decades[:: len(decades) // 8 + 1], steps).ravel()
+        axes.set_xticks([0, *ticks[ticks <= edge]])
+        axes.minorticks_off()
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(7))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
+    axes.set_xlim(-0.015 * (edge if axes.get_xscale() == "linear" else 2 * threshold), edge)
+    return edge
+
+
+def label_x(axes: Axes, text: str) -> None:
+    bent = axes.get_xscale() != "linear"
+    axes.set_xlabel(text + (", on a log scale beyond the threshold" if bent else ""))

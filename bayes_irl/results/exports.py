@@ -1,0 +1,93 @@
+"""The table of verdicts for spreadsheets and programs, and the files that `--out` writes."""
+
+import csv
+import io
+import json
+import math
+import re
+import tempfile
+from collections.abc import Collection, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.files import replacing
+from bayes_irl.results.result import Result
+
+Row = dict[str, Any]
+_SUFFIXES = (".nc", ".csv", ".json", ".html")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_LONGEST_NAME = 40  # characters, of up to four bytes each
+
+
+def rows_of(result: Result, group: str | None = None) -> list[Row]:
+    lead = {} if group is None else {"group": group}
+    named = zip(result.table.index, result.table.to_dict("records"), strict=True)
+    return [lead | {"reward": str(name)} | row for name, row in named]
+
+
+def as_csv(rows: list[Row]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+    def cell(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(rows[0])
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def as_json(rows: list[Row]) -> str:
+    """JSON has no infinity, and a null bound would compare as 0, so it is the text "Infinity"."""
+
+    def cell(value: Any) -> Any:
+        endless = isinstance(value, float) and not math.isfinite(value)
+        return json.dumps(value) if endless else value
+
+    strict = [{name: cell(value) for name, value in row.items()} for row in rows]
+    return json.dumps(strict, indent=2, allow_nan=False) + "\n"
+
+
+def reserve(
+    folder: Path, groups: Iterable[Hashable], keep: Collection[Path]
+) -> dict[Hashable, Path]:
+    """Each group's path, less the suffix. This fails before any work if it cannot be written.
+
+    Names differ even where case does not count, and no file would replace one of `keep`.
+    """
+    stems: dict[Hashable, Path] = {}
+    taken = set()
+    for group in groups:
+        words = [] if group is None else re.findall(r"-?\w+", str(group))
+        base = name = "result" + ("_" + "_".join(words))[:_LONGEST_NAME].rstrip("_")
+        number = 1
+        while name.casefold() in taken:
+            number += 1
+            name = f"{base}_{number}"
+        taken.add(name.casefold())
+        stems[group] = folder / name
+    for path in (stem.with_suffix(suffix) for stem in stems.values() for suffix in _SUFFIXES):
+        if any(path.resolve() == own.resolve() for own in keep):
+            raise InputError(f"--out would replace {path}, which is an input. Use another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"{folder} cannot be used as a folder: {error.strerror}. Give --out another."
+        ) from error
+    return stems
+
+
+def write_files(result: Result, stem: Path, group: str | None = None) -> str:
+    """Write the result, its table and its report, and say what was written."""
+    result.save(stem.with_suffix(".nc"))
+    rows = rows_of(result, group)
+    for suffix, text in ((".csv", as_csv(rows)), (".json", as_json(rows))):
+        with replacing(stem.with_suffix(suffix)) as draft:
+            # Excel needs the byte-order mark to read accents, and some programs trip on it.
+            draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+    result.report(stem.with_suffix(".html"))
+    return f"Wrote {stem}.html, .nc, .csv and .json."

@@ -1,0 +1,264 @@
+"""Plots of a result. Each function returns a new Matplotlib figure; `.savefig(path)` writes it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, LogLocator
+
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.wording import figure
+from bayes_irl.results import drawing
+from bayes_irl.results.drawing import COLOURS, GREY, INK, MOST_NAMED, PLAIN, short
+from bayes_irl.results.prose import kinds
+from bayes_irl.results.result import Result
+
+__all__ = ["checks", "coverage", "estimates", "grid", "losses", "thresholds"]
+
+_MOST_STATES = 400  # with more, a state is thinner than a pixel
+_MOST_BARS = 10
+_MARKERS = {"compatible": "o", "undecided": "s", "incompatible": "X", "trivial": "D"}
+
+
+def _rows(result: Result, rewards: Any, each: float) -> tuple[Figure, Axes, pd.DataFrame]:
+    """Axes with a row for each chosen reward, and the table's rows with their `position`."""
+    table = result.table.assign(position=np.arange(len(result.table)))
+    if rewards is not None:
+        names = [rewards] if isinstance(rewards, str) else rewards
+        table = table.iloc[[result._position(name) for name in names]]
+    if not len(table):
+        raise InputError("rewards is empty. Name at least one, or leave it out.")
+    many = len(table) > MOST_NAMED
+    made, axes = drawing.new_axes(
+        6 if many else 1.3 + max(each * min(len(table), 10), len(table) / 4)
+    )
+    if not many:
+        drawing.name_rows(axes, table.index)
+        return made, axes, table
+    axes.set(ylim=(len(table), -1), yticks=[], ylabel=f"{len(table):,} rewards, least C first")
+    return made, axes, table.sort_values("posterior", kind="stable")
+
+
+def _threshold(axes: Axes, result: Result) -> Line2D:
+    threshold = result.settings.threshold
+    return axes.axvline(threshold, color=INK, ls="--", lw=1, label=f"threshold {threshold:g}")
+
+
+def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
+    """Each reward's interval, posterior and CATY estimate, against the threshold.
+
+    `rewards` picks some. More than 40 are sorted by C and drawn without their names.
+    """
+    made, axes, table = _rows(result, rewards, 0.5)
+    values = table[["lower", "upper", "posterior", "caty_best", "caty_worst"]].to_numpy()
+    edge = drawing.scale_for_c(axes, values, result.settings.threshold)
+    lower, upper, posterior, best, worst = np.minimum(values, edge).T
+    row, named = np.arange(len(table)), len(table) <= MOST_NAMED
+    colours = kinds(table).map(COLOURS).tolist()
+    thick, dot, below = (5, 5, 0.24) if named else (min(240 / len(table), 4), 1.5, 0)
+    axes.hlines(row, lower, upper, colours, lw=thick, capstyle="round")
+    if named:
+        drawn = result._tree["posterior"]["noncompatibility"].to_numpy()
+        for at, position in enumerate(table["position"]):
+            _ridge(axes, at, drawn[..., position].ravel(), edge)
+        axes.hlines(row + below, best, worst, INK, lw=1)
+    marks: dict[str, Any] = {"color": INK, "ls": "", "clip_on": False, "in_layout": False}
+    axes.plot([*best, *worst], [*row + below] * 2, marker="|", ms=1.4 * dot, **marks)
+    axes.plot(posterior, row, marker="o", ms=dot, mfc="white", mew=dot / 5, **marks)
+    endless = row[np.isinf(table["upper"].to_numpy())]
+    axes.plot([edge] * len(endless), endless, marker=">", ms=1.4 * dot, **marks)
+    drawing.label_x(axes, drawing.name_of_c(result))
+    handles = [
+        *(Line2D([], [], color=c, lw=5, label=name) for name, c in COLOURS.items() if c in colours),
+        _threshold(axes, result),
+        Line2D([], [], marker="o", mfc="white", label="posterior median", **marks),
+        *[Patch(color=GREY, alpha=0.5, label="posterior draws")] * named,
+        Line2D([], [], color=INK, lw=1, marker="|", label="CATY, best to worst"),
+        *[Line2D([], [], marker=">", label="no upper bound", **marks)] * bool(len(endless)),
+    ]
+    drawing.legend(made, handles)
+    return made
+
+
+def _ridge(axes: Axes, row: int, draws: Float[np.ndarray, " draw"], edge: float) -> None:
+    """A histogram above the row, in bins that are equally wide on the page."""
+    scale = axes.xaxis.get_transform()
+    span = scale.transform(np.array([0, edge]))
+    counts, ends = np.histogram(scale.transform(draws[draws <= edge]), 120, tuple(span))
+    tops = row - 0.05 - 0.42 * counts / max(counts.max(), 1)
+    ends = scale.inverted().transform(ends)
+    axes.stairs(tops, ends, baseline=row - 0.05, fill=True, color=GREY, alpha=0.5, lw=0, zorder=0)
+
+
+def thresholds(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
+    """The verdict that each reward would get at any other threshold."""
+    made, axes, table = _rows(result, rewards, 0.35)
+    values = table[["lower", "upper"]].to_numpy()
+    edge = drawing.scale_for_c(axes, values, result.settings.threshold)
+    lower, upper = np.minimum(values, edge).T
+    spans = {"incompatible": (0, lower), "undecided": (lower, upper), "compatible": (upper, edge)}
+    spans |= {"trivial": (0, edge * table["trivial"].to_numpy())} if table["trivial"].any() else {}
+    row, height = np.arange(len(table)), 0.7 if len(table) <= MOST_NAMED else 1
+    for verdict, ends in spans.items():
+        left, right = (np.repeat(np.broadcast_to(end, row.shape), 4).astype(float) for end in ends)
+        right[::4], right[3::4] = left[::4], left[3::4]  # one outline, pinched between the rows
+        sides = (row[:, None] + height / 2 * np.array([-1, -1, 1, 1])).ravel()
+        axes.fill_betweenx(sides, left, right, color=COLOURS[verdict], lw=0)
+    axes.set_xlim(0, edge)
+    drawing.label_x(axes, "threshold on C")
+    handles = [Patch(color=COLOURS[verdict], label=verdict) for verdict in spans]
+    drawing.legend(made, [*handles, _threshold(axes, result)])
+    return made
+
+
+def coverage(result: Result) -> Figure:
+    """How many outcomes the logs hold for each state and action."""
+    (states, actions), counts = result._labels("coverage"), result._tree["coverage"]
+    playable = counts["playable"].to_numpy()
+    seen, order = counts["transitions"].to_numpy() * playable, np.flatnonzero(playable.any(axis=1))
+    title = short(tuple(states.names))
+    if len(order) > _MOST_STATES:
+        order = order[np.argsort(-seen[order].sum(axis=1), kind="stable")]
+        title += f" ({len(order):,}, most visited first)"
+    seen, playable = seen[order].T, playable[order].T
+    made, axes = drawing.new_axes(2.1 + 0.15 * min(len(actions), 25))
+    cells: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
+    empty = ListedColormap([GREY, "#f6d9a8"])
+    axes.imshow(playable, empty, vmin=0, vmax=1, **cells)
+    blues = ListedColormap(colormaps["Blues"](np.linspace(0.25, 1, 64)))
+    image = axes.imshow(
+        np.ma.masked_equal(seen, 0), blues, LogNorm(1, max(seen.max(), 10)), **cells
+    )
+    ticks, words = LogLocator(numticks=5), FuncFormatter(lambda value, _: figure(value))
+    made.colorbar(image, label="logged outcomes", ticks=ticks, format=words).minorticks_off()
+    drawing.name_cells(axes, "x", states[order])
+    drawing.name_cells(axes, "y", actions)
+    axes.set_xlabel(title, **PLAIN)
+    axes.set_ylabel(short(tuple(actions.names)), **PLAIN)
+    uncovered = f"uncovered: {np.sum(playable & (seen == 0)):,} of {playable.sum():,} pairs"
+    illegal = [] if playable.all() else [Patch(color=empty(0), label="illegal")]
+    drawing.legend(made, [Patch(color=empty(1), label=uncovered), *illegal])
+    return made
+
+
+def losses(result: Result, reward: Any) -> Figure:
+    """The decisions at which the expert loses most under one reward, on the mean model."""
+    explanation, parts = result.explain(reward), result._labels("explanation")[0].nlevels
+    rows = explanation.losses.query("loss > 0").head(_MOST_BARS)
+    made, axes = drawing.new_axes(1.3 + 0.27 * max(len(rows), 2))
+    amounts = rows["loss"].to_numpy()
+    longest = amounts.max(where=np.isfinite(amounts), initial=0) or 1.0
+    bars = axes.barh(range(len(rows)), np.minimum(amounts, longest), color=GREY)
+    better = [
+        f"{figure(loss)}  (best action: {short(best)})"
+        for loss, best in zip(amounts, rows["best_action"], strict=True)
+    ]
+    axes.bar_label(bars, better, padding=4, fontsize="small", **PLAIN)
+    drawing.name_rows(axes, [f"{short(p[:parts])} → {short(p[parts:])}" for p in rows.index])
+    columns = tuple(rows.index.names)
+    axes.set_ylabel(f"{short(columns[:parts])} → {short(columns[parts:])}", **PLAIN)
+    axes.set(xlim=(0, 1.5 * longest), xlabel="loss, summed over the expert's visits")
+    told = f"{figure(amounts.sum())} of a shortfall of {figure(explanation.shortfall)}"
+    told = f"these lose {told}" if len(rows) else "the expert loses nothing"
+    made.suptitle(f"{short(explanation.reward)}: {told}", fontsize="medium", **PLAIN)
+    return made
+
+
+def _varying_parameters(result: Result) -> pd.DataFrame:
+    """Each reward's grid values or weights, in the parameters that take several."""
+    if "parameters" not in result._tree.children:
+        return pd.DataFrame()
+    values = result._tree["parameters"]["value"]
+    found = pd.DataFrame(values.to_numpy(), columns=values["parameter"].to_numpy())
+    return found.loc[:, found.nunique() > 1]
+
+
+def grid(result: Result, x: str | None = None, y: str | None = None) -> Figure:
+    """The posterior median of C, and the verdict, over two parameters of a family of rewards.
+
+    They are the first two that vary, unless named. Where several rewards share a cell, it shows
+    the one with the least C among those with the most favourable verdict.
+    """
+    points, (x, y) = _grid_points(result, x, y)
+    rank = points["verdict"].map(list(COLOURS).index)
+    cells = points.assign(rank=rank).sort_values(["rank", "posterior"]).drop_duplicates(["x", "y"])
+    (xs, across), (ys, up) = (np.unique(cells[side], return_inverse=True) for side in "xy")
+    values = np.full((len(ys), len(xs)), np.nan)
+    values[up, across] = cells["posterior"]
+    made, axes = drawing.new_axes(float(np.clip(1.8 + 0.35 * len(ys), 3, 6)))
+    greys = ListedColormap(colormaps["Greys"](np.linspace(0.04, 0.8, 64)))
+    image = axes.imshow(values, greys, aspect="auto", origin="lower", interpolation="nearest")
+    made.colorbar(image, label=f"{drawing.name_of_c(result)}, posterior median")
+    for verdict in cells["verdict"].unique():
+        own, marker = (cells["verdict"] == verdict).to_numpy(), _MARKERS[verdict]
+        style: dict[str, Any] = {"ms": min(9, 170 / max(len(xs), len(ys))), "mec": "w", "mew": 0.6}
+        axes.plot(across[own], up[own], marker, color=COLOURS[verdict], label=verdict, **style)
+    drawing.name_cells(axes, "x", [f"{value:.6g}" for value in xs])
+    drawing.name_cells(axes, "y", [f"{value:.6g}" for value in ys])
+    axes.set_xlabel(short(x), **PLAIN)
+    axes.set_ylabel(short(y), **PLAIN)
+    if len(cells) < len(points):
+        axes.set_title("Each cell shows the best of several rewards", fontsize="medium")
+    drawing.legend(made, list(axes.lines))
+    return made
+
+
+def _grid_points(result: Result, x: str | None, y: str | None) -> tuple[pd.DataFrame, list[str]]:
+    parameters = _varying_parameters(result)
+    names = parameters.columns.tolist()
+    for name in (name for name in (x, y) if name is not None and name not in names and names):
+        raise InputError(f"No parameter {name!r} varies. {suggest(name, names)}")
+    for pair in ([a, b] for a in names if x in (a, None) for b in names if y in (b, None)):
+        points = parameters[pair].set_axis(["x", "y"], axis=1).dropna()
+        if pair[0] != pair[1] and len(points):
+            found = result.table.assign(verdict=kinds(result.table))[["posterior", "verdict"]]
+            return points.join(found.reset_index(drop=True)), pair
+    raise InputError("This plot needs rewards that differ in two parameters. See reward_grid.")
+
+
+def checks(result: Result) -> Figure:
+    """How many of each check passed, and the log's means against those that the model simulates."""
+    found = result.checks
+    fit = found[found["check"].isin(["episode length", "return"])]
+    half = (fit["high"] - fit["low"]) / 2
+    fit = fit.assign(off=((fit["value"] - fit["low"] - half) / half).fillna(0).clip(-3, 3))
+    total, fit = len(fit), fit.loc[fit["off"].abs().nlargest(_MOST_BARS).index].sort_index()
+    counts = found.groupby("check", sort=False)["passed"].agg(["sum", "size"])
+    heights = [0.6 + 0.25 * len(counts), *[0.9 + 0.25 * len(fit)] * bool(total)]
+    made = drawing.new_figure(sum(heights) + 0.2)
+    panels = made.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    _tally(panels[0], counts)
+    if total:
+        _fit(panels[1], fit, total)
+    return made
+
+
+def _tally(axes: Axes, counts: pd.DataFrame) -> None:
+    row, share = np.arange(len(counts)), (counts["sum"] / counts["size"]).to_numpy()
+    axes.barh(row, share, color=COLOURS["compatible"])
+    rest = axes.barh(row, 1 - share, left=share, color=COLOURS["incompatible"])
+    axes.bar_label(rest, [f"{a:,} of {b:,} passed" for a, b in counts.to_numpy()], padding=4)
+    drawing.name_rows(axes, counts.index)
+    axes.set(xlim=(0, 1.35), xticks=[])
+    axes.spines[:].set_visible(False)
+
+
+def _fit(axes: Axes, fit: pd.DataFrame, total: int) -> None:
+    colours = np.where(fit["passed"], COLOURS["compatible"], COLOURS["incompatible"])
+    axes.axvspan(-1, 1, color=GREY, alpha=0.4, lw=0)
+    axes.scatter(fit["off"], range(len(fit)), c=colours, zorder=3)
+    returns = fit["check"] == "return"
+    drawing.name_rows(axes, fit["check"].mask(returns, "return: " + fit["reward"].map(str)))
+    axes.set_xticks([-3, 0, 3], ["far below", "the model's range", "far above"])
+    axes.set_xlim(-3.2, 3.2)
+    axes.spines[["top", "right"]].set_visible(False)
+    some = f" (the {len(fit)} furthest of {total:,})" if len(fit) < total else ""
+    axes.set_title(f"Logged means against simulated logs{some}", fontsize="medium", loc="left")

@@ -1,0 +1,174 @@
+"""From shortfalls to the table of verdicts, the PAC thresholds and the posterior group."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Bool, Float
+
+from bayes_irl.posterior.model import by_chain
+from bayes_irl.results.settings import Settings
+from bayes_irl.rewards.objectives import in_units, least_noncompatibility, most_noncompatibility
+
+PerReward = Float[np.ndarray, " reward"]
+PerDraw = Float[np.ndarray, "draw reward"]
+
+
+class Span(NamedTuple):
+    least: np.ndarray
+    most: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shortfalls:
+    """Every estimate of the shortfall, in the scale that was asked for. None is negative."""
+
+    drawn: PerDraw
+    cases: Span  # in each draw, over the uncovered pairs' dynamics
+    guard: Span  # floors and ceilings, in some of the draws
+    caty: Span
+    certified_least: Span  # a range for the true least shortfall over the uncovered dynamics
+    certified_most: Span  # and one for the true greatest
+
+
+def vacuous(rewards: int) -> Span:
+    """The range that always holds."""
+    return Span(np.zeros(rewards), np.full(rewards, np.inf))
+
+
+def noncompatibility_span(shortfall: Span, settings: Settings) -> Span:
+    allowed = settings.suboptimality
+    return Span(
+        least_noncompatibility(*shortfall, allowed), most_noncompatibility(*shortfall, allowed)
+    )
+
+
+def low_quantile(draws: PerDraw, tail: float) -> PerReward:
+    """An order statistic that a fresh draw falls below with chance `tail` at most, if any does."""
+    return np.sort(draws, axis=0)[max(int(tail * (len(draws) + 1)) - 1, 0)]
+
+
+def high_quantile(draws: PerDraw, tail: float) -> PerReward:
+    return -low_quantile(-draws, tail)
+
+
+def guarded_interval(guard: Span, settings: Settings, tail: float | None = None) -> Span:
+    """`lower` and `upper` for C."""
+    tail = settings.tail if tail is None else tail
+    floor, ceiling = low_quantile(guard.least, tail), high_quantile(guard.most, tail)
+    # Ends that cross cannot both be right, so the interval then takes in both.
+    return noncompatibility_span(
+        Span(np.minimum(floor, ceiling), np.maximum(floor, ceiling)), settings
+    )
+
+
+def verdicts(interval: Span, threshold: float) -> np.ndarray:
+    decided = [interval.most <= threshold, interval.least > threshold]
+    return np.select(decided, ["compatible", "incompatible"], "undecided")
+
+
+def drawn_noncompatibility(found: Shortfalls, settings: Settings) -> dict[str, PerDraw]:
+    best, worst = noncompatibility_span(found.cases, settings)
+    middle = least_noncompatibility(found.drawn, found.drawn, settings.suboptimality)
+    return {"noncompatibility": middle, "best": best, "worst": worst}
+
+
+def posterior_group(names: pd.Index, drawn: dict[str, PerDraw]) -> xr.Dataset:
+    variables = {name: (("reward",), values) for name, values in drawn.items()}
+    return by_chain(dict(variables), {"reward": reward_coordinate(names)})
+
+
+def reward_coordinate(names: pd.Index) -> np.ndarray:
+    return np.array([str(name) for name in names], object)
+
+
+def make_table(
+    names: pd.Index,
+    found: Shortfalls,
+    settings: Settings,
+    *,
+    unit: PerReward,
+    trivial: Bool[np.ndarray, " reward"],
+) -> pd.DataFrame:
+    """The result's table, less its notes."""
+    drawn, threshold = drawn_noncompatibility(found, settings), settings.threshold
+    interval, caty = (
+        guarded_interval(found.guard, settings),
+        noncompatibility_span(found.caty, settings),
+    )
+    certified = noncompatibility_span(
+        Span(found.certified_least.least, found.certified_most.most), settings
+    )
+    posterior = np.median(drawn["noncompatibility"], axis=0)
+    columns = {
+        "verdict": verdicts(interval, threshold),
+        "lower": interval.least,
+        "upper": interval.most,
+        "posterior": posterior,
+        "posterior_best": np.median(drawn["best"], axis=0),
+        "posterior_worst": np.median(drawn["worst"], axis=0),
+        "p_compatible": (drawn["noncompatibility"] <= threshold).mean(axis=0),
+        "caty_best": caty.least,
+        "caty_worst": caty.most,
+        "caty_best_ok": caty.least <= threshold,
+        "caty_worst_ok": caty.most <= threshold,
+        "certified_lower": certified.least,
+        "certified_upper": certified.most,
+        "unit": unit,
+        "relative": posterior if settings.scale == "relative" else in_units(posterior, unit),
+        "trivial": trivial,
+    }
+    return pd.DataFrame(columns, index=names)
+
+
+def difference(one: np.ndarray, other: np.ndarray | float) -> np.ndarray:
+    """|one - other|, where equal infinities are no distance apart."""
+    with np.errstate(invalid="ignore"):
+        return np.where(one == other, 0, abs(one - other))
+
+
+def pac_errors(found: Shortfalls, settings: Settings) -> tuple[PerDraw, PerReward]:
+    """How wrong CATY's best and worst may be: in each guarded draw, and by the certificate.
+
+    C moves no more than the shortfalls do, so their errors bound its own.
+    """
+    floor, ceiling = found.guard
+    stride = -(-len(found.drawn) // len(floor))
+    least, most = (case[::stride] for case in found.cases)
+    doubts = [
+        difference(found.caty.least, least),
+        difference(found.caty.most, most),
+        difference(found.caty.least, np.minimum(floor, found.caty.least)),
+        difference(found.caty.most, np.maximum(ceiling, found.caty.most)),
+    ]
+    ranges = zip(found.caty, (found.certified_least, found.certified_most), strict=True)
+    certain = [difference(estimate, end) for estimate, span in ranges for end in span]
+    return np.max(doubts, axis=0), np.max(certain, axis=0)
+
+
+def make_pac(
+    table: pd.DataFrame, epsilon_posterior: float, epsilon_caty: float, threshold: float
+) -> pd.Series:
+    """Each ε, its thresholds Δ ∓ ε, and the rewards that they accept (Lazzati et al. 2025, 5.2).
+
+    The strict threshold accepts no incompatible reward; the lenient one rejects no compatible one.
+    """
+    entries: dict[str, object] = {}
+    for kind, epsilon in (("posterior", epsilon_posterior), ("caty", epsilon_caty)):
+        strict, lenient = threshold - epsilon, threshold + epsilon
+        entries |= {
+            f"epsilon_{kind}": float(epsilon),
+            f"strict_{kind}": float(strict),
+            f"lenient_{kind}": float(lenient),
+            f"accepted_strict_{kind}": table.index[table["caty_worst"] <= strict].tolist(),
+            f"accepted_lenient_{kind}": table.index[table["caty_best"] <= lenient].tolist(),
+        }
+    return pd.Series(entries, name="pac")
+
+
+def epsilons(found: Shortfalls, settings: Settings) -> tuple[float, float]:
+    """`epsilon_posterior` and `epsilon_caty`."""
+    doubts, certain = pac_errors(found, settings)
+    return float(high_quantile(doubts.max(axis=1), settings.delta)), float(certain.max())

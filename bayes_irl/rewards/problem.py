@@ -1,0 +1,118 @@
+"""A user's question, checked and turned into the planner's terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.space import Space
+from bayes_irl.dp.task import Task
+from bayes_irl.rewards.batch import tabulate
+from bayes_irl.rewards.factored import Support
+from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, shortfall
+from bayes_irl.rewards.task import make_task, settle
+
+_LARGEST_DISCOUNT = 0.999999  # short of 1; beyond it float64 cannot tell the actions apart
+_LARGEST_REWARD = 1e100  # so that sums and squares stay finite
+_ROUNDING = 1e-8
+
+Returns = Float[np.ndarray, "*batch reward"]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Named rewards over a space, and how policies are scored under them."""
+
+    names: pd.Index
+    space: Space
+    task: Task
+    objective: Objective
+
+    def rounding(self, returns: Returns) -> Returns:
+        """A bound on the planner's error in returns of this size."""
+        task = self.task
+        share = 1e-14 * task.horizon if task.horizon else 2e-11 + 2e-13 / (1 - task.discount)
+        size = np.maximum(task.size, np.where(np.isfinite(returns), abs(returns), 0))
+        return min(share, _ROUNDING) * size
+
+    def lead(self, ours: Returns, theirs: Returns, *, unknown: float = 0) -> Returns:
+        """How far one of the planner's returns is ahead of another; 0 for a tie up to rounding.
+
+        Where both are infinite, the lead is `unknown`. No lag is infinite, so leads add up.
+        """
+        ours, theirs = settle(self.task, ours), settle(self.task, theirs)
+        tie = abs(shortfall("return", ours, theirs)) <= self.rounding(ours)
+        gap = shortfall(self.objective, ours, theirs, unknown=unknown)
+        return np.where(tie, 0, np.maximum(gap, -_LARGEST_REWARD))
+
+    def shortfall(self, optimal: Returns, expert: Returns, *, unknown: float = np.inf) -> Returns:
+        """The optimum's lead, which is never negative."""
+        return np.maximum(self.lead(optimal, expert, unknown=unknown), 0)
+
+
+def check_length(horizon: Any, discount: Any) -> tuple[int | None, float]:
+    if horizon is None and discount is None:
+        raise InputError(
+            "Say how far ahead the expert looks: give horizon= (a number of decisions), "
+            "discount=, or both."
+        )
+    horizon = None if horizon is None else whole_number(horizon, "horizon")
+    discount = 1.0 if discount is None else number(discount, "discount", most=1)
+    if horizon is None and _LARGEST_DISCOUNT < discount < 1:
+        raise InputError(
+            f"discount={discount!r} is too near 1 to plan with. Use at most {_LARGEST_DISCOUNT}, "
+            "or exactly 1 if the process ends."
+        )
+    return horizon, discount
+
+
+def pose(
+    rewards: Mapping[str, Any],
+    space: Space,
+    legal: Bool[np.ndarray, "state action"],
+    support: Support,
+    *,
+    horizon: Any,
+    discount: Any,
+    objective: Any = "return",
+) -> Problem:
+    horizon, discount = check_length(horizon, discount)
+    objective = check_objective(objective)
+    batch = tabulate(rewards, space, horizon=horizon, legal=legal)
+    temperature = objective.temperature if isinstance(objective, Entropy) else None
+    task = make_task(
+        batch, support, legal, horizon=horizon, discount=discount, temperature=temperature
+    )
+    problem = Problem(
+        pd.Index(list(rewards), name="reward", tupleize_cols=False), space, task, objective
+    )
+    refuse_rewards(problem, task.size > _LARGEST_REWARD, "is too large to add up. Scale it down.")
+    if objective == "ratio":
+        least = np.where(task.support[..., None], task.arrival, np.inf).min(axis=2)
+        paid = (task.pair + least[:, task.group])[:, (legal & space.goes_on[:, None]).T]
+        negative = paid.min(axis=(0, 1)) < -_ROUNDING * task.size
+        refuse_rewards(problem, negative, 'can be negative, so objective="ratio" does not apply.')
+    return problem
+
+
+def refuse_rewards(problem: Problem, wrong: Bool[Any, " reward"], fault: str) -> None:
+    if wrong.any():
+        raise InputError(f"reward {problem.names[wrong].tolist()[0]!r} {fault}")
+
+
+def refuse_unbounded(
+    problem: Problem,
+    optimal: Float[np.ndarray, "*state reward"],
+    expert: Float[np.ndarray, "*state reward"],
+) -> None:
+    """Undiscounted values must be finite."""
+    mend = "so with discount=1 its value is unbounded. Give a horizon, or a discount below 1."
+    gains = np.atleast_2d(settle(problem.task, optimal) == np.inf).any(axis=0)
+    refuse_rewards(problem, gains, f"lets a policy gain forever, {mend}")
+    loses = np.atleast_2d(settle(problem.task, expert) == -np.inf).any(axis=0)
+    refuse_rewards(problem, loses, f"lets the expert lose forever, {mend}")

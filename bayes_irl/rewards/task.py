@@ -1,0 +1,88 @@
+"""The planner's `Task`, built and read in NumPy."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from bayes_irl._util.aligned import aligned_copy
+from bayes_irl.dp.task import ALMOST_ONE, Task
+from bayes_irl.rewards.factored import Rewards, Support, pair_rewards
+
+ENDLESS = 1e6
+"""With discount 1 and no horizon, a value beyond this many times the largest reward counts as infinite."""
+
+
+def make_task(
+    rewards: Rewards,
+    support: Support,
+    legal: Bool[np.ndarray, "state action"],
+    *,
+    horizon: int | None,
+    discount: float,
+    temperature: float | None = None,
+) -> Task:
+    """Join rewards and supports, whose pairs may be grouped differently."""
+    kinds = len(support.mask)
+    joint, group = np.unique(rewards.group * kinds + support.group, return_inverse=True)
+    arrival = rewards.arrival[:, joint // kinds]
+    size = abs(rewards.pair).max(axis=(0, 1, 2)) + abs(arrival).max(axis=(0, 1, 2))
+    size = size + (temperature or 0) * np.log(legal.shape[1])
+    return Task(
+        pair=aligned_copy(rewards.pair.swapaxes(1, 2)),
+        arrival=aligned_copy(arrival),
+        support=support.mask[joint % kinds],
+        group=np.ascontiguousarray(group.reshape(legal.shape).T, np.int32),
+        allowed=np.ascontiguousarray(legal.T[None]),
+        size=np.where(size > 0, size, 1.0),
+        discount=ALMOST_ONE if discount == 1 and horizon is None else float(discount),
+        temperature=None if temperature is None else float(temperature),
+        horizon=horizon,
+    )
+
+
+def plain_task(
+    rewards: Float[np.ndarray, "state action reward"],
+    outcomes: int,
+    *,
+    horizon: int | None = None,
+    discount: float = 1.0,
+    temperature: float | None = None,
+) -> Task:
+    """Rewards of the pair alone, with every action legal and every outcome possible."""
+    shape = rewards.shape[:2]
+    return make_task(
+        pair_rewards(rewards, outcomes),
+        Support(np.ones((1, outcomes), bool), np.zeros(shape, int)),
+        np.ones(shape, bool),
+        horizon=horizon,
+        discount=discount,
+        temperature=temperature,
+    )
+
+
+def restricted(task: Task, keep: Bool[np.ndarray, "#stage state action"]) -> Task:
+    """Choose among `keep` alone, in the states where that leaves a choice."""
+    kept = task.allowed & keep.swapaxes(1, 2)
+    allowed = np.where(kept.any(axis=1, keepdims=True), kept, task.allowed)
+    return replace(task, allowed=np.ascontiguousarray(allowed))
+
+
+def transition_rewards(
+    task: Task,
+    stage: Int[np.ndarray, " row"],
+    state: Int[np.ndarray, " row"],
+    action: Int[np.ndarray, " row"],
+    outcome: Int[np.ndarray, " row"],
+) -> Float[np.ndarray, "row reward"]:
+    """The rewards of single transitions."""
+    pair = task.pair[np.minimum(stage, len(task.pair) - 1), action, state]
+    when = np.minimum(stage, len(task.arrival) - 1)
+    return pair + task.arrival[when, task.group[action, state], outcome]
+
+
+def settle(task: Task, returns: Float[np.ndarray, "*batch reward"]) -> np.ndarray:
+    """Name as infinite the undiscounted returns that grow forever."""
+    if not task.undiscounted:
+        return returns
+    return np.where(abs(returns) > ENDLESS * task.size, np.copysign(np.inf, returns), returns)
