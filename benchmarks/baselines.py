@@ -13,7 +13,7 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import sparse
 
-from bayes_irl.data.counts import count_decisions, count_starts, tally
+from bayes_irl.data.counts import count_decisions, count_starts, count_transitions
 from bayes_irl.mdp.evidence import gather
 from bayes_irl.posterior.prior import learned_prior
 
@@ -23,7 +23,7 @@ class Workload:
 
     def __init__(self, log, rewards, horizon):
         self.evidence, self.horizon = gather(log), horizon
-        self.seen = tally(log, self.evidence.space)
+        self.seen = count_transitions(log, self.evidence.space)
         self.states, self.actions = self.evidence.space.shape
         self.outcomes = len(self.evidence.space.next_state)
         self.reward = np.stack(list(rewards.values()), axis=-1).reshape(-1, len(rewards))

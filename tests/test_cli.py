@@ -142,7 +142,8 @@ def test_the_demo_shows_all_three_verdicts_beside_the_truth(run, monkeypatch):
 
 def test_the_command_starts_light_and_keeps_compiled_programs_in_the_cache_folder():
     script = (
-        "import os, sys, platformdirs; from bayes_irl.cli import commands as cli; cli._parser().format_help();"
+        "import os, sys, platformdirs; from bayes_irl.cli import commands as cli;"
+        "cli._parser().format_help();"
         "cli._keep_compiled_programs(); assert not {'jax', 'numpy', 'pandas'} & set(sys.modules);"
         "assert os.environ['JAX_COMPILATION_CACHE_DIR'].startswith(platformdirs.user_cache_dir())"
     )

@@ -9,7 +9,7 @@ import pandas as pd
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl.caty.estimates import PerReward, empirical, estimate
-from bayes_irl.data.counts import first_rows, tally
+from bayes_irl.data.counts import count_transitions, first_rows
 from bayes_irl.data.log import Log, take
 from bayes_irl.mdp.evidence import gather
 from bayes_irl.rewards.objectives import (
@@ -18,7 +18,7 @@ from bayes_irl.rewards.objectives import (
     least_noncompatibility,
     most_noncompatibility,
 )
-from bayes_irl.rewards.problem import Problem, pose
+from bayes_irl.rewards.problem import RewardProblem, pose
 from bayes_irl.rewards.task import settle
 
 
@@ -26,7 +26,7 @@ from bayes_irl.rewards.task import settle
 class Explored(Protocol):
     """A log from `explore`. It gives its strategy's estimate of J*, and a warning or ""."""
 
-    def _optimal_returns(self, problem: Problem) -> tuple[PerReward, str]: ...
+    def _optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, str]: ...
 
 
 def classify(
@@ -82,7 +82,9 @@ def classify(
     log = evidence.pooled if pool else evidence.logs[-1]
     if split or (split is None and not online and stages and len(problem.names) == 1):
         log = _split(log, task.horizon or 1, whole_number(seed, "seed", least=0))
-    found = estimate(problem, task, empirical(evidence, task, tally(log, evidence.space, stages)))
+    found = estimate(
+        problem, task, empirical(evidence, task, count_transitions(log, evidence.space, stages))
+    )
     notes: dict[str, str] = {}
     if online and isinstance(evidence.behavior, Explored):
         optimal, notes["note"] = evidence.behavior._optimal_returns(problem)

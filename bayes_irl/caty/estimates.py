@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bayes_irl.data.counts import Entries, Tally, count_decisions, count_starts
+from bayes_irl.data.counts import Entries, TransitionCounts, count_decisions, count_starts
 from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.task import Task
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.layout import kernel_of, lay_out
 from bayes_irl.mdp.planner import BEST, WORST, Strategy, plan
-from bayes_irl.rewards.problem import Problem, refuse_unbounded
+from bayes_irl.rewards.problem import RewardProblem, refuse_unbounded
 from bayes_irl.rewards.returns import Episodes, episodes
 from bayes_irl.rewards.task import restricted
 
@@ -21,7 +21,7 @@ PerReward = Float[np.ndarray, " reward"]
 class Empirical(NamedTuple):
     """Frequencies. An uncovered pair leads where the log's transitions lead, taken together."""
 
-    seen: Tally
+    seen: TransitionCounts
     kernel: Kernel
     policy: Float[np.ndarray, "#stage state action"]
     start: Float[np.ndarray, " state"]
@@ -41,7 +41,7 @@ class Estimates(NamedTuple):
     fitted: Bool[np.ndarray, " reward"]  # whether `expert` comes from the model, not the episodes
 
 
-def empirical(evidence: Evidence, task: Task, seen: Tally) -> Empirical:
+def empirical(evidence: Evidence, task: Task, seen: TransitionCounts) -> Empirical:
     entries, outcomes = seen.entries, task.support.shape[1]
     empty = np.flatnonzero(seen.visits == 0)
     order = np.argsort(np.append(entries.row, empty), kind="stable")
@@ -64,7 +64,7 @@ def _policy(evidence: Evidence, horizon: int | None) -> Float[np.ndarray, "#stag
     return weight
 
 
-def estimate(problem: Problem, optimum: Task, model: Empirical) -> Estimates:
+def estimate(problem: RewardProblem, optimum: Task, model: Empirical) -> Estimates:
     """`optimum` is the problem's task, perhaps with fewer actions allowed."""
     task, expert = problem.task, Strategy(policy=model.policy)
     if task.undiscounted:

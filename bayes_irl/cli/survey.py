@@ -13,7 +13,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
 from bayes_irl.cli.study import FORMAT_VERSION, read_study_logs
 from bayes_irl.data.columns import label_column
-from bayes_irl.data.counts import tally
+from bayes_irl.data.counts import count_transitions
 from bayes_irl.data.delimited import places
 from bayes_irl.data.log import Log, last_rows
 from bayes_irl.data.read import read_log
@@ -132,7 +132,7 @@ def _columns(table: Table) -> str:
 
 def describe_log(log: Log, *, endings_known: bool = True) -> str:
     space = space_of(log)
-    visits = tally(log, space).visits[0][space.goes_on]
+    visits = count_transitions(log, space).visits[0][space.goes_on]
     lengths = np.diff(last_rows(log), prepend=-1)
     sizes = (
         f"{lengths.min():,} to {lengths.max():,} decisions (median {figure(np.median(lengths))})"

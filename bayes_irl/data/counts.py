@@ -45,7 +45,7 @@ class Entries(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class TransitionCounts:
     """How often each outcome followed each (stage, state, action)."""
 
     entries: Entries
@@ -57,7 +57,7 @@ class Tally:
         return np.bincount(self.entries.row, self.count, np.prod(shape)).astype(int).reshape(shape)
 
 
-def tally(log: Log, space: Space, stages: int | None = None) -> Tally:
+def count_transitions(log: Log, space: Space, stages: int | None = None) -> TransitionCounts:
     """Count transitions, pooled over stages unless their number is given."""
     keep = has_outcome(log) & (log.stage < (stages or np.inf))
     shape, outcomes = (stages or 1, *space.shape), len(space.next_state)
@@ -65,7 +65,7 @@ def tally(log: Log, space: Space, stages: int | None = None) -> Tally:
     row = np.ravel_multi_index((stage, log.state[keep], log.action[keep]), shape)
     outcome = space.outcome(log.next_state[keep], log.terminated[keep])
     cell, count = np.unique(row * outcomes + outcome, return_counts=True)
-    return Tally(Entries(cell // outcomes, cell % outcomes, shape), count)
+    return TransitionCounts(Entries(cell // outcomes, cell % outcomes, shape), count)
 
 
 def count_decisions(

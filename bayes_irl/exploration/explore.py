@@ -21,7 +21,7 @@ from bayes_irl.exploration.visits import Visits
 from bayes_irl.linear.features import FeatureMap, feature_map
 from bayes_irl.linear.rollouts import Rollouts, join, label_values, steps_of
 from bayes_irl.rewards.masks import legal_mask, support_of
-from bayes_irl.rewards.problem import Problem, pose
+from bayes_irl.rewards.problem import RewardProblem, pose
 
 STRATEGIES = ("posterior", "caty", "rf-express", "bpi-ucbvi", "rflin", "uniform")
 _BYTES_PER_DECISION = 150.0
@@ -87,7 +87,7 @@ def explore(
     return run.log(join(collection.parts), outcome)
 
 
-def _pose(rewards: Mapping[str, Any], space: Space, legal: Any, horizon: int) -> Problem:
+def _pose(rewards: Mapping[str, Any], space: Space, legal: Any, horizon: int) -> RewardProblem:
     """A state with no legal action is taken to be an ending. Its row is only a placeholder."""
     mask = legal_mask(legal, space)
     space = replace(space, goes_on=space.goes_on & mask.any(axis=1))
@@ -159,7 +159,7 @@ class _Run:
     """A call of `explore`, after checking. Unless `rewarded`, the problem's reward is a blank."""
 
     method: Method
-    problem: Problem
+    problem: RewardProblem
     rewarded: bool
     horizon: int
     budget: int

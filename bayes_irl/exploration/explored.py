@@ -17,7 +17,7 @@ from bayes_irl.exploration.optimism import BPIUCBVI, reward_range
 from bayes_irl.exploration.visits import Visits
 from bayes_irl.linear.features import FeatureMap
 from bayes_irl.linear.rollouts import Rollouts, from_log, select
-from bayes_irl.rewards.problem import Problem
+from bayes_irl.rewards.problem import RewardProblem
 
 PerReward = Float[np.ndarray, " reward"]
 
@@ -63,7 +63,7 @@ class ExploredLog(Log):
             lines.append(f"Bonuses were scaled by {self._method.scale:g}: there is no PAC claim.")
         return "\n".join(lines)
 
-    def _optimal_returns(self, problem: Problem) -> tuple[PerReward, str]:
+    def _optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, str]:
         """Line 2 of Algorithm 2 (Lazzati et al. 2025, Eqs. 12-14), and a warning or ""."""
         task, optimistic = problem.task, self.strategy in _OPTIMISTIC
         mend = "or treat the log as any other with online=False."
@@ -84,7 +84,7 @@ class ExploredLog(Log):
         return f"Exploration was stopped by {_CAUSES[self.stopped]}, not by a rule."
 
 
-def own_estimates(method: Method, played: Rollouts, problem: Problem) -> PerReward:
+def own_estimates(method: Method, played: Rollouts, problem: RewardProblem) -> PerReward:
     if method.strategy == "bpi-ucbvi":
         rewards = range(len(problem.names))
         return np.array([_upper_value(method, played, problem, reward) for reward in rewards])
@@ -95,7 +95,7 @@ def own_estimates(method: Method, played: Rollouts, problem: Problem) -> PerRewa
     return visits.optimal_return(problem.task)
 
 
-def _upper_value(method: Method, played: Rollouts, problem: Problem, reward: int) -> float:
+def _upper_value(method: Method, played: Rollouts, problem: RewardProblem, reward: int) -> float:
     name = str(problem.names[reward])
     if name not in method.runs:
         raise InputError(
@@ -108,7 +108,7 @@ def _upper_value(method: Method, played: Rollouts, problem: Problem, reward: int
     return float(explorer.solve()[1].upper)
 
 
-def _linear_value(method: Method, played: Rollouts, problem: Problem) -> PerReward:
+def _linear_value(method: Method, played: Rollouts, problem: RewardProblem) -> PerReward:
     assert method.phi is not None
     task, space, own = problem.task, problem.space, method.space
     # The expert's log may have put the labels in another order.

@@ -63,14 +63,14 @@ class Known:
         row, outcome, shape = self.mdp._entries
         slot = np.arange(len(row)) - np.searchsorted(row, row)
         chances, outcomes = np.zeros((2, np.prod(shape), slot.max() + 1))
-        chances[row, slot], outcomes[row, slot] = self.mdp._chance, outcome
+        chances[row, slot], outcomes[row, slot] = self.mdp._probability, outcome
         edges = chances.cumsum(axis=1)
         edges[edges == edges[:, -1:]] = np.inf
         return jnp.array(edges.reshape(*shape, -1)), jnp.array(outcomes.reshape(*shape, -1), int)
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self.mdp._entries.row, self.mdp._entries.outcome, self.mdp._chance)
+        return Sampler(self.mdp._entries.row, self.mdp._entries.outcome, self.mdp._probability)
 
     def _follow(self, rule: Rule, state: np.ndarray) -> Int[np.ndarray, "stage 2 episode"]:
         moves = []

@@ -13,8 +13,8 @@ from bayes_irl.data.counts import count_decisions
 from bayes_irl.dp.task import Task
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.planner import Strategy, plan
-from bayes_irl.posterior.dynamics import Recorded
 from bayes_irl.posterior.model import Fitted
+from bayes_irl.posterior.transitions import Recorded
 
 
 def entropy_bias(evidence: Evidence, task: Task, fitted: Fitted) -> float:

@@ -22,10 +22,10 @@ from bayes_irl.intervals.valuer import Valuer
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.layout import kernel_of
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, optimal_policy
-from bayes_irl.posterior.dynamics import Dynamics, Recorded
 from bayes_irl.posterior.model import Draw, Fitted, Stream, generator
 from bayes_irl.posterior.policy import DirichletPolicy
-from bayes_irl.rewards.problem import Problem
+from bayes_irl.posterior.transitions import Recorded, TransitionPosterior
+from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.task import restricted
 
 UNSEEN = 0.25
@@ -42,7 +42,7 @@ class Witness(NamedTuple):
     """A policy for each reward, and the dynamics that judge it (None for the draw's own)."""
 
     policy: Strategy
-    judge: Dynamics | None
+    judge: TransitionPosterior | None
 
 
 def halves(evidence: Evidence, seed: int) -> tuple[Log, Log]:
@@ -61,13 +61,17 @@ def halves(evidence: Evidence, seed: int) -> tuple[Log, Log]:
 
 
 def find_witnesses(
-    optimum: Task, fitted: Fitted, evidence: Evidence, refit: Callable[[Log], Dynamics], seed: int
+    optimum: Task,
+    fitted: Fitted,
+    evidence: Evidence,
+    refit: Callable[[Log], TransitionPosterior],
+    seed: int,
 ) -> tuple[Witness, ...]:
-    if fitted.dynamics.visits is None:
-        return (Witness(optimal_policy(optimum, fitted.dynamics.mean), None),)
+    if fitted.transitions.visits is None:
+        return (Witness(optimal_policy(optimum, fitted.transitions.mean), None),)
     one, other = map(refit, halves(evidence, seed))
 
-    def witness(planned: Dynamics, judge: Dynamics) -> Witness:
+    def witness(planned: TransitionPosterior, judge: TransitionPosterior) -> Witness:
         assert planned.visits is not None
         if optimum.horizon is None:  # a worst outcome could trap it forever, so it keeps away
             covered = restricted(optimum, planned.visits > 0)
@@ -90,7 +94,7 @@ def _unseen_share(
 class _Race(NamedTuple):
     """Compares two policies from a start of which a `stray` share may be anywhere."""
 
-    problem: Problem
+    problem: RewardProblem
     start: Float[np.ndarray, " state"]
     stray: float
     value: Valuer
@@ -118,7 +122,7 @@ class Guard:
     `decisions` is None unless its policy is, and `episodes` unless its start is.
     """
 
-    problem: Problem
+    problem: RewardProblem
     optimum: Task
     fitted: Fitted
     witnesses: tuple[Witness, ...]
@@ -150,7 +154,7 @@ class Guard:
     def _ceiling(
         self, world: Draw, expert: Strategy, highest: Values, race: _Race, rng: np.random.Generator
     ) -> PerReward:
-        task, kernel, visits = self.problem.task, world.kernel, self.fitted.dynamics.visits
+        task, kernel, visits = self.problem.task, world.kernel, self.fitted.transitions.visits
         ceiling = race.most(highest, race.values("poor expert", task, kernel, expert))
         if self.uncovered is None or visits is None:
             return ceiling
@@ -198,7 +202,7 @@ class Guard:
 
 
 def make_guard(
-    problem: Problem,
+    problem: RewardProblem,
     optimum: Task,
     fitted: Fitted,
     witnesses: tuple[Witness, ...],
@@ -210,7 +214,7 @@ def make_guard(
 
     The expert's policy is known for the first `stages` at most; None if it is one for all stages.
     """
-    visits, policy, start = fitted.dynamics.visits, fitted.policy, fitted.start
+    visits, policy, start = fitted.transitions.visits, fitted.policy, fitted.start
     unreached = np.arange(problem.task.horizon or 1) >= (stages or np.inf)
     doubted = bound and not isinstance(policy, Recorded)
     return Guard(

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import Counts, count_decisions, count_starts, tally
+from bayes_irl.data.counts import Counts, count_decisions, count_starts, count_transitions
 from bayes_irl.data.labels import positions, unite
 from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome
 from bayes_irl.data.space import Space, space_of
@@ -41,7 +41,7 @@ class Evidence:
         return self.legal & self.space.goes_on[:, None]
 
     def counts(self, horizon: int | None = None) -> Counts:
-        seen = tally(self.pooled, self.space)
+        seen = count_transitions(self.pooled, self.space)
         state, action = np.divmod(seen.entries.row, len(self.space.actions))
         return Counts(
             state=state,

@@ -100,7 +100,7 @@ class MDP:
         cell = row * outcomes + space.outcome(following, ends)
         cell, where = np.unique(cell, return_inverse=True)
         self._entries = Entries(cell // outcomes, cell % outcomes, tuple(shape))
-        self._chance, self._by_stage = np.bincount(where, chance), shape[0] > 1
+        self._probability, self._by_stage = np.bincount(where, chance), shape[0] > 1
         while True:  # an ending's state may also be reached by going on
             live = goes_on[self._entries.row // actions % states] & (cell % outcomes < states)
             if goes_on[reached := self._entries.outcome[live]].all():
@@ -126,20 +126,22 @@ class MDP:
         """The dynamics as a dense array, with a stage axis if they were given by stage."""
         table = np.zeros((np.prod(self._entries.shape), self.n_states))
         following = self._space.next_state[self._entries.outcome]
-        np.add.at(table, (self._entries.row, following), self._chance)
+        np.add.at(table, (self._entries.row, following), self._probability)
         table = table.reshape(*self._entries.shape, self.n_states)
         return table if self._by_stage else table[0]
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return kernel_of(lay_out(self._entries, np.ones(len(self._space.next_state))), self._chance)
+        return kernel_of(
+            lay_out(self._entries, np.ones(len(self._space.next_state))), self._probability
+        )
 
     def simulate(self, policy: Any, *, episodes: int, horizon: int, seed: int = 0) -> Log:
         """A simulated log of an (S, A) or (H, S, A) policy, cut off after `horizon` decisions."""
         episodes, horizon = whole_number(episodes, "episodes"), whole_number(horizon, "horizon")
         check_stages(self, horizon)
         rng = np.random.default_rng(whole_number(seed, "seed", least=0))
-        dynamics = Sampler(self._entries.row, self._entries.outcome, self._chance)
+        dynamics = Sampler(self._entries.row, self._entries.outcome, self._probability)
 
         def move(stage: int, state: np.ndarray, action: np.ndarray) -> np.ndarray:
             row = (stage * self._by_stage * self.n_states + state) * self.n_actions + action

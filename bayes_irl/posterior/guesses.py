@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from bayes_irl.data.counts import Tally
+from bayes_irl.data.counts import TransitionCounts
 from bayes_irl.data.labels import levels, sort_labels
 from bayes_irl.data.space import Space
 
@@ -61,7 +61,7 @@ def _positions(states: pd.Index) -> Int[np.ndarray, " state"] | None:
 class Guesses:
     """What all actions' guesses share. `seen` is pooled over stages."""
 
-    def __init__(self, seen: Tally, space: Space) -> None:
+    def __init__(self, seen: TransitionCounts, space: Space) -> None:
         self.states, actions = space.shape
         self.state, self.action = np.divmod(seen.entries.row, actions)
         self.outcome, self.count, self.visits = seen.entries.outcome, seen.count, seen.visits[0]

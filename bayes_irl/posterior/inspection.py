@@ -20,7 +20,6 @@ from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
-from bayes_irl.posterior.dynamics import Recorded
 from bayes_irl.posterior.likelihood import Likelihood, likelihood_group
 from bayes_irl.posterior.model import (
     Fitted,
@@ -33,6 +32,7 @@ from bayes_irl.posterior.model import (
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.recounts import before_data, predictive_groups
 from bayes_irl.posterior.rows import DirichletRows
+from bayes_irl.posterior.transitions import Recorded
 
 _FAINTEST = 1e-12  # a concentration must be positive
 
@@ -91,7 +91,7 @@ class Posterior:
 
     def transition(self, state: Any, action: Any, *, stage: int = 0) -> Dirichlet:
         """One pair's outcomes, as a NumPyro `Dirichlet` whose `labels` name them in text."""
-        space, dynamics = self._evidence.space, self._fitted.dynamics
+        space, dynamics = self._evidence.space, self._fitted.transitions
         pair = _position(state, space.states, "state"), _position(action, space.actions, "action")
         if not self._evidence.playable[pair]:
             raise InputError(f"Action {action!r} cannot be played in state {state!r}.")
@@ -115,7 +115,7 @@ class Posterior:
     @cached_property
     def entries(self) -> pd.DataFrame:
         """What each number in `transitions` is the chance of."""
-        space, entries = self._evidence.space, self._fitted.dynamics.entries
+        space, entries = self._evidence.space, self._fitted.transitions.entries
         stage, state, action = np.unravel_index(entries.row, entries.shape)
         columns = {
             **({"stage": stage} if entries.shape[0] > 1 else {}),
@@ -130,7 +130,7 @@ class Posterior:
 
         It records `transitions` (over `entries`), `policy` and `start`.
         """
-        rows, policy, start = self._fitted.dynamics.rows, self._fitted.policy, self._fitted.start
+        rows, policy, start = self._fitted.transitions.rows, self._fitted.policy, self._fitted.start
         parts = {"transitions": rows, "policy": policy, "start": start}
         recorded = {name: part.values for name, part in parts.items() if isinstance(part, Recorded)}
         if recorded:
@@ -140,7 +140,7 @@ class Posterior:
                 value = jnp.asarray(values.copy())[index % len(values)]
                 numpyro.deterministic(name, value[0] if name == "policy" else value)
         if not isinstance(rows, Recorded):
-            row = self._fitted.dynamics.entries.row
+            row = self._fitted.transitions.entries.row
             numpyro.sample("transitions", DirichletRows(rows.concentration.copy(), row))
         if not isinstance(policy, Recorded):
             self._policy_sites(policy)

@@ -19,7 +19,7 @@ class Likelihood:
     """
 
     def __init__(self, evidence: Evidence, fitted: Fitted, horizon: int | None) -> None:
-        log, space, entries = evidence.pooled, evidence.space, fitted.dynamics.entries
+        log, space, entries = evidence.pooled, evidence.space, fitted.transitions.entries
         self.episodes, outcomes = len(log.episodes), len(space.next_state)
         staged = entries.shape[0] > 1
         moved = has_outcome(log) & (log.stage * staged < entries.shape[0])
@@ -32,7 +32,7 @@ class Likelihood:
             place.get(row * (outcomes + 1) + which, len(cell)).astype(int)
             for which in (outcome, outcomes)
         )
-        shared = fitted.dynamics.layout.empty.shared
+        shared = fitted.transitions.layout.empty.shared
         within = evidence.support.mask @ shared
         self.onward = shared[outcome] / within[evidence.support.group[state, action]]
 
@@ -43,7 +43,7 @@ class Likelihood:
         self.episode = np.concatenate([log.episode[moved], expert.episode[decided]])
 
     def of(self, world: Draw) -> Float[np.ndarray, " episode"]:
-        chances = np.append(world.chances, 0)
+        chances = np.append(world.probabilities, 0)
         moves = chances[self.listed] + chances[self.elsewhere] * self.onward
         choices = world.policy[
             np.minimum(self.stage, len(world.policy) - 1), self.state, self.action

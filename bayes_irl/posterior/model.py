@@ -15,9 +15,14 @@ from bayes_irl.dp.kernel import Kernel
 from bayes_irl.mdp.evidence import Evidence, gather
 from bayes_irl.mdp.known import MDP, check_stages
 from bayes_irl.mdp.layout import kernel_of
-from bayes_irl.posterior.dynamics import Dynamics, Recorded, dirichlet_dynamics, known_dynamics
 from bayes_irl.posterior.policy import DirichletPolicy, DirichletStart, Policy, dirichlet_policy
 from bayes_irl.posterior.programs import Program
+from bayes_irl.posterior.transitions import (
+    Recorded,
+    TransitionPosterior,
+    dirichlet_dynamics,
+    known_dynamics,
+)
 
 CHAINS = 4
 
@@ -83,10 +88,10 @@ def by_chain(
 
 
 class Draw(NamedTuple):
-    """One world. `chances` are the kernel's probabilities in the order of `Dynamics.entries`."""
+    """One model. `probabilities` are those of `kernel`, in the order of the posterior's entries."""
 
     kernel: Kernel
-    chances: Float[np.ndarray, " entry"]
+    probabilities: Float[np.ndarray, " entry"]
     policy: Policy
     start: Float[np.ndarray, " state"]
 
@@ -98,7 +103,7 @@ class Fitted:
     `groups` (for ArviZ) and `faults` (sentences about a bad fit) come from a user's program.
     """
 
-    dynamics: Dynamics
+    transitions: TransitionPosterior
     policy: DirichletPolicy | Recorded
     start: DirichletStart | Recorded
     groups: tuple[tuple[str, xr.Dataset], ...] = ()
@@ -106,16 +111,16 @@ class Fitted:
 
     @property
     def mean(self) -> Draw:
-        return self._world(self.dynamics.rows.mean, self.policy.mean, self.start.mean)
+        return self._world(self.transitions.rows.mean, self.policy.mean, self.start.mean)
 
     def draw(self, seed: int, index: int) -> Draw:
         rng = generator(seed, Stream.MODEL, index)
         return self._world(
-            *(part.draw(index, rng) for part in (self.dynamics, self.policy, self.start))
+            *(part.draw(index, rng) for part in (self.transitions, self.policy, self.start))
         )
 
     def _world(self, *parts: np.ndarray) -> Draw:
-        return Draw(kernel_of(self.dynamics.layout, parts[0]), *parts)
+        return Draw(kernel_of(self.transitions.layout, parts[0]), *parts)
 
 
 def check_model(model: Any) -> Any:

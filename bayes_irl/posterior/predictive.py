@@ -32,7 +32,7 @@ def simulate(
 ) -> Log:
     """Episodes of the world's policy, each of at most the given length."""
     stages, states, actions = entries.shape
-    listed = Sampler(entries.row, entries.outcome, world.chances)
+    listed = Sampler(entries.row, entries.outcome, world.probabilities)
     elsewhere = dense_sampler(_within(evidence.support.mask * world.kernel.shared))
 
     def move(stage: int, state: np.ndarray, action: np.ndarray) -> np.ndarray:

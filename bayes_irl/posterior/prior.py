@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.data.counts import Entries, Tally
+from bayes_irl.data.counts import Entries, TransitionCounts
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.guesses import ActionGuesses, Guesses, Lookup
 from bayes_irl.posterior.marginal import (
@@ -36,7 +36,9 @@ class Prior:
     shared: Float[np.ndarray, " outcome"]
 
 
-def _assemble(seen: Tally, parts: list[tuple], shared: Float[np.ndarray, " outcome"]) -> Prior:
+def _assemble(
+    seen: TransitionCounts, parts: list[tuple], shared: Float[np.ndarray, " outcome"]
+) -> Prior:
     """A prior from (row, outcome, concentration) arrays in any order."""
     row, outcome, concentration = map(np.concatenate, zip(*parts, strict=True))
     cell = row * (len(shared) + 1) + outcome
@@ -47,7 +49,7 @@ def _assemble(seen: Tally, parts: list[tuple], shared: Float[np.ndarray, " outco
     return Prior(entries, concentration[order], counts.get(cell[order]), shared)
 
 
-def learned_prior(seen: Tally, evidence: Evidence) -> Prior:
+def learned_prior(seen: TransitionCounts, evidence: Evidence) -> Prior:
     """Dirichlet(κ · base), with κ and the base's four weights fitted for each action."""
     common, (states, actions) = Guesses(seen, evidence.space), evidence.space.shape
     parts = []
@@ -117,7 +119,7 @@ def _likeliest(state: Int[np.ndarray, " cell"], base: Float[np.ndarray, " cell"]
     return listed
 
 
-def fixed_prior(seen: Tally, evidence: Evidence, concentration: float) -> Prior:
+def fixed_prior(seen: TransitionCounts, evidence: Evidence, concentration: float) -> Prior:
     """The same concentration on every outcome in the support."""
     mask, group = evidence.support.mask, evidence.support.group.ravel()
     outcomes = mask.shape[1]
@@ -132,7 +134,7 @@ def fixed_prior(seen: Tally, evidence: Evidence, concentration: float) -> Prior:
     return _assemble(seen, parts, np.ones(outcomes))
 
 
-def by_stage(pooled: Prior, seen: Tally, *, learned: bool) -> Prior:
+def by_stage(pooled: Prior, seen: TransitionCounts, *, learned: bool) -> Prior:
     """One row for each stage. If `learned`, its base is what the pair does at the other stages."""
     stages, pairs = len(seen.visits), seen.visits[0].size
     row = (np.arange(stages)[:, None] * pairs + pooled.entries.row).ravel()

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Int
 
-from bayes_irl.data.counts import Entries, count_decisions, tally
+from bayes_irl.data.counts import Entries, count_decisions, count_transitions
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
 from bayes_irl.posterior.model import Draw, Fitted, Stream, by_chain, generator
@@ -23,7 +23,7 @@ _AXES = {"decisions": ("state", "action"), "arrivals": ("action", "outcome")}
 
 def before_data(fitted: Fitted) -> Fitted:
     """The default model's transitions and policy without their counts."""
-    dynamics, policy = fitted.dynamics, fitted.policy
+    dynamics, policy = fitted.transitions, fitted.policy
     if dynamics.prior is not None:
         rows = DirichletRows(dynamics.prior.concentration, dynamics.entries.row)
         dynamics = replace(dynamics, rows=rows)
@@ -50,7 +50,7 @@ def _drawn_arrivals(
     rows, first, member = np.unique(entries.row, return_index=True, return_inverse=True)
     rank = np.arange(len(member)) - first[member]
     table = np.zeros((len(rows), rank.max(initial=0) + 1))
-    table[member, rank] = np.minimum(world.chances[logged], 1)  # slots that add up may round above
+    table[member, rank] = np.minimum(world.probabilities[logged], 1)  # sums may round above 1
     count = rng.multinomial(visits.ravel()[rows], table)[member, rank]
     arrivals = _arrivals(evidence, entries, count)[:, :-1]
     for entry in np.flatnonzero(count * (entries.outcome == arrivals.shape[1])):
@@ -69,8 +69,8 @@ def predictive_groups(
     seed: int,
 ) -> list[tuple[str, xr.Dataset]]:
     """The observed counts, and their replicates from the posterior and from the prior, if any."""
-    space, stages = evidence.space, fitted.dynamics.entries.shape[0]
-    seen = tally(evidence.pooled, space, stages if stages > 1 else None)
+    space, stages = evidence.space, fitted.transitions.entries.shape[0]
+    seen = count_transitions(evidence.pooled, space, stages if stages > 1 else None)
     made = count_decisions(evidence.expert, horizon, by_stage=horizon is not None)
     coords = {
         "state": coordinate(space.states),
@@ -85,7 +85,9 @@ def predictive_groups(
         for index in indices:
             world = source.draw(seed, index)
             decisions = rng.multinomial(made.sum(axis=2), world.policy).sum(axis=0)
-            arrivals = _drawn_arrivals(evidence, source.dynamics.entries, world, seen.visits, rng)
+            arrivals = _drawn_arrivals(
+                evidence, source.transitions.entries, world, seen.visits, rng
+            )
             found.append((decisions, arrivals))
         stacked = zip(_AXES.values(), map(np.stack, zip(*found, strict=True)), strict=True)
         return by_chain(dict(zip(_AXES, stacked, strict=True)), coords)

@@ -10,9 +10,9 @@ from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import Counts, Entries
 from bayes_irl.data.log import UNKNOWN
 from bayes_irl.mdp.evidence import Evidence, label
-from bayes_irl.posterior.dynamics import Dynamics, Recorded, trusted_dynamics
 from bayes_irl.posterior.model import Fitted
 from bayes_irl.posterior.tracing import Bound, Values
+from bayes_irl.posterior.transitions import Recorded, TransitionPosterior, trusted_dynamics
 
 PARTS = ("transitions", "policy", "start")
 RECORDED = (*PARTS, "successors", "endings")
@@ -29,7 +29,7 @@ class Recorder:
     def parts(self, default: Fitted, values: Values) -> Fitted:
         """The default posterior, with each part that `values` records in its place."""
         if "transitions" in values:
-            default = replace(default, dynamics=self._dynamics(values))
+            default = replace(default, transitions=self._dynamics(values))
         if "policy" in values:
             default = replace(default, policy=Recorded(self._policy(values["policy"])[:, None]))
         if "start" in values:
@@ -82,7 +82,7 @@ class Recorder:
             raise self._error("start", wrong, "no decision can be made there. Give it 0.")
         return start
 
-    def _dynamics(self, values: Values) -> Dynamics:
+    def _dynamics(self, values: Values) -> TransitionPosterior:
         space, playable = self.evidence.space, self.evidence.playable
         outcomes, following = len(space.next_state), self._successors(values)
         chances = self._rows("transitions", values["transitions"], playable)
@@ -153,9 +153,9 @@ class Recorder:
 
     def contradictions(self, fitted: Fitted, data: Counts) -> Iterator[str]:
         """Logged events that have no chance in any draw."""
-        space, entries, mean = self.evidence.space, fitted.dynamics.entries, fitted.mean
+        space, entries, mean = self.evidence.space, fitted.transitions.entries, fitted.mean
         moves, size = np.zeros(space.shape, int), len(space.next_state) + 1
-        if isinstance(fitted.dynamics.rows, Recorded):
+        if isinstance(fitted.transitions.rows, Recorded):
             row = np.ravel_multi_index((data.state, data.action), space.shape)
             cell = row * size + space.outcome(data.next_state, data.terminated)
             missing = ~np.isin(cell, entries.row * size + entries.outcome)

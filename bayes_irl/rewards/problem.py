@@ -25,7 +25,7 @@ Returns = Float[np.ndarray, "*batch reward"]
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class RewardProblem:
     """Named rewards over a space, and how policies are scored under them."""
 
     names: pd.Index
@@ -80,7 +80,7 @@ def pose(
     horizon: Any,
     discount: Any,
     objective: Any = "return",
-) -> Problem:
+) -> RewardProblem:
     horizon, discount = check_length(horizon, discount)
     objective = check_objective(objective)
     batch = tabulate(rewards, space, horizon=horizon, legal=legal)
@@ -88,7 +88,7 @@ def pose(
     task = make_task(
         batch, support, legal, horizon=horizon, discount=discount, temperature=temperature
     )
-    problem = Problem(
+    problem = RewardProblem(
         pd.Index(list(rewards), name="reward", tupleize_cols=False), space, task, objective
     )
     refuse_rewards(problem, task.size > _LARGEST_REWARD, "is too large to add up. Scale it down.")
@@ -100,13 +100,13 @@ def pose(
     return problem
 
 
-def refuse_rewards(problem: Problem, wrong: Bool[Any, " reward"], fault: str) -> None:
+def refuse_rewards(problem: RewardProblem, wrong: Bool[Any, " reward"], fault: str) -> None:
     if wrong.any():
         raise InputError(f"reward {problem.names[wrong].tolist()[0]!r} {fault}")
 
 
 def refuse_unbounded(
-    problem: Problem,
+    problem: RewardProblem,
     optimal: Float[np.ndarray, "*state reward"],
     expert: Float[np.ndarray, "*state reward"],
 ) -> None:

@@ -10,7 +10,7 @@ from bayes_irl.dp.task import ALMOST_ONE, Task
 from bayes_irl.rewards.factored import Rewards, Support, pair_rewards
 
 ENDLESS = 1e6
-"""With discount 1 and no horizon, a value beyond this many times the largest reward counts as infinite."""
+"""With discount 1 and no horizon, a value over this many times the largest reward is infinite."""
 
 
 def make_task(

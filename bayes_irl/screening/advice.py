@@ -16,7 +16,7 @@ from jaxtyping import Bool
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize, offline_sample_size
-from bayes_irl.data.counts import count_starts, tally
+from bayes_irl.data.counts import count_starts, count_transitions
 from bayes_irl.data.log import Log, concatenate
 from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, plan
@@ -112,7 +112,7 @@ class _Futures:
         lengths = np.maximum(
             rng.choice(cut_offs(self.played[which], settings.horizon, rng), count), 1
         )
-        entries, world = self.analysis.fitted.dynamics.entries, self.worlds[number][which]
+        entries, world = self.analysis.fitted.transitions.entries, self.worlds[number][which]
         return concatenate(log, simulate(self.evidence, entries, world, lengths, rng))
 
     def meets(self, goal: Goal, factor: float) -> bool:
@@ -176,7 +176,7 @@ def _theorem(analysis: Analysis, epsilon: float, size: float) -> SampleSize | No
         or not 0 < 1e-9 * size < epsilon < np.inf
     ):
         return None
-    visits = tally(evidence.logs[-1], evidence.space, settings.horizon).visits
+    visits = count_transitions(evidence.logs[-1], evidence.space, settings.horizon).visits
     episodes = len(evidence.logs[-1].episodes)
     return offline_sample_size(
         epsilon=epsilon / size,

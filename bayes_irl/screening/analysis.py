@@ -11,7 +11,7 @@ from jaxtyping import Bool
 from bayes_irl._util.limits import check_memory
 from bayes_irl.caty import certificate
 from bayes_irl.caty.estimates import Empirical, Estimates, empirical, estimate
-from bayes_irl.data.counts import count_decisions, tally
+from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.draws import Drawn, Job, guard_stride, run_draws, threads
@@ -19,13 +19,13 @@ from bayes_irl.intervals.entropy import entropy_bias
 from bayes_irl.intervals.guard import find_witnesses, make_guard
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.planner import OPTIMAL, plan, uniform_policy
-from bayes_irl.posterior.dynamics import Dynamics, dirichlet_dynamics
 from bayes_irl.posterior.likelihood import Likelihood
 from bayes_irl.posterior.model import Fitted, defaults_of, dynamics_stages, fit_model
+from bayes_irl.posterior.transitions import TransitionPosterior, dirichlet_dynamics
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import PerReward, Shortfalls, Span, vacuous
 from bayes_irl.rewards.objectives import in_units
-from bayes_irl.rewards.problem import Problem, refuse_rewards
+from bayes_irl.rewards.problem import RewardProblem, refuse_rewards
 from bayes_irl.rewards.task import restricted
 
 _MOST_LIKELIHOODS = 2_000_000  # draws x episodes; beyond it, `fit` still gives them
@@ -36,7 +36,7 @@ class Inputs:
     """What a screen was asked, after checking."""
 
     evidence: Evidence
-    problem: Problem
+    problem: RewardProblem
     model: Any
     settings: Settings
 
@@ -57,14 +57,14 @@ def check_size(evidence: Evidence, rewards: int, model: Any, settings: Settings)
     )
 
 
-def unit_of(problem: Problem, optimum: Task, kernel: Any, start: np.ndarray) -> PerReward:
+def unit_of(problem: RewardProblem, optimum: Task, kernel: Any, start: np.ndarray) -> PerReward:
     """J* - J^uniform, in the objective's terms."""
     optimal = start @ plan(optimum, kernel, OPTIMAL)[0]
     uniform = start @ plan(problem.task, kernel, uniform_policy(optimum))[0]
     return problem.shortfall(optimal, uniform)
 
 
-def refuse_endless_units(problem: Problem, unit: PerReward) -> None:
+def refuse_endless_units(problem: RewardProblem, unit: PerReward) -> None:
     fault = 'has no finite unit: random play may never end. Use scale="absolute", or a horizon.'
     refuse_rewards(problem, np.isinf(unit), fault)
 
@@ -79,7 +79,7 @@ class Analysis:
         evidence, settings, task = inputs.evidence, inputs.settings, inputs.problem.task
         self.stages = dynamics_stages(inputs.model, settings.horizon)
         self.empirical: Empirical = empirical(
-            evidence, task, tally(evidence.pooled, evidence.space, self.stages)
+            evidence, task, count_transitions(evidence.pooled, evidence.space, self.stages)
         )
         self.optimum = task
         if settings.uncovered == "forbid":
@@ -101,7 +101,7 @@ class Analysis:
         self.job = self._job()
         self.drawn: Drawn = run_draws(self.job, settings.draws, executor, progress)
 
-    def _refit(self, half: Log) -> Dynamics:
+    def _refit(self, half: Log) -> TransitionPosterior:
         concentration = defaults_of(self.inputs.model).concentration
         return dirichlet_dynamics(half, self.inputs.evidence, concentration, self.stages)
 
@@ -121,7 +121,9 @@ class Analysis:
             guard.uncovered if doubted else None,
             Likelihood(evidence, self.fitted, settings.horizon) if few else None,
             settings.seed,
-            guard_stride(settings.draws, settings.tail, len(self.mean.chances) * len(self.unit)),
+            guard_stride(
+                settings.draws, settings.tail, len(self.mean.probabilities) * len(self.unit)
+            ),
         )
 
     def in_scale(self, shortfall: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from bayes_irl.results.verdicts import (
     verdicts,
 )
 from bayes_irl.rewards.objectives import least_noncompatibility
-from bayes_irl.rewards.problem import Problem
+from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.screening.analysis import Analysis
 from bayes_irl.screening.replicates import Replicates
 
@@ -63,7 +63,7 @@ def _chance_error(means: Float[np.ndarray, " replicate"], variance: float, episo
     return float(np.sqrt(within + between / len(means)))
 
 
-def check_fit(replicates: Replicates, problem: Problem) -> Iterator[Check]:
+def check_fit(replicates: Replicates, problem: RewardProblem) -> Iterator[Check]:
     """The logged mean length and returns, against those of simulated logs."""
     if not (episodes := len(replicates.episode)):
         return
@@ -87,7 +87,7 @@ def check_fit(replicates: Replicates, problem: Problem) -> Iterator[Check]:
 def check_assumptions(analysis: Analysis) -> Iterator[Check]:
     for fault in analysis.fitted.faults:
         yield Check(None, "sampler", False, np.nan, np.nan, np.nan, fault)
-    if analysis.fitted.dynamics.visits is not None:
+    if analysis.fitted.transitions.visits is not None:
         yield from _coverage(analysis)
     yield from _prior(analysis)
 
@@ -128,7 +128,9 @@ def _prior(analysis: Analysis) -> Iterator[Check]:
     def reweighted(factor: float) -> Draw:
         policy = fitted.policy
         policy = policy.reweighted(factor) if isinstance(policy, DirichletPolicy) else policy
-        return replace(fitted, dynamics=fitted.dynamics.reweighted(factor), policy=policy).mean
+        return replace(
+            fitted, transitions=fitted.transitions.reweighted(factor), policy=policy
+        ).mean
 
     found = np.stack([on(analysis.mean), *(on(reweighted(_PRIOR_FACTOR**k)) for k in (-1, 1))])
     low, high = found.min(axis=0), found.max(axis=0)

@@ -23,7 +23,7 @@ from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import Strategy, look_ahead, plan
 from bayes_irl.posterior.inspection import Posterior
 from bayes_irl.results.settings import Settings
-from bayes_irl.rewards.problem import Problem, pose, refuse_unbounded
+from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
 from bayes_irl.rewards.task import ENDLESS, settle
 from bayes_irl.screening.exact import pose_known
 
@@ -33,7 +33,7 @@ _TIE = 1e-10  # of a value's size
 
 def _posed(
     world: Any, rewards: Mapping[str, Any], legal: Any, settings: Settings
-) -> tuple[Problem, Kernel, Float[np.ndarray, " state"]]:
+) -> tuple[RewardProblem, Kernel, Float[np.ndarray, " state"]]:
     if isinstance(world, MDP):
         return pose_known(world, rewards, legal, settings), world._kernel, world.start
     if not isinstance(world, Posterior):

@@ -11,11 +11,13 @@ from bayes_irl.mdp.planner import Strategy, plan
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.masks import legal_mask, support_of
 from bayes_irl.rewards.objectives import Objective, in_units, least_noncompatibility
-from bayes_irl.rewards.problem import Problem, pose, refuse_unbounded
+from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
 from bayes_irl.screening.analysis import refuse_endless_units, unit_of
 
 
-def pose_known(mdp: Any, rewards: Mapping[str, Any], legal: Any, settings: Settings) -> Problem:
+def pose_known(
+    mdp: Any, rewards: Mapping[str, Any], legal: Any, settings: Settings
+) -> RewardProblem:
     if not isinstance(mdp, MDP):
         raise InputError(f"mdp must be an MDP, not {type(mdp).__name__}.")
     check_stages(mdp, settings.horizon)

@@ -65,7 +65,7 @@ def replicate(analysis: Analysis) -> Replicates:
     for number in range(REPLICATES):
         world = analysis.fitted.draw(settings.seed, number * settings.draws // REPLICATES)
         limits = np.minimum(cut_offs(played, task.horizon, rng), longest)
-        simulated = simulate(evidence, analysis.fitted.dynamics.entries, world, limits, rng)
+        simulated = simulate(evidence, analysis.fitted.transitions.entries, world, limits, rng)
         again = episodes(simulated, evidence.space, task)
         found.append((again.length, again.returns.mean(axis=0), again.returns.var(axis=0)))
     length, mean_return, variance = map(np.stack, zip(*found, strict=True))

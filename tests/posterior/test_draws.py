@@ -101,7 +101,7 @@ def test_the_learned_prior_keeps_the_rate_of_endings():
     )
     mdp = birl.MDP(transitions, np.append(np.full(200, 1 / 200), 0), terminal=[200])
     log = mdp.simulate(np.full((201, 3), 1 / 3), episodes=1000, horizon=100)
-    dynamics = fitted(log, birl.DirichletModel()).dynamics
+    dynamics = fitted(log, birl.DirichletModel()).transitions
     shared, (row, outcome, _) = dynamics.prior.shared, dynamics.entries
     ends = (outcome == 201) + (outcome == 202) * shared[201] / shared.sum()
     modelled = (dynamics.visits.ravel()[row] * dynamics.rows.mean) @ ends / len(log)

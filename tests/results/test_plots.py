@@ -60,8 +60,8 @@ def test_grid_puts_each_reward_in_its_cell(made_up):
 
 
 def test_checks_counts_the_passes(screened):
-    tally, fit = plots.checks(screened).axes
-    passes = [text.get_text() for text in tally.texts]
+    bars, fit = plots.checks(screened).axes
+    passes = [text.get_text() for text in bars.texts]
     assert sum(int(text.split()[0]) for text in passes) == screened.checks["passed"].sum()
     assert len(fit.collections[0].get_offsets()) == 1 + len(world.REWARDS)
 

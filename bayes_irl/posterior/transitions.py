@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl.data.counts import Entries, tally
+from bayes_irl.data.counts import Entries, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
 from bayes_irl.dp.kernel import Kernel, Layout
@@ -32,7 +32,7 @@ class Recorded:
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics:
+class TransitionPosterior:
     """A distribution over the probabilities of fixed entries. Every row has an entry.
 
     `prior` and `visits` are those of the default model, and None where the user's is trusted.
@@ -62,26 +62,30 @@ class Dynamics:
 
 def dirichlet_dynamics(
     log: Log, evidence: Evidence, concentration: float | None, stages: int | None
-) -> Dynamics:
-    seen = tally(log, evidence.space)
+) -> TransitionPosterior:
+    seen = count_transitions(log, evidence.space)
     if concentration is None:
         prior = learned_prior(seen, evidence)
     else:
         prior = fixed_prior(seen, evidence, concentration)
     if stages is not None:
-        seen = tally(log, evidence.space, stages)
+        seen = count_transitions(log, evidence.space, stages)
         prior = by_stage(prior, seen, learned=concentration is None)
     rows = DirichletRows(prior.concentration + prior.count, prior.entries.row)
-    return Dynamics(prior.entries, lay_out(prior.entries, prior.shared), rows, prior, seen.visits)
+    return TransitionPosterior(
+        prior.entries, lay_out(prior.entries, prior.shared), rows, prior, seen.visits
+    )
 
 
 def trusted_dynamics(
     entries: Entries, chances: Float[np.ndarray, "draw entry"], space: Space
-) -> Dynamics:
-    return Dynamics(entries, lay_out(entries, np.ones(len(space.next_state))), Recorded(chances))
+) -> TransitionPosterior:
+    return TransitionPosterior(
+        entries, lay_out(entries, np.ones(len(space.next_state))), Recorded(chances)
+    )
 
 
-def known_dynamics(mdp: MDP, space: Space) -> Dynamics:
+def known_dynamics(mdp: MDP, space: Space) -> TransitionPosterior:
     own, outcome = mdp._space, mdp._entries.outcome
     outcome = space.outcome(own.next_state[outcome], own.terminated[outcome])
-    return trusted_dynamics(mdp._entries._replace(outcome=outcome), mdp._chance[None], space)
+    return trusted_dynamics(mdp._entries._replace(outcome=outcome), mdp._probability[None], space)
