@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from report import world
+from results import world
 
 import bayes_irl as birl
 from bayes_irl.results.settings import Settings

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from report import world
+from results import world
 
 import bayes_irl as birl
 from bayes_irl.results import prose

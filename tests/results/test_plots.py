@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 from matplotlib._pylab_helpers import Gcf
-from report import world
+from results import world
 
 import bayes_irl as birl
 
