@@ -81,7 +81,8 @@ def write_result(record: Record, tree: xr.DataTree, path: str | os.PathLike[str]
         for group in tree.children.values()
     }
     with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+        # HDF5 aborts the process when a write fails, so it only ever writes to memory.
+        draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=encoding))
 
 
 def read_result(path: str | os.PathLike[str]) -> tuple[Record, xr.DataTree]:

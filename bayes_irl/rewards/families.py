@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl._util.limits import check_memory
+from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl.data.delimited import places
 from bayes_irl.data.formula import Formula, substitute
 from bayes_irl.data.tables import read_table
@@ -123,7 +123,7 @@ def reward_grid(formula: str, /, **parameters: Any) -> dict[str, str]:
     for name in sorted(parameters.keys() - parsed.names):
         parsed.refuse(f"it has no parameter {name!r}. {suggest(name, sorted(parsed.names))}")
     choices = [_choices(name, values) for name, values in parameters.items()]
-    size = math.prod(map(len, choices))
+    size = check_limit(math.prod(map(len, choices)), "rewards", "reward_grid")
     check_memory(1000.0 * size, f"A grid of {size:,} rewards", "Give fewer values.")
     grid: dict[str, str] = {}
     for combination in itertools.product(*(values.items() for values in choices)):

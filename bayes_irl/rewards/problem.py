@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_limit
 from bayes_irl.data.space import Space
 from bayes_irl.dp.task import Task
 from bayes_irl.rewards.batch import tabulate
@@ -62,6 +63,7 @@ def check_length(horizon: Any, discount: Any) -> tuple[int | None, float]:
             "discount=, or both."
         )
     horizon = None if horizon is None else whole_number(horizon, "horizon")
+    check_limit(horizon or 0, "stages", "horizon")
     discount = 1.0 if discount is None else number(discount, "discount", most=1)
     if horizon is None and _LARGEST_DISCOUNT < discount < 1:
         raise InputError(
