@@ -8,7 +8,7 @@ from jaxtyping import Float
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl.mdp import planner
-from bayes_irl.mdp.known import MDP, check_stages, from_cells
+from bayes_irl.mdp.known import MDP, arrays_of, check_stages, from_cells, known_kernel
 from bayes_irl.rewards.task import plain_task
 
 __all__ = [
@@ -142,8 +142,8 @@ def optimal_policy(
     table, shape = np.array(reward, float), (mdp.n_states, mdp.n_actions)
     if table.shape != shape or not np.isfinite(table).all():
         raise InputError(f"reward must hold finite numbers over (state, action) = {shape}.")
-    outcomes = len(mdp._space.next_state)
+    outcomes = len(arrays_of(mdp).space.next_state)
     task = plain_task(table[..., None], outcomes, horizon=horizon, discount=discount)
-    actions: Any = planner.optimal_policy(task, mdp._kernel).actions
+    actions: Any = planner.optimal_policy(task, known_kernel(mdp)).actions
     policy = np.eye(mdp.n_actions)[actions[..., 0]]
     return policy[0] if horizon is None else policy

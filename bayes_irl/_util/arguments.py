@@ -31,6 +31,13 @@ def whole_number(value: Any, name: str, *, least: int = 1, most: float = math.in
     return int(value)
 
 
+def flag(value: Any, name: str) -> bool:
+    """True or False, also as NumPy's or as 1 and 0. Text such as "no" would count as true."""
+    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
+        return bool(value)
+    raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
 def choice(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name}={value!r} is not known. {suggest(value, choices)}")

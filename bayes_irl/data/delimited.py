@@ -8,9 +8,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError, suggest
@@ -23,14 +23,16 @@ _CHUNK_ROWS = 250_000
 Rows = Sequence[Sequence[str]]
 
 
-def decode(raw: bytes, source: str) -> str:
+def decode(raw: bytes, source: str, encoding: str | None = None) -> str:
     """A file's text."""
-    match = charset_normalizer.from_bytes(
-        raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if match is None:
-        raise InputError(f"{source} is not UTF-8, UTF-16 or Windows text. Save it as CSV UTF-8.")
-    return str(match)
+    if encoding is not None:
+        try:
+            return raw.decode(encoding)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{source} cannot be read with encoding={encoding!r}: {error}."
+            ) from error
+    return UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def tidy(cell: str) -> str:

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Int
 
+from bayes_irl._util.errors import InputError
 from bayes_irl.data.columns import Coded
 from bayes_irl.data.log import UNKNOWN, Log
 from bayes_irl.data.steps import Clock, steps_between
@@ -34,6 +36,7 @@ class Rows(NamedTuple):
     ends: Bool[np.ndarray, " row"]
     tick: Int[np.ndarray, " row"]
     row: Int[np.ndarray, " row"]
+    cluster: Coded | None
 
     def part(self, span: slice) -> "Rows":
         def cut(field: Coded | np.ndarray | None) -> object:
@@ -147,8 +150,23 @@ def link(rows: Rows, source: str) -> Log:
         terminated=ends[decides],
         row=rows.row[decides],
         source=source,
+        clusters=_clusters(rows, decides, first, source),
         notes=_notes(rows, decides, onward, after),
     )
+
+
+def _clusters(rows: Rows, decides: np.ndarray, first: np.ndarray, source: str) -> pd.Index | None:
+    """The label of each episode's cluster."""
+    if rows.cluster is None:
+        return None
+    codes, labels = rows.cluster.codes[decides], rows.cluster.labels
+    if len(pair := _pair(continues(rows.episode.codes[decides]) & ~continues(codes))):
+        before, after = labels[codes[pair]].tolist()
+        raise InputError(
+            f"{source}, row {rows.row[decides][pair[1]]}: the cluster changes from {before!r} to "
+            f"{after!r} within an episode. Add {', '.join(map(str, labels.names))} to episode=."
+        )
+    return labels[codes[first]]
 
 
 def _notes(

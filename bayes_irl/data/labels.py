@@ -3,17 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.data.log import UNKNOWN, Log, with_states
 from bayes_irl.data.numerals import as_number
-
-AnyLog = TypeVar("AnyLog", bound=Log)
 
 
 def label_index(values: Iterable[Any], name: object) -> pd.Index:
@@ -82,7 +80,21 @@ def positions(labels: pd.Index, target: pd.Index) -> Int[np.ndarray, " label"]:
     return np.array([place.get(label, UNKNOWN) for label in _joined(columns).tolist()], int)
 
 
-def unite(*logs: AnyLog) -> tuple[AnyLog, ...]:
+def widened(labels: pd.Index, more: pd.Index) -> pd.Index:
+    """The sorted union, spelt as in `labels`."""
+    return _sorted_rows([
+        label_index([*own.tolist(), *_respelt(other, own).tolist()], own.name)
+        for own, other in zip(levels(labels), levels(more), strict=True)
+    ])  # fmt: skip
+
+
+def _sorted_rows(columns: Sequence[pd.Index]) -> pd.Index:
+    ranks = np.column_stack([sort_labels(column)[0] for column in columns])
+    _, first = np.unique(ranks, axis=0, return_index=True)
+    return _joined([column[first] for column in columns])
+
+
+def unite(*logs: Log) -> tuple[Log, ...]:
     """The logs, recoded to common labels under the first log's column names.
 
     A declared order wins; otherwise the labels are the sorted union. A log that needs no change
@@ -100,8 +112,7 @@ def unite(*logs: AnyLog) -> tuple[AnyLog, ...]:
     for log, state, action in zip(logs, state_maps, action_maps, strict=True):
         changes: dict[str, Any] = {k: v for k, v in declared.items() if getattr(log, k) != v}
         if not _same(log.states, states):
-            following = np.append(state, UNKNOWN)[log.next_state]
-            changes |= {"states": states, "state": state[log.state], "next_state": following}
+            log = with_states(log, states, state)
         if not _same(log.actions, actions):
             changes |= {"actions": actions, "action": action[log.action]}
         united.append(replace(log, **changes) if changes else log)
@@ -145,10 +156,7 @@ def _union(own: Sequence[pd.Index], logs: Sequence[Log], kind: str) -> pd.Index:
     if all(_same(labels, own[0]) for labels in own):
         return own[0]
     by_column = zip(*map(levels, own), strict=True)
-    columns = [_one_kind(parts, logs, kind) for parts in by_column]
-    ranks = np.column_stack([sort_labels(column)[0] for column in columns])
-    _, first = np.unique(ranks, axis=0, return_index=True)
-    return _joined([column[first] for column in columns])
+    return _sorted_rows([_one_kind(parts, logs, kind) for parts in by_column])
 
 
 def _one_kind(parts: Sequence[pd.Index], logs: Sequence[Log], kind: str) -> pd.Index:

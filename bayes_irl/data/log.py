@@ -1,6 +1,6 @@
 """A log of decisions, with its labels coded as integers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ class Log:
     `states`, `actions` and `episodes` hold the labels and are named after the log's columns
     (a `MultiIndex` for several); the arrays hold positions in them. `stage` counts from 0 at
     each episode's first row. `row` is the row's number in `source`, for messages.
+
+    `clusters` holds one label for each episode, or is None if each episode stands alone.
+    `endings` are the positions, sorted, of the states that were declared to end the process.
     """
 
     states: pd.Index
@@ -35,6 +38,8 @@ class Log:
     source: str
     declared_states: bool = False
     declared_actions: bool = False
+    clusters: pd.Index | None = None
+    endings: Int[np.ndarray, " ending"] = field(default_factory=lambda: np.zeros(0, int))
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -45,6 +50,8 @@ class Log:
             f"Log of {self.source}: {len(self):,} decisions in {len(self.episodes):,} episodes, "
             f"{len(self.states):,} states, {len(self.actions):,} actions"
         )
+        if self.clusters is not None:
+            head += f", {self.clusters.nunique():,} clusters"
         return "\n".join([head, *self.notes])
 
     def to_frame(self) -> pd.DataFrame:
@@ -59,6 +66,22 @@ class Log:
             pd.DataFrame({"terminated": self.terminated}),
         ]
         return pd.concat(parts, axis=1)
+
+
+def episode_clusters(log: Log) -> Int[np.ndarray, " episode"]:
+    """Each episode's cluster, numbered from 0. Index it by `log.episode` for each decision's."""
+    return np.arange(len(log.episodes)) if log.clusters is None else log.clusters.factorize()[0]
+
+
+def with_states(log: Log, states: pd.Index, moved: Int[np.ndarray, " state"]) -> Log:
+    """The log under other state labels, among which its state s is at `moved[s]`."""
+    return replace(
+        log,
+        states=states,
+        state=moved[log.state],
+        next_state=np.append(moved, UNKNOWN)[log.next_state],
+        endings=np.unique(moved[log.endings]),
+    )
 
 
 def has_outcome(log: Log) -> Bool[np.ndarray, " decision"]:
@@ -84,4 +107,18 @@ def concatenate(first: Log, second: Log) -> Log:
         for name in _PER_DECISION
     }
     episodes = pd.RangeIndex(len(first.episodes) + len(second.episodes), name="episode")
-    return replace(first, episodes=episodes, **joined)
+    endings = np.union1d(first.endings, second.endings)
+    clusters = _joint_clusters(first, second)
+    return replace(first, episodes=episodes, clusters=clusters, endings=endings, **joined)
+
+
+def _joint_clusters(first: Log, second: Log) -> pd.Index | None:
+    """Two logs share a cluster only if they name it by the same columns and the same label."""
+    a, b = first.clusters, second.clusters
+    if a is None and b is None:
+        return None
+    if a is not None and b is not None and a.names == b.names and None not in a.names:
+        return a.append(b)
+    return pd.Index(
+        np.append(episode_clusters(first), episode_clusters(second) + len(first.episodes))
+    )

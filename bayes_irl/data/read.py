@@ -1,6 +1,6 @@
 """`read_log`: from a table, a Minari data set or trajectories to a `Log`."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data import strays
 from bayes_irl.data.columns import Coded, binned, combine, distinct_cells, label_column, lookup
 from bayes_irl.data.conditions import holds
+from bayes_irl.data.endings import declare_endings
 from bayes_irl.data.episodes import Order, Rows, continues, counted, follows, link, order_rows
 from bayes_irl.data.labels import declared_labels, levels, positions
 from bayes_irl.data.log import UNKNOWN, Log
@@ -37,6 +38,9 @@ def read_log(
     bins: Mapping[str, float | Sequence[float]] | None = None,
     missing: Any = None,
     decimal: str | None = None,
+    cluster: Names | None = None,
+    endings: Any = None,
+    encoding: str | None = None,
 ) -> Log:
     """Read a log with one row per decision.
 
@@ -55,11 +59,16 @@ def read_log(
         bins: For each continuous column, a width or edges. A bin's label is its lower edge.
         missing: Codes that mean "missing", or a mapping from columns to their codes.
         decimal: "." or ",", for a file in which a number such as 1,234 is ambiguous.
+        cluster: The columns whose episodes go together, such as one person's many episodes. By
+            default each episode stands alone.
+        endings: States in which the process ends, for those that the log never shows.
+        encoding: For a text file that is not UTF-8, UTF-16 or Windows-1252, such as "gbk".
     """
     (log,) = read_logs(
         source, by=(), episode=episode, state=state, action=action, step=step,
         next_state=next_state, terminated=terminated, where=where, states=states, actions=actions,
-        bins=bins, missing=missing, decimal=decimal,
+        bins=bins, missing=missing, decimal=decimal, cluster=cluster, endings=endings,
+        encoding=encoding,
     ).values()  # fmt: skip
     return log
 
@@ -80,6 +89,9 @@ def read_logs(
     bins: Mapping[str, float | Sequence[float]] | None = None,
     missing: Any = None,
     decimal: str | None = None,
+    cluster: Names | None = None,
+    endings: Any = None,
+    encoding: str | None = None,
 ) -> dict[Hashable, Log]:
     """One log for each value of the `by` columns, sorted. The other arguments are `read_log`'s.
 
@@ -93,6 +105,8 @@ def read_logs(
         step=column_names(step, "step"),
         next_state=column_names(next_state, "next_state"),
         by=column_names(by, "by"),
+        cluster=column_names(cluster, "cluster"),
+        endings=list(endings) if isinstance(endings, Iterator) else endings, encoding=encoding,
         terminated=terminated, where=where, states=states, actions=actions,
         bins={} if bins is None else bins, missing=missing, decimal=decimal,
     )  # fmt: skip
@@ -100,17 +114,15 @@ def read_logs(
     episodes, groups, order = _arrange(table, request)
     rows = _code(table, request, episodes, order)
     bounds = np.searchsorted(groups.codes[order.position], np.arange(len(groups.labels) + 1))
-    logs = {}
+    logs, notes = {}, (*table.notes, *rows.state.notes, *rows.action.notes, *order.notes)
     for label, start, stop in zip(groups.labels.tolist(), bounds, bounds[1:], strict=False):
         name = f"{table.source} ({', '.join(map(str, request.by))} {label})"
         if start < stop:
             log = link(rows.part(slice(start, stop)), name if request.by else table.source)
-            logs[label] = _finish(
-                log, request, (*rows.state.notes, *rows.action.notes, *order.notes)
-            )
+            logs[label] = _finish(log, request, notes)
     if not any(logs.values()):
         raise InputError(f"{table.source} has no row with both a state and an action.")
-    return {label: log for label, log in logs.items() if len(log)}
+    return {key: declare_endings(log, request.endings) for key, log in logs.items() if len(log)}
 
 
 def _arrange(table: Table, request: Request) -> tuple[Coded, Coded, Order]:
@@ -167,7 +179,10 @@ def _code(table: Table, request: Request, episodes: Coded, order: Order) -> Rows
         ends = _ends(table, request, order, derived)
     else:
         ends = order.last & bool(request.terminated)
-    return Rows(episode, state, action, following, ends, order.tick, kept.rows)
+    cluster = _identifiers(kept, request.cluster, request) if request.cluster else None
+    if cluster is not None:
+        _require(kept, request.cluster, (cluster.codes < 0) & (action.codes >= 0))
+    return Rows(episode, state, action, following, ends, order.tick, kept.rows, cluster)
 
 
 def _labels(table: Table, columns: list[list[str]], request: Request, kind: str) -> Coded:

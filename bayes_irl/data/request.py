@@ -40,6 +40,7 @@ class Request:
     step: list[str]
     next_state: list[str]
     by: list[str]
+    cluster: list[str]
     terminated: Any
     where: str | None
     states: Any
@@ -47,12 +48,15 @@ class Request:
     bins: Mapping[str, Any]
     missing: Any
     decimal: str | None
+    endings: Any
+    encoding: str | None
 
     def missing_in(self, *names: str) -> Collection:
         """The codes for a missing value. General ones spare episodes, steps and groups."""
         if isinstance(self.missing, Mapping):
             return [code for name in names for code in _listed(self.missing.get(name))]
-        return [] if names[0] in (*self.episode, *self.step, *self.by) else _listed(self.missing)
+        spared = (*self.episode, *self.step, *self.by, *self.cluster)
+        return [] if names[0] in spared else _listed(self.missing)
 
 
 def _listed(codes: Any) -> list:
@@ -75,10 +79,10 @@ def open_source(source: Any, request: Request) -> tuple[Table, Request]:
         )
     _check(request)
     r = request
-    columns = [*r.episode, *r.state, *r.action, *r.step, *r.next_state, *r.by]
+    columns = [*r.episode, *r.state, *r.action, *r.step, *r.next_state, *r.by, *r.cluster]
     if made is None:
         others = [*_mentioned(r.where), *_mentioned(r.terminated), *_keys(r.missing)]
-        table = read_table(source, columns, optional=others, decimal=r.decimal)
+        table = read_table(source, columns, optional=others, decimal=r.decimal, encoding=r.encoding)
     else:
         table = made.table
     for name in [*columns, *_keys(r.missing)]:

@@ -15,8 +15,8 @@ class Space:
 
     With S states, outcome s < S goes on to state s, and outcome S + i ends the process in state
     `endings[i]` (sorted; `UNKNOWN` where the log does not name it). `goes_on` is false for the
-    states seen solely as endings. `declared` says that the user fixed the order of both the
-    states and the actions.
+    states seen or declared solely as endings. `declared` says that the user fixed the order of
+    both the states and the actions.
     """
 
     states: pd.Index
@@ -52,7 +52,8 @@ class Space:
 def space_of(*logs: Log) -> Space:
     """The space of logs that have the same labels."""
     first = logs[0]
-    endings = np.unique(np.concatenate([log.next_state[log.terminated] for log in logs]))
+    logged = [log.next_state[log.terminated] for log in logs]
+    endings = np.unique(np.concatenate([*logged, *(log.endings for log in logs)]))
     goes_on = np.ones(len(first.states), bool)
     goes_on[endings[endings != UNKNOWN]] = False
     for log in logs:

@@ -45,6 +45,7 @@ class Table:
     typed: bool = True
     separator: str = ""
     decimal: str | None = None
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,6 +64,7 @@ def read_table(
     *,
     optional: Sequence[str] | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> Table:
     """Read a DataFrame or a CSV, TSV, xlsx, Parquet or JSON Lines file whose header has `columns`.
 
@@ -73,7 +75,7 @@ def read_table(
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source, "DataFrame", columns, optional)
     elif isinstance(source, str | os.PathLike):
-        table = _from_file(Path(source).expanduser(), columns, optional)
+        table = _from_file(Path(source).expanduser(), columns, optional, encoding)
     else:
         raise InputError(f"Expected a path or a DataFrame, not {type(source).__name__}.")
     if not table.typed:
@@ -83,7 +85,9 @@ def read_table(
     return replace(table, decimal=decimal)
 
 
-def _from_file(path: Path, columns: Sequence[str], optional: Sequence[str] | None) -> Table:
+def _from_file(
+    path: Path, columns: Sequence[str], optional: Sequence[str] | None, encoding: str | None
+) -> Table:
     name, suffix = path.name, path.suffix.lower()
     if suffix in (".parquet", ".pq") and path.exists():
         return _from_parquet(path, columns, optional)
@@ -99,9 +103,9 @@ def _from_file(path: Path, columns: Sequence[str], optional: Sequence[str] | Non
     if suffix in (".xlsx", ".xlsm"):
         return _from_workbook(raw, name, columns, optional)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return _from_json_lines(delimited.decode(raw, name), name, columns, optional)
+        return _from_json_lines(delimited.decode(raw, name, encoding), name, columns, optional)
     frame, rows, header, separator = delimited.read_delimited(
-        delimited.decode(raw, name), name, columns, optional
+        delimited.decode(raw, name, encoding), name, columns, optional
     )
     return Table(frame, rows, name, tuple(header), typed=False, separator=separator)
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import Counts, count_decisions, count_starts, count_transitions
 from bayes_irl.data.labels import positions, unite
-from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome
+from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, with_states
 from bayes_irl.data.space import Space, space_of
 from bayes_irl.mdp.known import MDP
 from bayes_irl.rewards.factored import Support
@@ -110,12 +110,9 @@ def _numbered(log: Log, known: MDP) -> Log:
                 f"MDP's are numbered 0 to {size - 1}. Use those numbers in the log."
             )
     return replace(
-        log,
-        states=labels["states"],
+        with_states(log, labels["states"], codes["states"]),
         actions=labels["actions"],
-        state=codes["states"][log.state],
         action=codes["actions"][log.action],
-        next_state=np.append(codes["states"], UNKNOWN)[log.next_state],
         declared_states=True,
         declared_actions=True,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -152,6 +152,24 @@ class MDP:
 
     def __repr__(self) -> str:
         return f"MDP with {self.n_states:,} states and {self.n_actions:,} actions"
+
+
+class ModelArrays(NamedTuple):
+    """An `MDP` as the other layers see it: the probability of each of its sparse entries."""
+
+    space: Space
+    entries: Entries
+    probability: Float[np.ndarray, " entry"]
+    by_stage: bool
+
+
+def arrays_of(mdp: MDP) -> ModelArrays:
+    return ModelArrays(mdp._space, mdp._entries, mdp._probability, mdp._by_stage)
+
+
+def known_kernel(mdp: MDP) -> Kernel:
+    """The dynamics as the planner takes them. They are laid out once, when first asked for."""
+    return mdp._kernel
 
 
 def from_cells(
