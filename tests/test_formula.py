@@ -1,6 +1,7 @@
 import math
 import time
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -158,3 +159,10 @@ def test_a_missing_cell_equals_nothing():
 def test_substitution_touches_whole_names_only():
     text = "e**2 + 1e3*e2 + `e` + (a == 'e') + exp(exp)"
     assert substitute(text, {"e": -1, "exp": 2}) == "(-1)**2 + 1e3*e2 + (-1) + (a == 'e') + exp(2)"
+
+
+def test_jax_differentiates_a_formula():
+    formula = Formula("where(kind == 'a', exp(w*x), max(w, 1)**2) - clip(w, 0, 9)/2", "reward")
+    columns = {"kind": np.array(["a", "b"], object), "x": np.array([0.5, 7.0])}
+    slope = jax.jit(jax.jacfwd(lambda w: formula.unchecked(columns | {"w": w})))(2.0)
+    assert np.asarray(slope) == pytest.approx([0.5 * np.e - 0.5, 3.5], rel=1e-6)

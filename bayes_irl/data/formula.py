@@ -31,8 +31,23 @@ _PIECES = re.compile(
 )
 
 
+def _namespace(*arrays: Any) -> Any:
+    """NumPy, unless an array belongs to another library, as one that JAX is tracing does."""
+    spaces = (x.__array_namespace__() for x in arrays if hasattr(x, "__array_namespace__"))
+    return next((space for space in spaces if space is not np), np)
+
+
+def _call(name: str) -> Callable[..., Any]:
+    return lambda *arrays: getattr(_namespace(*arrays), name)(*arrays)
+
+
+def _fold(name: str) -> Callable[..., Any]:
+    return lambda *arrays: functools.reduce(_call(name), arrays)
+
+
 def _where(condition: Any, yes: Any, no: Any) -> Any:
-    return np.where(np.isnan(condition), np.nan, np.where(condition, yes, no))
+    xp = _namespace(condition, yes, no)
+    return xp.where(xp.isnan(condition), np.nan, xp.where(condition, yes, no))
 
 
 def _and(left: Any, right: Any) -> Any:
@@ -44,9 +59,9 @@ def _or(left: Any, right: Any) -> Any:
 
 
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
-    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
-    ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.Pow: np.power,
-    ast.USub: np.negative, ast.UAdd: np.positive,
+    ast.Add: _call("add"), ast.Sub: _call("subtract"), ast.Mult: _call("multiply"),
+    ast.Div: _call("divide"), ast.FloorDiv: np.floor_divide, ast.Mod: np.mod,
+    ast.Pow: _call("power"), ast.USub: _call("negative"), ast.UAdd: _call("positive"),
     ast.And: _and, ast.BitAnd: _and, ast.Or: _or, ast.BitOr: _or,
     ast.Not: lambda x: _where(x, 0.0, 1.0), ast.Invert: lambda x: _where(x, 0.0, 1.0),
 }  # fmt: skip
@@ -57,11 +72,11 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _UNARY = ("abs", "ceil", "cos", "exp", "floor", "log", "log10", "log1p", "log2", "round", "sign")
 # Each function with its number of arguments; None stands for two or more.
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
-    **{name: (getattr(np, name), 1) for name in (*_UNARY, "sin", "sqrt", "tanh")},
-    **dict.fromkeys(("min", "minimum"), (lambda *xs: functools.reduce(np.minimum, xs), None)),
-    **dict.fromkeys(("max", "maximum"), (lambda *xs: functools.reduce(np.maximum, xs), None)),
-    "clip": (np.clip, 3),
-    "float": (np.positive, 1),
+    **{name: (_call(name), 1) for name in (*_UNARY, "sin", "sqrt", "tanh")},
+    **dict.fromkeys(("min", "minimum"), (_fold("minimum"), None)),
+    **dict.fromkeys(("max", "maximum"), (_fold("maximum"), None)),
+    "clip": (_call("clip"), 3),
+    "float": (_call("positive"), 1),
     "int": (np.trunc, 1),
     "where": (_where, 3),
 }
@@ -123,7 +138,8 @@ class Formula:
         """The values, finite or not, over the axes that the formula uses.
 
         With `unknown`, NaN in a column stands for any value: a comparison with it gives NaN,
-        and zero times it gives zero.
+        and zero times it gives zero. JAX arrays may stand in arithmetic and in functions,
+        though not in comparisons or logic.
         """
         evaluator = _Evaluator(self, columns, unknown)
         try:
@@ -291,7 +307,7 @@ def _labels_in(node: ast.AST) -> list[tuple[str, str]]:
 
 def _operand(column: Any) -> np.ndarray:
     """A column as numbers, or else as objects that are text, numbers or None."""
-    values = np.asarray(column)
+    values = _namespace(column).asarray(column)
     if values.dtype.kind in "biuf":
         return values
     if values.dtype.kind in "Mm":
@@ -304,7 +320,7 @@ def _operand(column: Any) -> np.ndarray:
 
 
 def _is_text(value: Any) -> bool:
-    return np.asarray(value).dtype.kind in "OU"
+    return _namespace(value).asarray(value).dtype.kind in "OU"
 
 
 class _Evaluator(SimpleEval):
@@ -332,7 +348,7 @@ class _Evaluator(SimpleEval):
             self.refuse(f"{value!r} is text, not a number. Put a column's name in `backticks`.")
         if _is_text(value):
             self.refuse(f"{_holds_text(node, value)}. Compare it with a label, using ==.")
-        return np.asarray(value, float)
+        return _namespace(value).asarray(value, float)
 
     def binary(self, node: ast.BinOp) -> Any:
         """Runs down the left operands in a loop, so that a long sum needs no deep stack."""
