@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import bayes_irl as birl
-from bayes_irl.cli import study as study_module
+from bayes_irl.cli import schema
 from bayes_irl.cli.study import read_study
 from bayes_irl.data.space import space_of
 from bayes_irl.rewards.batch import tabulate
@@ -81,13 +81,16 @@ def test_a_file_reaches_every_option_that_it_can_hold():
     def options(function):
         return set(inspect.signature(function).parameters)
 
-    sections = study_module.SECTIONS
-    assert options(birl.read_logs) - {"source"} == set(sections["log"]) - {"path"}
-    assert options(birl.read_log) - {"source"} == set(sections["behavior"]) - {"path"}
+    def keys(section):
+        return set(section.__struct_fields__)
+
+    assert options(birl.read_logs) - {"source"} == keys(schema.LogKeys) - {"path"}
+    assert options(birl.read_log) - {"source"} == keys(schema.ReadingKeys) - {"path"}
+    assert options(birl.read_rewards) - {"source"} == keys(schema.TableKeys) - {"path"}
     elsewhere = {"expert", "behavior", "rewards", "progress", "executor"}
-    assert options(birl.screen) - elsewhere == set(sections["screen"]) - {"temperature"}
-    assert options(birl.DirichletModel) == set(study_module.DIRICHLET)
-    assert options(birl.Program) - {"function", "samples"} == set(study_module.SAMPLER)
+    assert options(birl.screen) - elsewhere == keys(schema.ScreenKeys) - {"temperature"}
+    assert options(birl.DirichletModel) == keys(schema.DirichletKeys)
+    assert options(birl.Program) - {"samples"} == keys(schema.ProgramKeys) - {"program"}
 
 
 def test_another_log_is_found_from_the_working_directory(folder, tmp_path, monkeypatch):
@@ -119,7 +122,7 @@ def test_a_no_break_space_is_a_space_unless_it_is_quoted(folder):
         ("[behavior]", "discount = 1\n[behavior]", r"\[log\].*belongs under \[screen\]"),
         ("seed = 7", "concentration = 7", r"belongs under \[screen.model\]"),
         ("\nconcentration", "\nconcentraton", "Did you mean 'concentration'"),
-        ("\nconcentration", '\nprogram = "stay.py"\nconcentration', "takes either program"),
+        ("\nconcentration", '\nprogram = "stay.py"\nconcentration', "program belong to different"),
         ("threshold = 0.25\n", "", "Give threshold"),
         ("threshold = 0.25", 'threshold = "0.25"', "threshold must be a number"),
         ("threshold = 0.25", "threshold = 0,25", "line 22.*'threshold = 0,25'"),
@@ -134,8 +137,8 @@ def test_a_no_break_space_is_a_space_unless_it_is_quoted(folder):
         ("cool =", "v1.2 =", "has a dot in quotes"),
         ("cool =", '"old price" =', "Two rewards are named 'old price'"),
         ("keys =", "key =", "Did you mean 'keys'"),
-        ('keys = ["dose"]', "keys = 3", "Name the columns"),
-        ("grid =", "grids =", "two keys, formula and grid"),
+        ('keys = ["dose"]', "keys = 3", "keys must be the label columns.*not 3"),
+        ("grid =", "grids =", "'grids'.*Did you mean 'grid'"),
         ("b = [0.5]", "c = [0.5]", "'mixed'.*no parameter 'c'"),
     ],
 )

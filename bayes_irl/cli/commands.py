@@ -153,7 +153,3 @@ def _report(arguments: argparse.Namespace) -> None:
         raise InputError(f"The report would replace {out}. Give --out another name.")
     result.report(out)
     _show(out)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

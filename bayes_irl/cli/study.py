@@ -1,8 +1,4 @@
-"""Study files: the logs, rewards and settings of a screen, in TOML.
-
-docs/study-files.md describes the format. A key, once released, keeps its meaning: the lists below
-only grow, and the sample files among the tests never change.
-"""
+"""Study files: the logs, rewards and settings of a study, in TOML. `schema` has the keys."""
 
 import os
 import re
@@ -19,36 +15,16 @@ import numpy as np
 import bayes_irl as birl
 from bayes_irl._util.arguments import choice, whole_number
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.cli import schema
+from bayes_irl.cli.schema import FORMAT_VERSION, Section, checked
 from bayes_irl.data.delimited import decode
-from bayes_irl.results.settings import Settings
 
-FORMAT_VERSION = 1
-_READING = (
-    *("path", "episode", "state", "action", "step", "next_state", "terminated", "where"),
-    *("states", "actions", "bins", "missing", "decimal"),
-)
-_SETTINGS = (
-    *("threshold", "horizon", "discount", "suboptimality", "scale", "delta", "draws", "seed"),
-    *("uncovered", "objective"),
-)
-SECTIONS = {
-    "log": (*_READING, "by"),
-    "behavior": _READING,
-    "screen": (*_SETTINGS, "temperature", "legal", "model"),
-}
-DIRICHLET = (
-    *("concentration", "policy_concentration", "support"),
-    *("dynamics_by_stage", "policy_by_stage"),
-)
-SAMPLER = ("warmup", "target_accept", "max_tree_depth", "dense_mass")
 # A no-break space outside quotes, as in text that was copied from a web page.
 _STRAY_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
 _TOML_RULES = (
     'Write key = value, once each, with text in straight quotes ("a"), true and false in lower '
     "case, numbers as 0.5 or 1500, and paths with /."
 )
-
-Section = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,30 +115,15 @@ def _sections(path: Path) -> dict[str, Section]:
                 f"It has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade bayes_irl."
             )
-        _check_keys(sections, [*SECTIONS, "rewards", "format_version"])
-        for name, section in sections.items():
-            if not isinstance(section, dict):
-                raise InputError(f"{name} must be a section, under the one heading [{name}].")
-    for name in (name for name in SECTIONS if name in sections):
-        with _at(f"{path.name}, [{name}]"):
-            _check_keys(sections[name], SECTIONS[name])
-    return sections
-
-
-def _check_keys(section: Section, known: Collection[str]) -> None:
-    homes = {**SECTIONS, "screen.model": (*DIRICHLET, "program", "function", *SAMPLER)}
-    for key in (key for key in section if key not in known):
-        home = next((name for name, keys in homes.items() if key in keys), None)
-        mend = f"It belongs under [{home}]." if home else suggest(key.lower(), known)
-        raise InputError(f"There is no key {key!r} here. {mend}")
+        return checked(sections, schema.FileKeys)
 
 
 def _logs(
     sections: dict[str, Section], folder: _Folder, log: str | os.PathLike[str] | None
 ) -> tuple[dict[Hashable, birl.Log], birl.Log | None]:
-    reading = dict(sections.get("log", {}))
-    named, by = reading.pop("path", None), reading.pop("by", [])
     with _at(f"{folder.study.name}, [log]"):
+        reading = checked(sections.get("log", {}), schema.LogKeys)
+        named, by = reading.pop("path", None), reading.pop("by", [])
         source = folder.find(named) if log is None else Path(log).expanduser()
         folder.files.append(source)
         experts = birl.read_logs(source, by=by, **reading)
@@ -171,7 +132,7 @@ def _logs(
     if "behavior" not in sections:
         return experts, None
     with _at(f"{folder.study.name}, [behavior]"):
-        reading |= {"where": None} | sections["behavior"]
+        reading |= {"where": None} | checked(sections["behavior"], schema.ReadingKeys)
         other = folder.find(reading.pop("path")) if "path" in reading else source
         behavior = birl.read_log(other, **reading)
         if other.samefile(source):
@@ -189,42 +150,40 @@ def _refuse_shared_rows(behavior: birl.Log, experts: Collection[birl.Log]) -> No
 
 
 def _options(section: Section, folder: _Folder) -> dict[str, Any]:
-    options = {key: section[key] for key in _SETTINGS if key in section}
-    if "threshold" not in options:
-        raise InputError("Give threshold, the largest shortfall that still counts as compatible.")
+    from bayes_irl.results.settings import Settings
+
+    options = checked(section, schema.ScreenKeys)
+    others = {"legal": options.pop("legal", None), "model": options.pop("model", None)}
     objective = options.get("objective", "return")
     if choice(objective, "objective", ("return", "ratio", "entropy")) == "entropy":
-        options["objective"] = birl.Entropy(section.get("temperature", 1.0))
-    elif "temperature" in section:
+        options["objective"] = birl.Entropy(options.pop("temperature", 1.0))
+    elif "temperature" in options:
         raise InputError('temperature needs objective = "entropy". Add that, or delete this.')
     Settings(**options)  # so that a slip shows before a large log is read
-    return options | {"legal": section.get("legal"), "model": _model(section.get("model"), folder)}
+    return options | others | {"model": _model(others["model"], folder)}
 
 
-def _model(section: Any, folder: _Folder) -> Any:
+def _model(section: Section | None, folder: _Folder) -> Any:
     if section is None:
         return None
-    if not isinstance(section, dict):
-        raise InputError("model must be a section, under the heading [screen.model].")
-    _check_keys(section, [*DIRICHLET, "program", "function", *SAMPLER])
-    if section.keys() <= set(DIRICHLET):
-        return birl.DirichletModel(**section)
-    if "program" not in section or section.keys() & DIRICHLET:
+    used = {keys: key for keys in schema.MODELS for key in section if key in keys.__struct_fields__}
+    if len(used) > 1:
         raise InputError(
-            f"[screen.model] takes either program, with function and {', '.join(SAMPLER)}, "
-            f"or any of {', '.join(DIRICHLET)}."
+            f"{' and '.join(used.values())} belong to different kinds of model. Keep one kind."
         )
-    function = _function(folder.find(section["program"], "program"), section.get("function"))
-    return birl.Program(function, **{key: section[key] for key in SAMPLER if key in section})
+    options = checked(section, next(iter(used), schema.DirichletKeys))
+    if schema.ProgramKeys in used:
+        path = folder.find(options.pop("program"), "program")
+        return birl.Program(_function(path, options.pop("function", "program")), **options)
+    return birl.DirichletModel(**options)
 
 
-def _function(path: Path, name: Any) -> Any:
+def _function(path: Path, name: str) -> Any:
     """Runs the user's file. A fault in its code is left to show as Python's own traceback."""
     if not path.is_file() or path.suffix != ".py":
         raise InputError(f"program: {path} is no Python file. Check the path.")
     defined = runpy.run_path(str(path), run_name=f"study_program_{path.stem}")
     functions = {key: value for key, value in defined.items() if callable(value)}
-    name = "program" if name is None else str(name)
     if name not in functions:
         raise InputError(f"{path.name} has no function {name!r}. {suggest(name, functions)}")
     return functions[name]
@@ -253,24 +212,11 @@ def _entry(name: str, entry: Any, folder: _Folder) -> dict[str, Any]:
             "grid = { ... } }. Put a name that has a dot in quotes."
         )
     if entry.keys() & {"formula", "grid"}:
-        return _grid(name, entry)
-    _check_keys(entry, ("path", "keys", "decimal"))
-    path, keys = folder.find(entry.get("path")), entry.get("keys")
-    if keys is None and "decimal" not in entry:
+        points = birl.reward_grid(checked(entry, schema.GridKeys)["formula"], **entry["grid"])
+        return {f"{name}: {values}": formula for values, formula in points.items()}
+    options = checked(entry, schema.TableKeys)
+    path = folder.find(options.pop("path"))
+    if not options:
         return {name: path}
-    if not keys or not all(isinstance(key, str) for key in np.array(keys, object, ndmin=1)):
-        raise InputError('Name the columns that hold labels, as in keys = ["state", "action"].')
-    columns = birl.read_rewards(path, keys=keys, decimal=entry.get("decimal"))
+    columns = birl.read_rewards(path, **options)
     return {name if key.casefold() == "reward" else key: form for key, form in columns.items()}
-
-
-def _grid(name: str, entry: Section) -> dict[str, Any]:
-    if entry.keys() != {"formula", "grid"} or not (
-        isinstance(entry["formula"], str) and isinstance(entry["grid"], dict)
-    ):
-        raise InputError(
-            f"A grid has two keys, formula and grid, and this has {', '.join(entry)}. Write "
-            'formula = "-theta*state" and grid = { theta = [1, 2] }.'
-        )
-    points = birl.reward_grid(entry["formula"], **entry["grid"])
-    return {f"{name}: {values}": formula for values, formula in points.items()}

@@ -11,7 +11,8 @@ import numpy as np
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
-from bayes_irl.cli.study import FORMAT_VERSION, read_study_logs
+from bayes_irl.cli.schema import FORMAT_VERSION
+from bayes_irl.cli.study import read_study_logs
 from bayes_irl.data.columns import label_column
 from bayes_irl.data.counts import count_transitions
 from bayes_irl.data.delimited import places
