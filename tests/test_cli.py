@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from report import world
+from results import world
 
 import bayes_irl as birl
 from bayes_irl import cli
-from bayes_irl.cli import demo
+from bayes_irl.cli import commands, demo
 from bayes_irl.cli.study import read_study
 
 
@@ -20,7 +20,7 @@ from bayes_irl.cli.study import read_study
 def run(capsys, tmp_path, monkeypatch):
     """Runs a command in an empty folder, and gives its status, output and messages."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_keep_compiled_programs", lambda: None)
+    monkeypatch.setattr(commands, "_keep_compiled_programs", lambda: None)
     return lambda line: (cli.main(line.split()), *capsys.readouterr())
 
 
@@ -66,6 +66,24 @@ def test_each_group_gets_its_own_verdicts_and_files(run, monkeypatch):
     assert sorted(os.listdir("here")) == [
         f"result_{group}.{suffix}" for group in "ab" for suffix in ("csv", "html", "json", "nc")
     ]
+
+
+def test_ctrl_c_in_the_last_group_leaves_the_old_files_of_every_group(run, monkeypatch):
+    def report(_, path):
+        if path.stem == "result_b":
+            raise KeyboardInterrupt
+
+    saved = birl.load(Path(__file__).parent / "screening/samples/version_1.nc")
+    monkeypatch.setattr(birl, "screen", lambda *_, **__: saved)
+    monkeypatch.setattr(birl.Result, "report", report)
+    write_study(world.frame().assign(who=["a"] * 120 + ["b"] * 120), 'by = "who"')
+    os.mkdir("here")
+    Path("here/result_a.csv").write_text("old")
+    status, _, err = run("screen study.toml --out here")
+    assert (status, "Wrote" in err) == (130, False)
+    assert {path.name: path.read_text() for path in Path("here").iterdir()} == {
+        "result_a.csv": "old"
+    }
 
 
 @pytest.mark.parametrize(
@@ -150,3 +168,10 @@ def test_the_command_starts_light_and_keeps_compiled_programs_in_the_cache_folde
     bare = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     done = subprocess.run([sys.executable, "-c", script], env=bare, capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_python_m_is_the_command_and_the_citation_has_its_version():
+    done = subprocess.run([sys.executable, "-m", "bayes_irl", "--version"], capture_output=True)
+    assert done.stdout.decode().split() == ["bayes-irl", birl.__version__]
+    citation = (Path(__file__).parents[1] / "CITATION.cff").read_text().splitlines()
+    assert f"version: {birl.__version__}" in citation

@@ -1,6 +1,7 @@
 """Numbers as people read them."""
 
 import math
+import unicodedata
 
 
 def figure(value: float, digits: int = 3) -> str:
@@ -12,3 +13,8 @@ def figure(value: float, digits: int = 3) -> str:
         return f"{value:.{digits - 1}e}"
     text = f"{value:,.{max(digits - 1 - power, 0)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def width(text: str) -> int:
+    """The columns that text takes up. A Chinese, Japanese or Korean letter takes two."""
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)

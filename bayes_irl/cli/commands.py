@@ -11,7 +11,7 @@ import platformdirs
 
 import bayes_irl as birl
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.files import replacing
+from bayes_irl._util.files import replacing, together
 
 _OUT = "write result.nc, result.html (the report), result.csv and result.json into this folder"
 
@@ -26,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.run(arguments)
     except InputError as error:
         _say(f"bayes-irl: {error}")
+        return 2
+    except MemoryError:
+        _say("bayes-irl: The memory ran out. Use fewer rows, states, rewards or draws.")
         return 2
     except KeyboardInterrupt:
         return 130
@@ -133,15 +136,19 @@ def _screen(arguments: argparse.Namespace) -> None:
 
     study, rows = read_study(arguments.study, arguments.log), []
     stems = reserve(arguments.out, study.experts, keep=study.files) if arguments.out else {}
-    for number, (group, log) in enumerate(study.experts.items()):
-        _say(f"Screening {len(log):,} decisions of {log.source}.")
-        result, name = study.screen(group), None if group is None else group_name(group)
-        if arguments.format == "table":
-            heading = "" if group is None else "\n" * (number > 0) + f"== {log.source} ==\n"
-            _show(f"{heading}{result}")
-        if stems:
-            _say(write_files(result, stems[group], name))
-        rows += rows_of(result, name)
+    written = []
+    with together():
+        for number, (group, log) in enumerate(study.experts.items()):
+            _say(f"Screening {len(log):,} decisions of {log.source}.")
+            result, name = study.screen(group), None if group is None else group_name(group)
+            if arguments.format == "table":
+                heading = "" if group is None else "\n" * (number > 0) + f"== {log.source} ==\n"
+                _show(f"{heading}{result}")
+            if stems:
+                written.append(write_files(result, stems[group], name))
+            rows += rows_of(result, name)
+    for message in written:
+        _say(message)
     if arguments.format != "table":
         _show((as_csv if arguments.format == "csv" else as_json)(rows), end="")
 

@@ -8,9 +8,11 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from bayes_irl._util.wording import figure
+from bayes_irl._util.wording import figure, width
 from bayes_irl.results.result import Result
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -21,9 +23,25 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for all text t
 MOST_NAMED = 40
 _LONGEST = 44
 _LINEAR_SPAN = 8  # in thresholds; a wider axis turns logarithmic
+# Fonts for Chinese, Japanese and Korean that come with Linux, macOS and Windows.
+_EAST_ASIAN_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans CJK SC", "Source Han Sans", "WenQuanYi Zen Hei"),
+    *("WenQuanYi Micro Hei", "Droid Sans Fallback", "IPAexGothic", "IPAGothic", "NanumGothic"),
+    *("Hiragino Sans", "Hiragino Sans GB", "Apple SD Gothic Neo", "Arial Unicode MS"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic"),
+)
 
 
 class _Figure(Figure):
+    def draw(self, renderer: Any) -> None:
+        """Matplotlib's own font has no East Asian letters, so those fall back on the system's."""
+        installed = set(fontManager.get_font_names())
+        fonts = [name for name in _EAST_ASIAN_FONTS if name in installed]
+        for text in self.findobj(Text):
+            if width(text.get_text()) > len(text.get_text()):
+                text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *fonts])))
+        super().draw(renderer)
+
     def _repr_png_(self) -> bytes:
         """A notebook would show a figure by itself only after pyplot has been used."""
         self.savefig(image := io.BytesIO(), format="png")
@@ -51,8 +69,8 @@ def short(label: Any) -> str:
     """One printable line, cut in the middle, since names often differ only at one end."""
     text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    half = _LONGEST // 2
-    return text if len(text) <= _LONGEST else f"{text[: half - 1]}…{text[-half:]}"
+    half = _LONGEST // 2 * len(text) // max(width(text), 1)
+    return text if width(text) <= _LONGEST else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def name_rows(axes: Axes, names: Iterable[Any]) -> None:
@@ -68,7 +86,7 @@ def name_cells(axes: Axes, side: str, labels: Any, most: int = 12) -> None:
     at = range(0, len(labels), -(-len(labels) // most))
     names = [short(labels[i]) for i in at]
     slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
-    crowded = side == "x" and len(names) * max(map(len, names)) > 60
+    crowded = side == "x" and len(names) * max(map(width, names)) > 60
     getattr(axes, f"set_{side}ticks")(at, names, **PLAIN, **(slant if crowded else {}))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.files import replacing
+from bayes_irl._util.files import replacing, together
 from bayes_irl.results.result import Result
 
 Row = dict[str, Any]
@@ -82,12 +82,13 @@ def reserve(
 
 
 def write_files(result: Result, stem: Path, group: str | None = None) -> str:
-    """Write the result, its table and its report, and say what was written."""
-    result.save(stem.with_suffix(".nc"))
+    """Write the result, its table and its report, all or none, and say what was written."""
     rows = rows_of(result, group)
-    for suffix, text in ((".csv", as_csv(rows)), (".json", as_json(rows))):
-        with replacing(stem.with_suffix(suffix)) as draft:
-            # Excel needs the byte-order mark to read accents, and some programs trip on it.
-            draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
-    result.report(stem.with_suffix(".html"))
+    with together():
+        result.save(stem.with_suffix(".nc"))
+        for suffix, text in ((".csv", as_csv(rows)), (".json", as_json(rows))):
+            with replacing(stem.with_suffix(suffix)) as draft:
+                # Excel needs the byte-order mark to read accents, and some programs trip on it.
+                draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+        result.report(stem.with_suffix(".html"))
     return f"Wrote {stem}.html, .nc, .csv and .json."
