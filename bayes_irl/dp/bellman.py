@@ -7,7 +7,8 @@ With T(o) = arrival(o) + γ V(o), and V = 0 after an ending,
 
 The extremes run over the pair's support and the allowed actions. Share 0 is ordinary planning,
 and share 1 on uncovered pairs is extended value iteration (Lazzati et al. 2025, Algorithm 3).
-Functions here see one stage: their arguments have lost the stage axis (`at_stage`).
+At a temperature τ, a policy earns τ times its entropy, and the best action becomes
+τ log Σ_a exp(Q / τ). Functions here see one stage: their arguments have lost that axis.
 """
 
 from collections.abc import Callable
@@ -17,44 +18,32 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import entr
 from jaxtyping import Float, Int
 
 from bayes_irl.dp.confidence import ball_share
-from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.kernel import Kernel, take
+from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
 Values = Float[Array, "state reward"]
+ActionValues = Float[Array, "action state reward"]
 Table = Float[Array, "group outcome reward"]
-
-
-class Play(NamedTuple):
-    """Who acts, and where the unseen goes. Signs are +1 for the best and -1 for the worst.
-
-    With neither `policy` nor `actions`, all decisions are free. Arrays are action-major.
-    """
-
-    policy: Any  # [#stage action state #reward] or None
-    actions: Any  # [#stage state reward] or None: a deterministic policy for each reward
-    free: Any  # [#stage state] or None
-    share: Any  # [#stage action state]
-    radius: Any  # [#stage action state] or None: of a KL ball around each row
-    free_sign: Any
-    share_sign: Any
-    radius_sign: Any
 
 
 class Row(NamedTuple):
     """One action's values, and the shares of its rows that go to an extreme outcome."""
 
     value: Values
-    share: Float[Array, "state #reward"]
-    sign: Float[Array, "state #reward"]
+    share: Float[Array, "state #reward"] | None
+
+
+def of_stage(array: Any, stage: Any) -> Any:
+    return None if array is None else array[0] if len(array) == 1 else array[stage]
 
 
 def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> tuple[Task, Kernel, Play]:
     def pick(array: Any) -> Any:
-        return None if array is None else array[0] if len(array) == 1 else array[stage]
+        return of_stage(array, stage)
 
     task = replace(
         task, pair=pick(task.pair), arrival=pick(task.arrival), allowed=pick(task.allowed)
@@ -63,14 +52,25 @@ def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> tuple[Task, 
     return task, kernel, Play._make([*map(pick, play[:5]), *play[5:]])
 
 
+def with_endings(task: Task, values: Values) -> Float[Array, "outcome reward"]:
+    return jnp.pad(values, ((0, task.support.shape[1] - len(values)), (0, 0)))
+
+
 def outcome_values(task: Task, values: Values) -> Table:
-    endings = task.support.shape[1] - len(values)
-    return task.arrival + task.discount * jnp.pad(values, ((0, endings), (0, 0)))
+    return task.arrival + task.discount * with_endings(task, values)
 
 
-def signed(task: Task, table: Table, sign: Any) -> Table:
+def _signed(task: Task, table: Table, sign: Any) -> Table:
     """The table with its extreme on top, and outcomes outside the support at the bottom."""
     return jnp.where(task.support[..., None], sign * table, -jnp.inf)
+
+
+def extreme(task: Task, table: Table, sign: Any) -> Float[Array, "group reward"]:
+    return sign * _signed(task, table, sign).max(axis=1)
+
+
+def extreme_outcome(task: Task, table: Table, sign: Any) -> Int[Array, "group reward"]:
+    return _signed(task, table, sign).argmax(axis=1).astype(jnp.int32)
 
 
 def elsewhere(task: Task, kernel: Kernel) -> Float[Array, "group outcome"]:
@@ -79,15 +79,11 @@ def elsewhere(task: Task, kernel: Kernel) -> Float[Array, "group outcome"]:
     return weight / weight.sum(axis=1, keepdims=True)
 
 
-def _gather(table: Array, index: Int[Array, "*shape"]) -> Array:
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _of_group(task: Task, array: Float[Array, "group reward"], action: Any) -> Array:
-    return array if len(array) == 1 else _gather(array, task.group[action])
+    return array if len(array) == 1 else take(array, task.group[action])
 
 
-def _expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Values]:
+def expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Values]:
     """The function from an action to the table's mean under each of its rows."""
     rest = jnp.einsum("go,gor->gr", elsewhere(task, kernel), table)
     cells = jnp.concatenate([table, rest[:, None]], axis=1)
@@ -97,9 +93,7 @@ def _expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Va
     def total(outcome: Any, probability: Any, group: Any) -> Array:
         index = outcome if groups == 1 else outcome + stride * group[:, None]
         # Unrolled: XLA vectorises this over rewards, and does not vectorise a reduction.
-        terms = [
-            _gather(cells, i) * p[:, None] for i, p in zip(index.T, probability.T, strict=True)
-        ]
+        terms = [take(cells, i) * p[:, None] for i, p in zip(index.T, probability.T, strict=True)]
         return sum(terms[1:], terms[0])
 
     def main(action: Any) -> Values:
@@ -110,75 +104,90 @@ def _expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Va
     group = task.group.ravel()[kernel.spill_row]
     spill = total(kernel.spill_outcome, kernel.spill_probability, group)
     spill = jax.ops.segment_sum(spill, kernel.spill_head, chunks, mode="promise_in_bounds")
-    return lambda action: main(action) + _gather(spill, kernel.head[action])
+    return lambda action: main(action) + take(spill, kernel.head[action])
 
 
-def rows(task: Task, kernel: Kernel, play: Play, values: Values) -> Callable[[Any], Row]:
+def rows(
+    task: Task, kernel: Kernel, play: Play, table: Table, extreme: Callable = extreme
+) -> Callable[[Any], Row]:
     """The function from an action to its `Row`."""
-    table = outcome_values(task, values)
-    mean = _expectation(task, kernel, table)
-    extreme = play.share_sign * signed(task, table, play.share_sign).max(axis=1)
+    mean = expectation(task, kernel, table)
+    if play.share is None and play.radius is None:
+        return lambda action: Row(task.pair[action] + mean(action), None)
+    end = extreme(task, table, play.share_to)
     if play.radius is not None:
-        edge = play.radius_sign * signed(task, table, play.radius_sign).max(axis=1)
-        square = _expectation(task, kernel, (table - edge[:, None]) ** 2)
+        edge = extreme(task, table, play.radius_to)
+        square = expectation(task, kernel, (table - edge[:, None]) ** 2)
 
     def row(action: Any) -> Row:
-        expected, share = mean(action), play.share[action][:, None]
-        far, sign = _of_group(task, extreme, action), jnp.full_like(share, play.share_sign)
+        expected, far = mean(action), _of_group(task, end, action)
+        share = jnp.zeros(()) if play.share is None else play.share[action][:, None]
         if play.radius is not None:  # a row has a ball, or a share, and never both
             top, inside = _of_group(task, edge, action), share == 0
             moved = ball_share(top - expected, square(action), play.radius[action][:, None])
             share, far = jnp.where(inside, moved, share), jnp.where(inside, top, far)
-            sign = jnp.where(inside, play.radius_sign, sign)
-        return Row(task.pair[action] + (1 - share) * expected + share * far, share, sign)
+        return Row(task.pair[action] + (1 - share) * expected + share * far, share)
 
     return row
 
 
-def _followed(play: Play, action: Any) -> Float[Array, "state #reward"]:
+def fold_actions(task: Task, step: Callable[[Any, Any], Any], first: Any) -> Any:
+    """Reduce with `step(carry, action)`. XLA runs this faster than a reduction."""
+    return jax.lax.fori_loop(0, len(task.pair), lambda action, carry: step(carry, action), first)
+
+
+def entropy(policy: Float[Array, "action *batch"]) -> Float[Array, "*batch"]:
+    """Written so that an action which is never taken adds nothing to a gradient either."""
+    return -(policy * jnp.log(jnp.where(policy > 0, policy, 1))).sum(axis=0)
+
+
+def soft_maximum(task: Task, value: ActionValues) -> tuple[Values, ActionValues]:
+    """The soft maximum over the allowed actions, and the log-probabilities that attain it."""
+    allowed = task.allowed[..., None]
+    top = jax.lax.stop_gradient(jnp.where(allowed, value, -jnp.inf).max(axis=0))
+    logit = jnp.where(allowed, jnp.where(allowed, value - top, 0) / task.temperature, -jnp.inf)
+    total = jnp.log(jnp.exp(logit).sum(axis=0))
+    return top + task.temperature * total, logit - total
+
+
+def followed(play: Play, action: Any) -> Float[Array, "state #reward"]:
     """The probability that the given policy puts on an action."""
     return play.actions == action if play.policy is None else play.policy[action]
 
 
-def is_optimal(play: Play) -> bool:
-    return play.policy is None and play.actions is None
-
-
-def fold_actions(
-    task: Task, step: Callable, value: Callable[[Any], Values], first: float
-) -> Values:
-    """Reduce with `step(carry, action, value(action))`. XLA runs this faster than a reduction."""
-    count, *shape = task.pair.shape
-    start = jnp.full(shape, first)
-    return jax.lax.fori_loop(0, count, lambda a, carry: step(carry, a, value(a)), start)
+def blend(task: Task, play: Play, given: Any, chosen: Any) -> Values:
+    """V, from the mean of Q under the given policy and from the value of a free decision."""
+    if play.optimal:
+        return chosen
+    if task.temperature is not None and play.policy is not None:
+        given += task.temperature * entropy(play.policy)
+    return given if play.free is None else given + play.free[:, None] * (chosen - given)
 
 
 def state_values(task: Task, play: Play, value: Callable[[Any], Values]) -> Values:
     """V from Q, which is given action by action so that it need not be stored."""
+    soft, given, chosen = task.temperature is not None and play.chooses, None, None
+    if soft or play.free is not None:  # Q is read twice, so here it is cheaper to store it
+        stored = jax.lax.map(value, jnp.arange(len(task.pair)))
+        value = stored.__getitem__
 
-    def choose(best: Values, action: Any, worth: Values) -> Values:
-        offer = jnp.where(task.allowed[action][:, None], play.free_sign * worth, -jnp.inf)
-        if task.temperature is None:
-            return jnp.maximum(best, offer)
-        soft = task.temperature * jnp.logaddexp(best / task.temperature, offer / task.temperature)
-        return jnp.where(play.free_sign > 0, soft, jnp.maximum(best, offer))
+    def choose(best: Values, action: Any) -> Values:
+        offer = jnp.where(task.allowed[action][:, None], play.free_to * value(action), -jnp.inf)
+        return jnp.maximum(best, offer)
 
-    def follow(total: Values, action: Any, worth: Values) -> Values:
-        return total + _followed(play, action) * worth
+    def follow(total: Values, action: Any) -> Values:
+        return total + followed(play, action) * value(action)
 
-    if is_optimal(play):
-        return play.free_sign * fold_actions(task, choose, value, -jnp.inf)
-    if play.free is not None:  # two folds read Q, so here it is cheaper to store it
-        value = jax.lax.map(value, jnp.arange(len(task.pair))).__getitem__
-    given = fold_actions(task, follow, value, 0.0)
-    if task.temperature is not None and play.policy is not None:
-        given += task.temperature * entr(play.policy).sum(axis=0)
-    if play.free is None:
-        return given
-    free = play.free[:, None]
-    return (1 - free) * given + free * play.free_sign * fold_actions(task, choose, value, -jnp.inf)
+    zero = jnp.zeros_like(task.pair[0])
+    if play.chooses:
+        chosen = play.free_to * fold_actions(task, choose, zero - jnp.inf)
+    if soft:
+        chosen = jnp.where(play.free_to > 0, soft_maximum(task, stored)[0], chosen)
+    if not play.optimal:
+        given = fold_actions(task, follow, zero)
+    return blend(task, play, given, chosen)
 
 
 def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
-    row = rows(task, kernel, play, values)
+    row = rows(task, kernel, play, outcome_values(task, values))
     return state_values(task, play, lambda action: row(action).value)

@@ -8,7 +8,10 @@ Arrays are action-major, so that a sweep folds over the actions without storing 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 from jaxtyping import ArrayLike, Float, Int
+
+from bayes_irl._util.compiled import compiled
 
 
 class Kernel(NamedTuple):
@@ -28,12 +31,31 @@ class Layout(NamedTuple):
     """Where each entry of some sparse rows lies in a `Kernel`. A posterior's draws share one."""
 
     empty: Kernel
-    slot: Int[ArrayLike, " entry"]
+    entry: Int[ArrayLike, " slot"]  # main slots, then spilt ones; past the end in an unused slot
 
     def kernel(self, probability: Float[ArrayLike, " entry"]) -> Kernel:
-        main, spill = self.empty.outcome, self.empty.spill_outcome
-        slots = jnp.zeros(main.size + spill.size).at[self.slot].set(probability)
-        return self.empty._replace(
-            probability=slots[: main.size].reshape(main.shape),
-            spill_probability=slots[main.size :].reshape(spill.shape),
-        )
+        main, spill = _place(self, probability)
+        return self.empty._replace(probability=main, spill_probability=spill)
+
+
+@compiled
+def _place(layout: Layout, probability: Float[ArrayLike, " entry"]) -> tuple[Array, Array]:
+    main, spill = layout.empty.outcome, layout.empty.spill_outcome
+    padded = jnp.append(probability, 0.0)
+    return (
+        take(padded, layout.entry[: main.size].reshape(main.shape)),
+        take(padded, layout.entry[main.size :].reshape(spill.shape)),
+    )
+
+
+def take(table: Array, index: Int[ArrayLike, "*shape"]) -> Array:
+    """`table[index]`, with no check of the bounds."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def blocks(kernel: Kernel) -> list[tuple[Array, Array, Array]]:
+    """One stage's slots as (row [chunk], outcome [chunk slot], probability [chunk slot])."""
+    actions, states, width = kernel.outcome.shape
+    main = (array.reshape(-1, width) for array in (kernel.outcome, kernel.probability))
+    spill = kernel.spill_row, kernel.spill_outcome, kernel.spill_probability
+    return [(jnp.arange(actions * states), *main), *([spill] if len(kernel.spill_row) else [])]

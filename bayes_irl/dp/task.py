@@ -23,7 +23,4 @@ class Task:
     discount: float
     temperature: float | None  # of the entropy bonus
     horizon: int | None = field(metadata={"static": True})
-
-    @property
-    def undiscounted(self) -> bool:
-        return self.horizon is None and self.discount == ALMOST_ONE
+    undiscounted: bool = field(default=False, metadata={"static": True})  # see ALMOST_ONE

@@ -17,7 +17,7 @@ def kernel_of(layout: Layout, probability: Float[np.ndarray, " entry"]) -> Kerne
     """`Layout.kernel`, in NumPy."""
     main, spill = layout.empty.outcome, layout.empty.spill_outcome
     slots = aligned(main.size + spill.size)
-    slots[layout.slot] = probability
+    np.take(np.append(probability, 0.0), layout.entry, out=slots, mode="clip")
     return layout.empty._replace(
         probability=slots[: main.size].reshape(main.shape),
         spill_probability=slots[main.size :].reshape(spill.shape),
@@ -60,7 +60,9 @@ def lay_out(entries: Entries, shared: Float[np.ndarray, " outcome"]) -> Layout:
         head=np.ascontiguousarray(heads.swapaxes(1, 2)),
         shared=np.array(shared, float),
     )
-    return Layout(empty, slot)
+    entry = np.full(len(outcome), len(slot), np.int32)
+    entry[slot] = np.arange(len(slot))
+    return Layout(empty, entry)
 
 
 def dense_kernel(transitions: Float[np.ndarray, "state action outcome"]) -> Kernel:

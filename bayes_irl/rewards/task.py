@@ -28,6 +28,7 @@ def make_task(
     arrival = rewards.arrival[:, joint // kinds]
     size = abs(rewards.pair).max(axis=(0, 1, 2)) + abs(arrival).max(axis=(0, 1, 2))
     size = size + (temperature or 0) * np.log(legal.shape[1])
+    undiscounted = bool(discount == 1) and horizon is None
     return Task(
         pair=aligned_copy(rewards.pair.swapaxes(1, 2)),
         arrival=aligned_copy(arrival),
@@ -35,9 +36,10 @@ def make_task(
         group=np.ascontiguousarray(group.reshape(legal.shape).T, np.int32),
         allowed=np.ascontiguousarray(legal.T[None]),
         size=np.where(size > 0, size, 1.0),
-        discount=ALMOST_ONE if discount == 1 and horizon is None else float(discount),
+        discount=ALMOST_ONE if undiscounted else float(discount),
         temperature=None if temperature is None else float(temperature),
         horizon=horizon,
+        undiscounted=undiscounted,
     )
 
 

@@ -6,12 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from quantecon.markov import DiscreteDP, backward_induction
-from scipy import sparse
 
-from bayes_irl.data.counts import Entries
-from bayes_irl.dp import flow
-from bayes_irl.mdp import planner, sweeps
-from bayes_irl.mdp.layout import dense_kernel, kernel_of, lay_out
+from bayes_irl.mdp.layout import dense_kernel
 from bayes_irl.mdp.planner import BEST, WORST, Strategy, optimal_policy, plan
 from bayes_irl.rewards.factored import Rewards, Support
 from bayes_irl.rewards.task import make_task, plain_task, settle
@@ -107,30 +103,6 @@ def test_shares_supports_and_next_state_rewards_match_plain_value_iteration(
         np.testing.assert_allclose(found[0], values, atol=1e-9)
 
 
-@pytest.mark.parametrize("solver", ["dense", "sweeps", "rough sweeps", "sparse"])
-@pytest.mark.parametrize("mixing", ["fast", "slow"])
-def test_every_solver_handles_long_rows_and_elsewhere(monkeypatch, solver, mixing):
-    monkeypatch.setattr(planner, "_SWEEP_STATES", 0 if "sweeps" in solver else 10**6)
-    monkeypatch.setattr(sweeps, "_ROUGH_PRODUCTS", 0 if "rough" in solver else 10**9)
-    monkeypatch.setattr(planner, "_DENSE_STATES", 0 if solver == "sparse" else 10**6)
-    rng, states = np.random.default_rng(0), 600
-    table = np.zeros((states * A, states + 1))
-    for row, cells in enumerate(table):
-        length = 40 if row % 50 == 0 else 3
-        near = (row // A + np.arange(length)) % states
-        cells[near if mixing == "slow" else rng.permutation(states)[:length]] = rng.random(length)
-        cells[-1] = 1e-4
-    table /= table.sum(axis=1, keepdims=True)
-    shared, rewards = rng.dirichlet(np.ones(states)), rng.normal(size=(states, A, R))
-    row, outcome = table.nonzero()
-    kernel = kernel_of(lay_out(Entries(row, outcome, (1, states, A)), shared), table[row, outcome])
-    assert kernel.spill_row.size
-    values = plan(plain_task(rewards, states, discount=0.9999), kernel)[0, :, 0]
-    dense = sparse.csr_array(table[:, :-1] + table[:, -1:] * shared).toarray()
-    model = DiscreteDP(rewards[..., 0], dense.reshape(states, A, states), 0.9999)
-    np.testing.assert_allclose(values, model.solve("policy_iteration").v, rtol=1e-7)
-
-
 def test_the_soft_optimum_is_the_value_of_its_own_policy():
     transitions, rewards, _ = small(0)
     task, kernel = plain_task(rewards, S, discount=0.9, temperature=0.7), dense_kernel(transitions)
@@ -139,40 +111,3 @@ def test_the_soft_optimum_is_the_value_of_its_own_policy():
         values = 0.7 * np.log(np.exp((rewards + 0.9 * transitions @ values) / 0.7).sum(axis=1))
     np.testing.assert_allclose(plan(task, kernel)[0], values, atol=1e-9)
     np.testing.assert_allclose(plan(task, kernel, optimal_policy(task, kernel))[0], values)
-
-
-@pytest.mark.parametrize("size", [1, 1e-14, 0])
-def test_a_fast_mixing_chain_needs_no_factorisation(monkeypatch, size):
-    monkeypatch.delattr(flow.linalg, "splu")
-    rng, states = np.random.default_rng(0), 600
-    moves = np.zeros((states, 1, states))
-    for row in moves[:, 0]:
-        row[rng.permutation(states)[:4]] = rng.dirichlet(np.ones(4))
-    task = plain_task(np.zeros((states, 1, 1)), states, discount=0.99)
-    kept, start = np.ones((1, states)), np.full(states, size / states)
-    found = flow.Flow(task, dense_kernel(moves)).solve(
-        kept, 0 * kept, np.zeros((1, states), int), right=start, transposed=True
-    )
-    expected = np.linalg.solve(np.eye(states) - 0.99 * moves[:, 0].T, start)
-    np.testing.assert_allclose(found, expected, atol=1e-7 * size)
-
-
-@pytest.mark.parametrize("ending", [0, 0.02])
-@pytest.mark.parametrize("size", [0, 1e-50, 1, 1e50])
-def test_float32_guesses_cost_no_accuracy(monkeypatch, ending, size):
-    monkeypatch.setattr(sweeps, "_ROUGH_PRODUCTS", 0)
-    monkeypatch.delattr(planner.newton, "solve_dense")
-    rng, states = np.random.default_rng(0), 210
-    moves = np.zeros((states, A, states + (ending > 0)))
-    for row in moves.reshape(states * A, -1):
-        row[rng.permutation(states)[:4]] = (1 - ending) * rng.dirichlet(np.ones(4))
-        row[states:] = ending
-    rewards = 1000 + rng.normal(size=(states, A))
-    model = DiscreteDP(rewards, moves[..., :states] / (1 - ending), 0.99 * (1 - ending))
-    exact = size * model.solve("policy_iteration").v
-    task = plain_task(size * rewards[..., None], moves.shape[-1], discount=0.99)
-    row, outcome = moves.reshape(states * A, -1).nonzero()
-    layout = lay_out(Entries(row, outcome, (1, states, A)), np.ones(moves.shape[-1]))
-    kernel, guess = kernel_of(layout, moves[moves > 0]), exact + size * rng.normal(size=states)
-    for start in (None, guess[None, :, None]):
-        np.testing.assert_allclose(plan(task, kernel, guess=start)[0, :, 0], exact, rtol=1e-10)

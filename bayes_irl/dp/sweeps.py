@@ -11,13 +11,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from bayes_irl.dp import bellman
-from bayes_irl.dp.bellman import Play, Values
+from bayes_irl.dp.bellman import Values
 from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
 _MEMORY = 3
@@ -30,7 +30,7 @@ Solved = tuple[Values, Bool[Array, ""]]
 
 
 def _dot(left: Values, right: Values) -> Array:
-    return jnp.ones(len(left)) @ (left * right)
+    return jnp.ones(len(left), left.dtype) @ (left * right)
 
 
 def _extrapolate(images: list[Values], moves: list[Values]) -> Values:
@@ -40,7 +40,8 @@ def _extrapolate(images: list[Values], moves: list[Values]) -> Values:
     pull = jnp.array([_dot(turn, moves[0]) for turn in turns]).T
     grain = jnp.finfo(gram.dtype)
     ridge = grain.eps**0.5 * (gram + _dot(moves[0], moves[0])[:, None, None]) + grain.tiny**0.5
-    mix = jnp.linalg.solve(gram + ridge * jnp.eye(_MEMORY), pull[..., None])[..., 0].T
+    gram += ridge * jnp.eye(_MEMORY, dtype=gram.dtype)
+    mix = jnp.linalg.solve(gram, pull[..., None])[..., 0].T
     return images[0] - sum(
         m * (images[0] - older) for m, older in zip(mix, images[1:], strict=True)
     )
@@ -52,7 +53,7 @@ def _leap(task: Task, values: Values) -> Array:
 
 
 def _drift(task: Task, change: Values) -> Array:
-    mean = jnp.ones(len(change)) @ change / len(change)
+    mean = jnp.ones(len(change), change.dtype) @ change / len(change)
     return jnp.where(_leap(task, change) > 0, mean, 0)
 
 
@@ -70,18 +71,14 @@ def _judge(task: Task, before: Values, image: Values, tolerance: Any, centre: An
     return image, (abs(residual) <= tolerance * scale + noise).all()
 
 
-@jax.jit
 def _sweep_once(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values) -> Solved:
-    task, kernel, play = bellman.at_stage(task, kernel, play, 0)
     return _judge(task, values, bellman.backup(task, kernel, play, values), tolerance, 0.0)
 
 
-@jax.jit
 def _iterate(
     task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values, centre: Any
 ) -> Solved:
     """The task and the values are both measured from `centre`."""
-    task, kernel, play = bellman.at_stage(task, kernel, play, 0)
     limit = _MOST_ROUNDS if play.radius is None else _BALL_ROUNDS
 
     def sweep(_: Any, last: tuple[Values, Values]) -> tuple[Values, Values]:
@@ -102,24 +99,30 @@ def _iterate(
     return values, jnp.asarray(done)
 
 
-def _rough(
-    task: Task, kernel: Kernel, play: Play, tolerance: float, guess: np.ndarray
-) -> Float[np.ndarray, "state reward"]:
+def _single(tree: Any) -> Any:
+    def cast(leaf: Any) -> Array:
+        leaf = jnp.asarray(leaf)
+        return leaf.astype(jnp.float32) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+def _rough(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values) -> Values:
     """A better guess, from float32. Its few digits are spent on the values less their mean."""
     centre = guess.mean(axis=0)
-    goes_on = np.arange(task.support.shape[1])[:, None] < len(guess)
+    goes_on = jnp.arange(task.support.shape[1])[:, None] < len(guess)
     centred = replace(task, arrival=task.arrival - (1 - task.discount * goes_on) * centre)
-    with jax.enable_x64(False), np.errstate(over="ignore"):
-        rough = np.asarray(_iterate(centred, kernel, play, tolerance, guess - centre, centre)[0])
-    return np.where(np.isfinite(rough).all(axis=0), rough + centre, guess)
+    rough, _ = _iterate(*_single((centred, kernel, play, tolerance, guess - centre, centre)))
+    return jnp.where(jnp.isfinite(rough).all(axis=0), rough + centre, guess)
 
 
-def solve_by_sweeps(task: Task, kernel: Kernel, play: Play, tolerance: float, guess: Any) -> Solved:
+def solve(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values) -> Solved:
     """Values within `tolerance` of the largest possible one, and whether they got there."""
     products = (kernel.outcome.size + kernel.spill_outcome.size) * guess.shape[1]
-    if products >= _ROUGH_PRODUCTS and play.radius is None:
-        rough = _rough(task, kernel, play, tolerance, guess)
-        guess, done = _sweep_once(task, kernel, play, tolerance, rough)
-        if done:
-            return guess, done
-    return _iterate(task, kernel, play, tolerance, guess, 0.0)
+    if products < _ROUGH_PRODUCTS or play.radius is not None:
+        return _iterate(task, kernel, play, tolerance, guess, 0.0)
+    rough = _rough(task, kernel, play, tolerance, guess)
+    guess, done = _sweep_once(task, kernel, play, tolerance, rough)
+    return jax.lax.cond(
+        done, lambda: (guess, done), lambda: _iterate(task, kernel, play, tolerance, guess, 0.0)
+    )

@@ -1,0 +1,254 @@
+"""The one planner, in pure JAX. `bellman` has its equations, and docs/planner.md its methods.
+
+Every function is compiled, and works under `jit`, `vmap` and `grad`. Call them under
+`jax.enable_x64(True)`. A solve that does not converge gives NaN.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike, Float, Int
+
+from bayes_irl._util.compiled import compiled
+from bayes_irl.dp import bellman, linear
+from bayes_irl.dp.bellman import Values, at_stage, of_stage
+from bayes_irl.dp.chain import Chain, arrivals, chain_of, forward, given_policy, open_backup
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Play, Strategy, as_play, in_full
+from bayes_irl.dp.task import Task
+from bayes_irl.dp.values import EXACT, SWEEP_STATES, Model, fixed_point, induct
+
+__all__ = [
+    "BEST",
+    "EXACT",
+    "OPTIMAL",
+    "WORST",
+    "Lookahead",
+    "Strategy",
+    "greedy_policy",
+    "log_policy",
+    "look_ahead",
+    "occupancy",
+    "optimal_policy",
+    "plan",
+    "policy_return",
+    "state_occupancy",
+]
+
+Stages = Float[Array, "#stage state reward"]
+Start = Float[ArrayLike, " state"]
+_FEW_VALUES = 500_000  # so few that keeping every stage is cheaper than compiling twice
+
+
+def _traced(*arguments: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
+
+
+@compiled
+def _prepare(task: Task, strategy: Strategy, guess: Any, *, alike: bool) -> tuple[Play, Any]:
+    """The solver's arguments. Strategies that are made `alike` share one compiled solver."""
+    play = as_play(strategy)
+    if task.horizon is not None:
+        if alike and play.share is None:
+            play = play._replace(share=jnp.zeros((1, *task.group.shape)))
+        return play, None
+    first = jnp.zeros(task.pair.shape[2:]) if guess is None else jnp.asarray(guess[0], float)
+    return in_full(task, play) if alike and len(first) <= SWEEP_STATES else play, first
+
+
+@compiled
+def _solve(model: Model, tolerance: Any, guess: Any, *, every_stage: bool) -> Stages:
+    if model[0].horizon is None:
+        return fixed_point(at_stage(*model, 0), tolerance, guess)[None]
+    return induct(model, every_stage)
+
+
+def plan(
+    task: Task,
+    kernel: Kernel,
+    strategy: Strategy = OPTIMAL,
+    *,
+    guess: Float[ArrayLike, "1 state reward"] | None = None,
+    tolerance: Any = EXACT,
+    every_stage: bool = False,
+) -> Stages:
+    """The values at the first stage, and at the later ones if `every_stage` asks for them.
+
+    `guess` and `tolerance` serve problems with no horizon, which have one stage. The tolerance
+    is spent only where that saves much time: on many states, and on KL balls.
+    """
+    alike = not _traced(task, kernel, strategy, guess)  # inside a caller's program none is shared
+    play, first = _prepare(task, strategy, guess, alike=alike)
+    few = alike and (task.horizon or 1) * math.prod(task.pair.shape[2:]) <= _FEW_VALUES
+    every = task.horizon is not None and bool(every_stage or few)
+    values = _solve((task, kernel, play), tolerance, first, every_stage=every)
+    return _first(values) if every and not every_stage else values
+
+
+@compiled
+def _first(values: Stages) -> Stages:
+    return values[:1]
+
+
+def _later(task: Task, values: Stages, stage: Any) -> Values:
+    if task.horizon is None:
+        return values[0]
+    return jnp.where(stage + 1 < task.horizon, values[jnp.minimum(stage + 1, len(values) - 1)], 0)
+
+
+class Lookahead(NamedTuple):
+    """One stage's backup, laid open."""
+
+    action_values: Float[Array, "state action reward"]  # -inf where not allowed
+    state_values: Values
+    target: Int[Array, "group reward"]  # the outcome that unseen shares go to
+
+
+@compiled
+def _look_ahead(
+    task: Task, kernel: Kernel, values: Stages, strategy: Strategy, stage: Any
+) -> Lookahead:
+    later = _later(task, values, stage)
+    task, kernel, play = at_stage(task, kernel, as_play(strategy), stage)
+    backup = open_backup(task, kernel, play, later)
+    target = bellman.extreme_outcome(task, bellman.outcome_values(task, later), play.share_to)
+    value = jnp.where(task.allowed[..., None], backup.action_values, -jnp.inf)
+    return Lookahead(value.swapaxes(0, 1), backup.image, target)
+
+
+def look_ahead(
+    task: Task,
+    kernel: Kernel,
+    values: Float[ArrayLike, "#stage state reward"],
+    strategy: Strategy = OPTIMAL,
+    stage: Any = 0,
+) -> Lookahead:
+    """Back up once from `values`, which `plan` gave for every stage."""
+    return _look_ahead(task, kernel, values, strategy, stage)
+
+
+@compiled
+def _greedy(task: Task, kernel: Kernel, values: Stages, strategy: Strategy, *, log: bool) -> Array:
+    """At each stage, the best actions, or the soft policy, or its logarithm."""
+
+    def decide(stage: Any) -> Array:
+        now, *rest = at_stage(task, kernel, as_play(strategy), stage)
+        value = open_backup(now, *rest, _later(task, values, stage)).action_values
+        if task.temperature is None:
+            return jnp.where(now.allowed[..., None], value, -jnp.inf).argmax(0).astype(jnp.int32)
+        found = bellman.soft_maximum(now, value)[1].swapaxes(0, 1)
+        return found if log else jnp.exp(found)
+
+    return jax.lax.map(decide, jnp.arange(task.horizon or 1))
+
+
+def greedy_policy(
+    task: Task, kernel: Kernel, values: Any, strategy: Strategy = OPTIMAL
+) -> Strategy:
+    """The policy that is best against `values`, which `plan` gave for every stage."""
+    found = _greedy(task, kernel, values, strategy, log=False)
+    return Strategy(actions=found) if task.temperature is None else Strategy(policy=found)
+
+
+def optimal_policy(
+    task: Task, kernel: Kernel, strategy: Strategy = OPTIMAL, *, guess: Any = None
+) -> Strategy:
+    """An optimal policy for each reward: deterministic, or soft under an entropy bonus."""
+    values = plan(task, kernel, strategy, guess=guess, every_stage=True)
+    return greedy_policy(task, kernel, values, strategy)
+
+
+def log_policy(
+    task: Task, kernel: Kernel, values: Float[ArrayLike, "#stage state reward"]
+) -> Float[Array, "#stage state action reward"]:
+    """The soft optimum's log-probabilities, from its values at every stage.
+
+    They are -inf where an action is not allowed, and their gradients are finite everywhere.
+    """
+    if task.temperature is None:
+        raise ValueError("Only a task with a temperature has log-probabilities.")
+    return _greedy(task, kernel, values, OPTIMAL, log=True)
+
+
+@compiled
+def _occupancy(
+    task: Task, kernel: Kernel, strategy: Strategy, start: Start, values: Any, *, pairs: bool
+) -> Array:
+    def stage_of(stage: Any) -> tuple[Task, Kernel, Chain]:
+        now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
+        if values is None:
+            return now, moves, Chain(given_policy(now, play))
+        backup = open_backup(now, moves, play, _later(task, values, stage))
+        return now, moves, chain_of(now, play, backup)
+
+    def report(chain: Chain, mass: Values) -> Array:
+        return (chain.policy * mass).swapaxes(0, 1) if pairs else mass
+
+    def step(mass: Values, stage: Any) -> tuple[Values, Array]:
+        now, moves, chain = stage_of(stage)
+        return forward(now, moves, chain, mass), report(chain, mass)
+
+    now, moves, chain = stage_of(0)
+    first = jnp.broadcast_to(jnp.asarray(start, float)[:, None], chain.kept.shape[1:])
+    if task.horizon is None:
+        found = report(chain, linear.solve(now, moves, chain, first, transposed=True))[None]
+    else:
+        found = jax.lax.scan(step, first, jnp.arange(task.horizon))[1]
+    return found if values is None else jnp.where(jnp.isnan(values[0, 0]), jnp.nan, found)
+
+
+def _values_behind(task: Task, kernel: Kernel, strategy: Strategy) -> Stages | None:
+    """The values, if the strategy leaves any action or outcome to be chosen by them."""
+    given = strategy.policy is not None or strategy.actions is not None
+    if given and all(part is None for part in (strategy.free, strategy.share, strategy.radius)):
+        return None
+    return plan(task, kernel, strategy, every_stage=True)
+
+
+def occupancy(
+    task: Task, kernel: Kernel, strategy: Strategy, start: Start
+) -> Float[Array, "#stage state action #reward"]:
+    """The discounted probability of each pair at each stage, or with no horizon, its sum.
+
+    Free decisions and unseen shares go where `plan` sends them.
+    """
+    values = _values_behind(task, kernel, strategy)
+    return _occupancy(task, kernel, strategy, start, values, pairs=True)
+
+
+def state_occupancy(
+    task: Task, kernel: Kernel, strategy: Strategy, start: Start
+) -> Float[Array, "#stage state #reward"]:
+    """`occupancy`, summed over the actions without storing them."""
+    values = _values_behind(task, kernel, strategy)
+    return _occupancy(task, kernel, strategy, start, values, pairs=False)
+
+
+@compiled
+def _policy_return(task: Task, kernel: Kernel, policy: Any, start: Start) -> Array:
+    play = as_play(Strategy(policy=policy))
+    mass = state_occupancy(task, kernel, Strategy(policy=policy), start)
+
+    def earned(stage: Any, pairs: Array) -> Array:
+        now, moves, _ = at_stage(task, kernel, play, stage)
+        parts = (pairs, now.pair), (arrivals(now, moves, pairs), now.arrival)
+        return sum(d.ravel() @ reward.reshape(d.size, -1) for d, reward in parts)
+
+    if max(len(task.pair), len(task.arrival), len(kernel.outcome)) == 1:
+        total = earned(0, (play.policy * mass[:, None]).sum(axis=0))
+    else:
+        stages = jnp.arange(len(mass))
+        total = jax.lax.map(lambda h: earned(h, of_stage(play.policy, h) * mass[h]), stages).sum(0)
+    if task.temperature is None:
+        return total
+    return total + task.temperature * (jax.vmap(bellman.entropy)(play.policy) * mass).sum()
+
+
+def policy_return(
+    task: Task, kernel: Kernel, policy: Float[ArrayLike, "#stage state action"], start: Start
+) -> Float[Array, " reward"]:
+    """One policy's return under every reward, from one pass for its occupancy."""
+    return _policy_return(task, kernel, policy, start)

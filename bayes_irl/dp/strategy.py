@@ -1,0 +1,90 @@
+"""Whose values to compute: who decides, and where the unseen goes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from bayes_irl.dp.task import Task
+
+BEST, WORST = 1.0, -1.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    """Whose values to compute. The default is the optimum. Arrays are NumPy's or JAX's.
+
+    `policy` or `actions` gives a policy to follow, less a share `free` of each state's decisions,
+    which goes to the best or worst action. A `share` of each row goes to the best or worst
+    outcome. Rows with no share may move inside a KL ball of the given `radius`.
+    """
+
+    policy: Any = None  # [#stage state action *reward]
+    actions: Any = None  # [#stage state reward]: a deterministic policy for each reward
+    free: Any = None  # [#stage state]
+    share: Any = None  # [#stage state action]
+    radius: Any = None  # [#stage state action]
+    free_to: Any = BEST
+    share_to: Any = BEST
+    radius_to: Any = BEST
+
+    def sending(self, share: Any, to: Any) -> Self:
+        return replace(self, share=share, share_to=to)
+
+
+OPTIMAL = Strategy()
+
+
+class Play(NamedTuple):
+    """A `Strategy` as the backup reads it: action-major, and in floating point."""
+
+    policy: Any  # [#stage action state #reward] or None
+    actions: Any  # [#stage state reward] or None
+    free: Any  # [#stage state] or None
+    share: Any  # [#stage action state] or None
+    radius: Any  # [#stage action state] or None
+    free_to: Any
+    share_to: Any
+    radius_to: Any
+
+    @property
+    def optimal(self) -> bool:
+        return self.policy is None and self.actions is None
+
+    @property
+    def chooses(self) -> bool:
+        """Whether some decisions go to the best or worst action."""
+        return self.optimal or self.free is not None
+
+
+def as_play(strategy: Strategy) -> Play:
+    def real(array: Any) -> Any:
+        return None if array is None else jnp.asarray(array, float)
+
+    policy, share, radius = (
+        None if array is None else real(array).swapaxes(1, 2)
+        for array in (strategy.policy, strategy.share, strategy.radius)
+    )
+    if policy is not None and policy.ndim == 3:
+        policy = policy[..., None]
+    signs = map(real, (strategy.free_to, strategy.share_to, strategy.radius_to))
+    play = Play(policy, strategy.actions, real(strategy.free), share, radius, *signs)
+    return play._replace(free=None) if play.optimal else play
+
+
+def in_full(task: Task, play: Play) -> Play:
+    """The same play with a policy for each reward and both shares, so that all compile as one."""
+    _, actions, states, _ = task.pair.shape
+    policy, free = jnp.zeros(task.pair.shape), jnp.full((1, states), play.optimal, float)
+    if play.policy is not None:
+        policy += play.policy
+    if play.actions is not None:
+        policy += play.actions[:, None] == jnp.arange(actions)[:, None, None]
+    return play._replace(
+        policy=policy,
+        actions=None,
+        free=free if play.free is None else play.free,
+        share=jnp.zeros((1, actions, states)) if play.share is None else play.share,
+    )
