@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     """Where each entry of some sparse rows lies in a `Kernel`. A posterior's draws share one."""
 
     empty: Kernel
-    entry: Int[ArrayLike, " slot"]  # main slots, then spilt ones; past the end in an unused slot
+    entry: Int[ArrayLike, " slot"]  # counted from 1, and 0 in an unused slot; spilt slots last
 
     def kernel(self, probability: Float[ArrayLike, " entry"]) -> Kernel:
         main, spill = _place(self, probability)
@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 @compiled
 def _place(layout: Layout, probability: Float[ArrayLike, " entry"]) -> tuple[Array, Array]:
     main, spill = layout.empty.outcome, layout.empty.spill_outcome
-    padded = jnp.append(probability, 0.0)
+    padded = jnp.append(0.0, probability)
     return (
         take(padded, layout.entry[: main.size].reshape(main.shape)),
         take(padded, layout.entry[main.size :].reshape(spill.shape)),

@@ -17,7 +17,7 @@ def kernel_of(layout: Layout, probability: Float[np.ndarray, " entry"]) -> Kerne
     """`Layout.kernel`, in NumPy."""
     main, spill = layout.empty.outcome, layout.empty.spill_outcome
     slots = aligned(main.size + spill.size)
-    np.take(np.append(probability, 0.0), layout.entry, out=slots, mode="clip")
+    np.take(np.append(0.0, probability), layout.entry, out=slots, mode="clip")
     return layout.empty._replace(
         probability=slots[: main.size].reshape(main.shape),
         spill_probability=slots[main.size :].reshape(spill.shape),
@@ -60,8 +60,8 @@ def lay_out(entries: Entries, shared: Float[np.ndarray, " outcome"]) -> Layout:
         head=np.ascontiguousarray(heads.swapaxes(1, 2)),
         shared=np.array(shared, float),
     )
-    entry = np.full(len(outcome), len(slot), np.int32)
-    entry[slot] = np.arange(len(slot))
+    entry = np.zeros(len(outcome), np.int32)
+    entry[slot] = 1 + np.arange(len(slot))
     return Layout(empty, entry)
 
 
