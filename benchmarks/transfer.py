@@ -1,6 +1,6 @@
 """The three experiments of Ramponi et al. (2021), and what each stopping rule costs.
 
-    python benchmarks/transfer.py [--share 0.1]
+    python benchmarks/transfer.py [--share 0.1] [experiment ...]
 
 Each finished run is kept under benchmarks/runs/transfer/, and a second call goes on from there.
 Delete that folder to start again. Tables go to standard output, and plots to docs/images/.
@@ -11,6 +11,7 @@ import json
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from tqdm import tqdm
@@ -73,11 +74,9 @@ def optimal_q(moves, reward):
     return q
 
 
-def stop(problem, target, seed, strategy, epsilon, prune=True):
-    """Samples at the stop, and upper bounds on Definition 5.1's errors under the true model."""
+def errors(found, problem, target):
+    """Both bounds, and upper bounds on Definition 5.1's errors under the true model."""
     expert, moves = expert_of(problem), target.transitions
-    options = {"discount": DISCOUNT, "strategy": strategy, "epsilon": epsilon, "seed": seed}
-    found = transfer.learn(problem.mdp, expert, target, prune=prune, **options)
     true = transfer.FeasibleSet(problem.mdp, expert, discount=DISCOUNT)
 
     def error(reward, here, there):
@@ -85,36 +84,66 @@ def stop(problem, target, seed, strategy, epsilon, prune=True):
         return abs(optimal_q(moves, reward) - optimal_q(moves, moved)).max()
 
     distance = abs(true.transitions - found.feasible.transitions).sum(axis=2) / 2
+    misjudged = (found.cloned_policy > 0) != (expert > 0)
+    every = optimal_q(moves, (DISCOUNT * distance + misjudged) / (1 - DISCOUNT)).max()
     return {
-        "method": f"{strategy}, epsilon {epsilon}" + ("" if prune else ", no pruning"),
-        "epsilon": epsilon,
         "samples": found.samples,
+        "posterior": found.epsilon_posterior,
+        "frequentist": found.epsilon_frequentist,
+        "every reward": every,
         "returned reward": error(found.reward, found.feasible, true),
         "true reward": error(problem.reward, true, found.feasible),
-        "every reward": optimal_q(moves, DISCOUNT / (1 - DISCOUNT) * distance).max(),
     }
 
 
-def chain_stops(seed):
-    problem = envs.chain()
-    for strategy in "uniform", "travel":
-        yield from (stop(problem, problem.mdp, seed, strategy, epsilon) for epsilon in (10, 1))
+def problems(seed):
+    """Sources and targets. The random ones are new in each run."""
+    yield "chain", envs.chain(), envs.chain().mdp
+    yield "gridworld", envs.gridworld(0.8), envs.gridworld(0).mdp
+    yield (
+        "random",
+        envs.random_mdp(9, 4, seed=2 * seed),
+        envs.random_mdp(9, 4, seed=2 * seed + 1).mdp,
+    )
 
 
-def chain_pruning(seed):
-    problem = envs.chain()
+def stop(name, problem, target, seed, strategy, epsilon=1, prune=True):
+    options = {"discount": DISCOUNT, "strategy": strategy, "epsilon": epsilon, "seed": seed}
+    found = transfer.learn(problem.mdp, expert_of(problem), target, prune=prune, **options)
+    method = f"{name}: {strategy} to {epsilon}" + ("" if prune else ", no pruning")
+    return {"method": method} | errors(found, problem, target)
+
+
+def coverage_simulator(seed):
+    for case in problems(seed):
+        yield stop(*case, seed, "posterior")
+
+
+def coverage_log(seed):
+    """An expert who acts at random in a fifth of its decisions, and a perfect one with help."""
+    for name, problem, target in problems(seed):
+        expert, simulate = expert_of(problem), problem.mdp.simulate
+        uniform = np.full(expert.shape, 1 / expert.shape[1])
+        noisy = 0.8 * expert + 0.2 * uniform
+        for kind, policy, episodes, helped in [
+            ("noisy, 20 episodes", noisy, 20, False),
+            ("noisy, 10,000 episodes", noisy, 10_000, False),
+            ("perfect, 200 episodes, with behavior", expert, 200, True),
+        ]:
+            log = simulate(policy, episodes=episodes, horizon=10, seed=2 * seed)
+            behavior = None
+            if helped:
+                behavior = simulate(uniform, episodes=10_000, horizon=10, seed=2 * seed + 1)
+            found = transfer.from_log(log, target, discount=DISCOUNT, behavior=behavior, seed=seed)
+            yield {"method": f"{name}: {kind}"} | errors(found, problem, target)
+
+
+def savings(seed):
+    for case in problems(seed):
+        yield from (stop(*case, seed, strategy) for strategy in ("uniform", "travel"))
+    chain = next(problems(seed))
     for strategy, prune in ("uniform", True), ("travel", True), ("travel", False):
-        yield stop(problem, problem.mdp, seed, strategy, 0.1, prune)
-
-
-def chain_posterior(seed):
-    problem = envs.chain()
-    yield stop(problem, problem.mdp, seed, "posterior", 1)
-
-
-def random_stops(seed):
-    problem, target = envs.random_mdp(9, 4, seed=2 * seed), envs.random_mdp(9, 4, seed=2 * seed + 1)
-    yield from (stop(problem, target.mdp, seed, name, 1) for name in ("travel", "posterior"))
+        yield stop(*chain, seed, strategy, 0.1, prune)
 
 
 def collect(experiment, runs):
@@ -135,11 +164,10 @@ def summarise_curves(runs):
 
 
 def summarise_stops(runs):
-    errors = runs[["returned reward", "true reward", "every reward"]]
-    samples = runs.groupby("method", sort=False)["samples"].agg(["min", "mean", "max"])
-    within = errors.le(runs["epsilon"], axis=0).groupby(runs["method"]).mean()
-    largest = errors.groupby(runs["method"]).max()
-    return samples.round().join(within.add_suffix(" within")).join(largest.add_suffix(" max"))
+    """Medians, and the share of runs in which each bound covers all three errors."""
+    error = runs[["every reward", "returned reward", "true reward"]].max(axis=1)
+    held = runs[["posterior", "frequentist"]].ge(error - OPTIMAL, axis=0).add_suffix(" held")
+    return runs.groupby("method", sort=False).median().join(held.groupby(runs["method"]).mean())
 
 
 def plot(summary, name, runs):
@@ -168,19 +196,22 @@ def plot(summary, name, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--share", type=float, default=1, help="of the runs; below 1, no plots")
-    share = parser.parse_args().share
+    parser.add_argument("experiments", nargs="*", help="by default, all")
+    arguments = parser.parse_args()
+    share = arguments.share
     warnings.filterwarnings("ignore", "Assumption 4.1 fails.*No policy was pruned")
     warnings.filterwarnings("ignore", "The reward is degenerate")  # counted in the tables
     sizes = {
         gridworld: 200,
         chain: 300,
         random_mdps: 200,
-        chain_stops: 300,
-        chain_pruning: 20,
-        chain_posterior: 200,
-        random_stops: 30,
+        savings: 10,
+        coverage_simulator: 200,
+        coverage_log: 200,
     }
     for experiment, count in sizes.items():
+        if arguments.experiments and experiment.__name__ not in arguments.experiments:
+            continue
         runs = collect(experiment, count := max(round(count * share), 2))
         summary = summarise_curves(runs) if "loss" in runs else summarise_stops(runs)
         print(f"\n{experiment.__name__}, {count} runs\n{summary.round(4).to_string()}")

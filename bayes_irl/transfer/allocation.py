@@ -20,9 +20,7 @@ from scipy import sparse
 
 from bayes_irl._util.errors import require
 from bayes_irl.transfer.cone import minimise
-from bayes_irl.transfer.world import Pairs, World
-
-Counts = Int[np.ndarray, "state action"]
+from bayes_irl.transfer.discounted import DiscountedMDP, Pairs, Visits
 
 _KEPT_PROGRAMS, _KEPT_ANSWERS = 4, 256
 
@@ -34,23 +32,23 @@ class Pruning(NamedTuple):
     allowance: float
 
 
-def q_error(target: World, errors: Pairs, pruning: Pruning | None = None) -> float:
+def q_error(target: DiscountedMDP, errors: Pairs, pruning: Pruning | None = None) -> float:
     """The most that these reward errors can move an optimal Q-value of the target."""
     if pruning is None:
         return float(errors.max() + target.discount * target.solve(errors).values.max())
     states = len(errors)
-    flow = np.hstack([target.shaping.reshape(-1, states).T, -np.eye(states)])
+    balance = np.hstack([target.shaping.reshape(-1, states).T, -np.eye(states)])
     occupancy = minimise(
         np.append(-errors / errors.max(), np.zeros(states)),
         A_ub=np.append(pruning.gaps / pruning.allowance, np.zeros(states))[None],
         b_ub=[1],
-        A_eq=np.vstack([flow, np.append(np.zeros(errors.size), np.ones(states))]),
+        A_eq=np.vstack([balance, np.append(np.zeros(errors.size), np.ones(states))]),
         b_eq=np.append(np.zeros(states), 1),
     )
     return float(errors.max() + target.discount * occupancy[: errors.size] @ errors.ravel())
 
 
-def spread_evenly(counts: Counts, batch: int) -> Counts:
+def spread_evenly(counts: Visits, batch: int) -> Visits:
     """Uniform sampling. What does not divide goes to the least sampled pairs."""
     each, left = divmod(batch, counts.size)
     added = np.full(counts.size, each)
@@ -59,8 +57,8 @@ def spread_evenly(counts: Counts, batch: int) -> Counts:
 
 
 def allocate(
-    target: World, counts: Counts, scale: Pairs, batch: int, pruning: Pruning | None = None
-) -> Counts:
+    target: DiscountedMDP, counts: Visits, scale: Pairs, batch: int, pruning: Pruning | None = None
+) -> Visits:
     """The `batch` samples that minimise `q_error`, for reward errors of `scale` / √N."""
     # Scaling changes no optimum. Without it, Clarabel is inaccurate at large counts.
     typical = (counts.sum() + batch) / counts.size
@@ -78,7 +76,7 @@ def _rounded(shares: Float[np.ndarray, " pair"], total: int) -> Int[np.ndarray, 
     return whole
 
 
-class _Program:
+class _Allocator:
     """The convex program of one target, compiled once.
 
     Until pruning bites, the allocation does not depend on what was observed, so repeated runs ask
@@ -88,7 +86,7 @@ class _Program:
     def __init__(self, shaping: bytes, shape: tuple[int, int], discount: float) -> None:
         cp = self._cvxpy = require("cvxpy", "transfer")
         states, pairs = shape[0], shape[0] * shape[1]
-        flow = sparse.csr_array(np.frombuffer(shaping).reshape(pairs, states))
+        balance = sparse.csr_array(np.frombuffer(shaping).reshape(pairs, states))
         self._data = counts, scale, gaps = [cp.Parameter(pairs) for _ in range(3)]
         self._batch, self._share = cp.Parameter(nonneg=True), cp.Variable(pairs, nonneg=True)
         values, root, price = cp.Variable(states), cp.Variable(pairs), cp.Variable(nonneg=True)
@@ -96,7 +94,7 @@ class _Program:
         self._problem = cp.Problem(
             cp.Minimize(cp.max(errors) + discount * (cp.max(values) + price)),
             [
-                flow @ values + price * gaps >= errors,
+                balance @ values + price * gaps >= errors,
                 root >= cp.power(counts + self._batch * self._share, -0.5),
                 cp.sum(self._share) == 1,
             ],
@@ -130,4 +128,4 @@ def _failure(cause: object) -> RuntimeError:
     )
 
 
-_program = lru_cache(_KEPT_PROGRAMS)(_Program)
+_program = lru_cache(_KEPT_PROGRAMS)(_Allocator)

@@ -10,10 +10,16 @@ import numpy as np
 
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
 from bayes_irl.mdp.known import MDP
-from bayes_irl.transfer.world import Pairs, World, checked_discount, checked_discounts
+from bayes_irl.transfer.discounted import Pairs, checked_discounts, discounted
 
 _FIXED_POINT_STEPS = 50
+
+
+def log_level(counts: np.ndarray, pairs: int, delta: float) -> np.ndarray:
+    """ℓ, such that exp(-ℓ) sums to less than δ / 7 over all pairs and all counts."""
+    return np.log(12 * pairs) - np.log(delta) + 2 * np.log(counts)
 
 
 def error_scale(counts: Pairs, discount: float, delta: float) -> Pairs:
@@ -22,12 +28,14 @@ def error_scale(counts: Pairs, discount: float, delta: float) -> Pairs:
     The second term is not the paper's. It takes over with many states, where the first would not
     cover a reward that was chosen after seeing the samples.
     """
-    level = np.log(12 * counts.size / delta) + 2 * np.log(counts)
+    level = log_level(counts, counts.size, delta)
     square = np.maximum(2 * level, (level + len(counts) * np.log(2)) / 2)
     return discount / (1 - discount) * np.sqrt(square)
 
 
 def reward_error(counts: Pairs, discount: float, delta: float) -> Pairs:
+    """The bound after one sample allows for any row at all, so it also serves for none."""
+    counts = np.maximum(counts, 1)
     return error_scale(counts, discount, delta) / np.sqrt(counts)
 
 
@@ -50,6 +58,7 @@ def uniform_samples(
 ) -> int:
     """The samples in all with which uniform sampling reaches `epsilon` (Theorem 5.1)."""
     shape = whole_number(states, "states"), whole_number(actions, "actions")
+    check_memory(64.0 * shape[0] * shape[1], "A count for each pair", "Give fewer states.")
     each = travel_samples(
         np.zeros(shape),
         epsilon=epsilon,
@@ -75,7 +84,7 @@ def travel_samples(
     is allowed a reward error above `epsilon`, since a Q-value inherits its own pair's error.
     """
     discount, target_discount = checked_discounts(discount, target_discount)
-    epsilon = number(epsilon, "epsilon", strict=True)
+    epsilon = number(epsilon, "epsilon", least=1e-100)
     previous = epsilon if previous_epsilon is None else previous_epsilon
     share = _checked_gaps(gaps) / (6 * number(previous, "previous_epsilon", least=epsilon))
     error = epsilon * share.clip(1 - target_discount, 1)
@@ -92,15 +101,15 @@ def _checked_gaps(gaps: Any) -> Pairs:
 
 def q_error_bounds(mdp: MDP, reward: Any, estimate: Any, *, discount: float) -> tuple[Pairs, Pairs]:
     """Lower and upper bounds on Q*(reward) - Q*(estimate) in `mdp` (Lemma 4.1)."""
-    world = World.of(mdp, checked_discount(discount))
-    true, other = world.checked_reward(reward), world.checked_reward(estimate, "estimate")
-    lower, upper = (world.solve(true - other, world.greedy(side)) for side in (other, true))
+    model = discounted(mdp, discount)
+    true, other = model.checked_reward(reward), model.checked_reward(estimate, "estimate")
+    lower, upper = (model.solve(true - other, model.greedy(side)) for side in (other, true))
     return lower.action_values, upper.action_values
 
 
 def value_loss(mdp: MDP, policy: Any, reward: Any, *, discount: float) -> float:
     """The paper's performance index: the sum over states of (V* - V of the policy)²."""
-    world = World.of(mdp, checked_discount(discount))
-    table = world.checked_reward(reward)
-    lost = world.solve(table).values - world.solve(table, world.checked_policy(policy)).values
+    model = discounted(mdp, discount)
+    table = model.checked_reward(reward)
+    lost = model.solve(table).values - model.solve(table, model.checked_policy(policy)).values
     return float(lost @ lost)

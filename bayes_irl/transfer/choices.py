@@ -24,9 +24,9 @@ def max_entropy(cone: Cone) -> Weights:
     """Maximise the likelihood of the expert under a soft-optimal policy (Ziebart et al. 2010)."""
 
     def surprise(weights: Weights) -> tuple[float, Weights]:
-        soft = cone.world.solve(cone.reward(weights), temperature=_TEMPERATURE)
-        visits = cone.visits_of(softmax(soft.action_values / _TEMPERATURE, axis=1))
-        return soft.values.mean() - weights @ cone.visits, visits - cone.visits
+        soft = cone.model.solve(cone.reward(weights), temperature=_TEMPERATURE)
+        occupancy = cone.occupancy_of(softmax(soft.action_values / _TEMPERATURE, axis=1))
+        return soft.values.mean() - weights @ cone.occupancy, occupancy - cone.occupancy
 
     fitted = minimize(
         surprise,
@@ -41,13 +41,13 @@ def max_entropy(cone: Cone) -> Weights:
 
 def linear(cone: Cone) -> Weights:
     """Abbeel and Ng's (2004) projection method, until no policy beats the expert."""
-    mixture = cone.visits_of(np.full(cone.world.shape, 1 / cone.world.shape[1]))
+    mixture = cone.occupancy_of(np.full(cone.model.shape, 1 / cone.model.shape[1]))
     for _ in range(_ITERATIONS):
-        weights = cone.visits - mixture
+        weights = cone.occupancy - mixture
         if weights @ weights <= _MATCHED**2:
             return np.zeros(cone.size)
-        rival = cone.visits_of(cone.world.greedy(cone.reward(weights)))
-        if weights @ (rival - cone.visits) <= _MATCHED * np.linalg.norm(weights):
+        rival = cone.occupancy_of(cone.model.greedy(cone.reward(weights)))
+        if weights @ (rival - cone.occupancy) <= _MATCHED * np.linalg.norm(weights):
             break
         towards = rival - mixture
         mixture = mixture + towards * (towards @ weights) / (towards @ towards)

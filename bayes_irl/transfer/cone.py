@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy import sparse
 from scipy.linalg import null_space
 from scipy.optimize import linprog
 
-from bayes_irl.transfer.world import Pairs, World
+from bayes_irl.transfer.discounted import DiscountedMDP, Pairs
 
 Weights = Float[np.ndarray, " feature"]
 
 _ZERO = 1e-9
+_FAR = 1e4  # weights this large give a gap of 1 wherever there is room for one
 _STEPS_PER_DIMENSION = 100
 
 
@@ -30,15 +32,16 @@ def minimise(cost: np.ndarray, **constraints: Any) -> np.ndarray:
 class Cone:
     """The weights for which the expert is optimal. A feature marks one state, or one pair."""
 
-    def __init__(self, world: World, expert: Pairs, state_only: bool) -> None:
-        states, actions = world.shape
+    def __init__(self, model: DiscountedMDP, expert: Pairs, state_only: bool) -> None:
+        states, actions = model.shape
+        model.check_room(states if state_only else states * actions)
         marks = np.eye(states).repeat(actions, axis=0) if state_only else np.eye(states * actions)
-        self.world, self.expert, self.size = world, expert, marks.shape[1]
-        self.features = marks.reshape(states, actions, -1) * world.live[:, None, None]
-        values = world.solve(self.features, expert)
-        self.visits = values.values.mean(axis=0)
+        self.model, self.expert, self.size = model, expert, marks.shape[1]
+        self.features = marks.reshape(states, actions, -1) * model.live[:, None, None]
+        values = model.solve(self.features, expert)
+        self.occupancy = values.values.mean(axis=0)
         # An action that is the expert's in all but name has a gap of zero for every reward.
-        binds = abs(values.gaps).max(axis=2) > world.tie(self.features)
+        binds = abs(values.gaps).max(axis=2) > model.tie(self.features)
         self.tied, self.ahead = (
             values.gaps[binds & (expert > 0)],
             values.gaps[binds & (expert == 0)],
@@ -47,9 +50,9 @@ class Cone:
     def reward(self, weights: Weights) -> Pairs:
         return self.features @ weights
 
-    def visits_of(self, policy: Pairs) -> Weights:
+    def occupancy_of(self, policy: Pairs) -> Weights:
         """A policy's discounted feature counts, from a uniform start."""
-        return self.world.solve(self.features, policy).values.mean(axis=0)
+        return self.model.solve(self.features, policy).values.mean(axis=0)
 
     def furthest(self, direction: Weights, least: float = 0) -> Weights:
         """The feasible weights between `least` and 1 that go furthest in a direction."""
@@ -75,6 +78,19 @@ class Cone:
             bounds=[(0, 1)] * self.size + [(0, None)],
         )
         return np.array(weights) if gap > _ZERO else self.furthest(self.ahead.sum(axis=0))
+
+    def interior(self) -> Weights:
+        """Weights that give a gap to every action that any feasible weights give one."""
+        gaps = len(self.ahead)
+        found = minimise(
+            np.append(np.zeros(self.size), -np.ones(gaps)),
+            A_ub=sparse.hstack([sparse.csr_array(-self.ahead), sparse.eye_array(gaps)]),
+            b_ub=np.zeros(gaps),
+            A_eq=np.pad(self.tied, ((0, 0), (0, gaps))),
+            b_eq=np.zeros(len(self.tied)),
+            bounds=[(0, _FAR)] * self.size + [(0, 1)] * gaps,
+        )
+        return found[: self.size]
 
     def nearest(self, reward: Pairs) -> Weights:
         """Feasible weights whose reward is nearest to this one in the largest difference."""

@@ -1,56 +1,71 @@
-"""What is known after a round of sampling. The reward and the posterior are computed on demand."""
+"""What some samples or a log have shown. The reward and the posterior are computed on demand."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Float
 
-from bayes_irl.transfer import credible
+from bayes_irl.mdp.known import MDP
 from bayes_irl.transfer.allocation import Pruning, q_error
 from bayes_irl.transfer.bounds import reward_error
-from bayes_irl.transfer.credible import Tally
+from bayes_irl.transfer.discounted import DiscountedMDP, Moves, Pairs, Visits
+from bayes_irl.transfer.expert import LoggedExpert
 from bayes_irl.transfer.feasible import Chooser, FeasibleSet
-from bayes_irl.transfer.world import Pairs, World
+from bayes_irl.transfer.posterior import CHAINS, PairDraws, RowErrors, draws_for
+
+
+class Logged(NamedTuple):
+    """What a log adds: labels, an expert known only by its decisions, and endings."""
+
+    states: pd.Index
+    actions: pd.Index
+    expert: LoggedExpert
+    goes_on: Bool[np.ndarray, " state"]  # the others keep every action, and have no error
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """The checked arguments of `learn`."""
+    """The checked arguments of `learn` or `from_log`."""
 
     expert: Pairs
     discount: float
-    target: World
+    target: DiscountedMDP
     strategy: str
     irl: str | Chooser
     state_only: bool
     delta: float
+    logged: Logged | None = None
 
 
 class Learned:
-    """The result of `learn`: a reward, its policy in the target, and how accurate they are."""
+    """What `learn` and `from_log` return: a reward, its policy in the target, and their accuracy.
+
+    Arrays are (S, A), in the target's order. `table` has them by label.
+    """
 
     def __init__(
         self,
         setting: Setting,
-        tally: Tally,
+        tally: Moves,
         seed: int,
         pruning: Pruning | None = None,
         earlier: tuple[tuple[int, float, bool], ...] = (),
     ) -> None:
-        self._setting, self._tally, self._seed, self._pruning = setting, tally, seed, pruning
+        self._setting, self._moves, self._seed, self._pruning = setting, tally, seed, pruning
         self._rounds = (*earlier, (self.samples, self.epsilon, pruning is not None))
 
     @property
-    def counts(self) -> Int[np.ndarray, "state action"]:
+    def counts(self) -> Visits:
         """How often each pair was sampled."""
-        return self._tally.sum(axis=2)
+        return self._moves.sum(axis=2)
 
     @property
     def samples(self) -> int:
-        return int(self._tally.sum())
+        return int(self._moves.sum())
 
     @property
     def history(self) -> pd.DataFrame:
@@ -58,11 +73,39 @@ class Learned:
         rounds = pd.DataFrame(self._rounds, columns=["samples", "epsilon", "pruned"])
         return rounds.rename_axis("round")
 
+    @property
+    def table(self) -> pd.DataFrame:
+        """`reward`, `policy`, `cloned_policy` and `counts`, for each state and action."""
+        logged, (states, actions) = self._setting.logged, self._setting.target.shape
+        plain = pd.RangeIndex(states, name="state"), pd.RangeIndex(actions, name="action")
+        rows, columns = (each.to_frame(index=False) for each in (logged or plain)[:2])
+        names = "reward", "policy", "cloned_policy", "counts"
+        return pd.DataFrame(
+            {name: getattr(self, name).ravel() for name in names},
+            pd.MultiIndex.from_frame(rows.merge(columns, how="cross")),
+        )
+
+    @cached_property
+    def _used(self) -> Moves:
+        """Where the expert was never seen, the estimate treats all actions as one."""
+        logged = self._setting.logged
+        seen = 1 if logged is None else logged.expert.decisions.any(axis=1)[:, None, None]
+        return self._moves * seen
+
+    @cached_property
+    def _estimate(self) -> Float[np.ndarray, "state action next_state"]:
+        """Frequencies. An uncovered pair is given the expert's row, so that it ties with it."""
+        rows = self._moves / np.maximum(self.counts, 1)[..., None]
+        usual = np.einsum("sa,sat->st", self._setting.expert, rows)
+        usual += np.diag(~usual.any(axis=1))
+        rows = np.where(self._used.any(axis=2, keepdims=True), rows, usual[:, None])
+        return rows / rows.sum(axis=2, keepdims=True)
+
     @cached_property
     def feasible(self) -> FeasibleSet:
         """The estimated feasible set."""
-        world = World.estimated(self._tally / self.counts[..., None], self._setting.discount)
-        return FeasibleSet._of(world, self.cloned_policy)
+        source = MDP(self._estimate, self._setting.target.mdp.start)
+        return FeasibleSet(source, self._setting.expert, discount=self._setting.discount)
 
     @cached_property
     def reward(self) -> Pairs:
@@ -87,15 +130,18 @@ class Learned:
 
     @property
     def epsilon(self) -> float:
-        """The bound on the target's Q error by which the strategy stops."""
+        """The bound on the target's Q error by which the strategy stops; a log's posterior one."""
         bayesian = self._setting.strategy == "posterior"
         return self.epsilon_posterior if bayesian else self.epsilon_frequentist
 
     @cached_property
     def epsilon_frequentist(self) -> float:
-        """The strategy's confidence bound; for "posterior", TRAVEL's without pruning."""
-        setting = self._setting
-        errors = reward_error(self.counts, setting.discount, setting.delta)
+        """The strategy's confidence bound; for "posterior" and logs, TRAVEL's without pruning."""
+        setting, logged = self._setting, self._setting.logged
+        errors = reward_error(self._used.sum(axis=2), setting.discount, setting.delta)
+        if logged is not None:
+            errors += logged.expert.doubtful(setting.delta) / (1 - setting.discount)
+            errors *= logged.goes_on[:, None]
         if setting.strategy == "uniform":
             return float(errors.max() / (1 - setting.target.discount))
         return q_error(setting.target, errors, self._pruning)
@@ -103,14 +149,34 @@ class Learned:
     @property
     def epsilon_posterior(self) -> float:
         """The 1 - δ posterior quantile of the error that covers every reward."""
-        return float(np.quantile(self._worst.q_errors, 1 - self._setting.delta, method="higher"))
+        return float(np.quantile(self._worst_errors, 1 - self._setting.delta, method="higher"))
+
+    @property
+    def _rows(self) -> RowErrors:
+        return RowErrors(self._used, self._estimate, draws_for(self._setting.delta), self._seed)
+
+    def _with_doubts(self, moved: PairDraws, gaps: np.ndarray) -> PairDraws:
+        """Add the gaps of the actions that a draw says were misjudged."""
+        if (logged := self._setting.logged) is None:
+            return moved
+        misjudged = logged.expert.misjudged(moved.shape[-1], self._seed)
+        return (moved + misjudged * gaps[..., None]) * logged.goes_on[:, None, None]
 
     @cached_property
-    def _worst(self) -> credible.Worst:
-        setting, draws = self._setting, credible.draws_for(self._setting.delta)
-        return credible.worst_errors(
-            self._tally, setting.discount, setting.target, draws, self._seed
-        )
+    def _worst_errors(self) -> Float[np.ndarray, " draw"]:
+        """Draws of the Q error that covers every reward in [0, 1]."""
+        discount = self._setting.discount
+        errors = self._with_doubts(discount * self._rows.variation(), np.ones(1)) / (1 - discount)
+        return self._setting.target.solve(errors).action_values.max(axis=(0, 1))
+
+    def _own_errors(self) -> Float[np.ndarray, " draw"]:
+        """Draws of how far the target's Q* for `reward` is from that for its counterpart."""
+        target, (values, gaps) = self._setting.target, self.feasible.decompose(self.reward)
+        least, most = self._rows.drift(self._setting.discount * values)
+        ends = self._with_doubts(least, np.zeros(1)), self._with_doubts(most, gaps)
+        own = target.solve(self.reward).action_values[..., None]
+        moved = [target.solve(self.reward[..., None] + end).action_values for end in ends]
+        return abs(moved - own).max(axis=(0, 1, 2))
 
     @cached_property
     def idata(self) -> Any:
@@ -119,20 +185,15 @@ class Learned:
 
         from bayes_irl._util.arviz_data import to_arviz
 
-        worlds = self.feasible._world, self._setting.target
-        worst = self._worst.q_errors
-        own = credible.errors_of(self.reward, self._tally, *worlds, len(worst), self._seed)
-        draws = np.reshape([own, worst], (2, credible.CHAINS, -1))
-        posterior = {
-            "error": (("chain", "draw"), draws[0]),
-            "worst_error": (("chain", "draw"), draws[1]),
-        }
+        own, worst = np.reshape([self._own_errors(), self._worst_errors], (2, CHAINS, -1))
+        axes = "chain", "draw"
         groups = {
             "posterior": xr.Dataset(
-                posterior, {"chain": range(credible.CHAINS), "draw": range(draws.shape[2])}
+                {"error": (axes, own), "worst_error": (axes, worst)},
+                {"chain": range(CHAINS), "draw": range(own.shape[1])},
             ),
             "observed_data": xr.Dataset(
-                {"count": (("state", "action", "next_state"), self._tally)}
+                {"count": (("state", "action", "next_state"), self._moves)}
             ),
             "constant_data": xr.Dataset(
                 {
@@ -144,9 +205,34 @@ class Learned:
         }
         return to_arviz(xr.DataTree.from_dict(groups))
 
+    def _log_notes(self, logged: Logged) -> Iterator[str]:
+        decisions, live = logged.expert.decisions, logged.goes_on[:, None]
+        if self.epsilon >= (width := 1 / (1 - self._setting.target.discount)):
+            yield f"The target's values span only {width:.3g}, so this epsilon says nothing."
+        if (uncovered := live & (self.counts == 0)).any():
+            state, action = np.argwhere(uncovered)[0]
+            yield (
+                f"No transition is logged for {uncovered.sum():,} of the pairs, such as action "
+                f"{logged.actions.tolist()[action]!r} in state {logged.states.tolist()[state]!r}. "
+                "A behavior= log can cover them."
+            )
+        misjudged = logged.expert.misjudged(self._rows.draws, self._seed).any(axis=1)
+        if (unsure := logged.goes_on & (misjudged.mean(axis=1) > self._setting.delta)).any():
+            yield (
+                f"The expert's choice is in doubt in {unsure.sum():,} of the states, such as "
+                f"{logged.states[unsure].tolist()[0]!r}. More of its decisions there would help."
+            )
+        if slips := decisions[~logged.expert.optimal].sum():
+            yield f"{slips:,} of its {decisions.sum():,} decisions are read as slips (slip_ratio=)."
+
     def __repr__(self) -> str:
-        return (
-            f"Learned by {self._setting.strategy} sampling: epsilon {self.epsilon:.3g} at delta "
-            f"{self._setting.delta:g}, from {self.samples:,} samples in {len(self._rounds)} rounds"
-            + (". The reward is degenerate." if self.degenerate else "")
+        setting = self._setting
+        how, extent = f"by {setting.strategy} sampling", f"samples in {len(self._rounds)} rounds"
+        notes = []
+        if setting.logged is not None:
+            how, extent, notes = "from a log", "transitions", [*self._log_notes(setting.logged)]
+        head = (
+            f"Learned {how}: epsilon {self.epsilon:.3g} at delta {setting.delta:g}, from "
+            f"{self.samples:,} {extent}" + ". The reward is degenerate." * self.degenerate
         )
+        return "\n".join([head, *notes])

@@ -1,4 +1,4 @@
-"""Generative models: ask for a number of samples of each pair, and get a tally of next states."""
+"""Generative models: ask for a number of samples of each pair, and get counts of next states."""
 
 import inspect
 from collections.abc import Callable
@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.transfer.allocation import Counts
-from bayes_irl.transfer.credible import Tally
-from bayes_irl.transfer.world import World
+from bayes_irl.transfer.discounted import DiscountedMDP, Moves, Visits
 
-Sampler = Callable[[Counts, np.random.Generator], Tally]
+Source = Callable[[Visits, np.random.Generator], Moves]
 
 _MOST_PER_CALL = 1_000_000
 
 
-def from_world(world: World) -> Sampler:
-    return lambda counts, rng: rng.multinomial(counts, world.moves)
+def from_model(model: DiscountedMDP) -> Source:
+    return lambda counts, rng: rng.multinomial(counts, model.transitions)
 
 
-def from_function(function: Callable[..., Any]) -> Sampler:
+def from_function(function: Callable[..., Any]) -> Source:
     try:
         inspect.signature(function).bind("state", "action", "size", "rng")
     except TypeError as error:
@@ -32,9 +30,9 @@ def from_function(function: Callable[..., Any]) -> Sampler:
     return partial(_query, function)
 
 
-def _query(function: Callable[..., Any], counts: Counts, rng: np.random.Generator) -> Tally:
+def _query(function: Callable[..., Any], counts: Visits, rng: np.random.Generator) -> Moves:
     states = len(counts)
-    tally = np.zeros((*counts.shape, states), np.int64)
+    moves = np.zeros((*counts.shape, states), np.int64)
     for (state, action), count in np.ndenumerate(counts):
         for done in range(0, count, _MOST_PER_CALL):
             size = int(min(count - done, _MOST_PER_CALL))
@@ -44,8 +42,8 @@ def _query(function: Callable[..., Any], counts: Counts, rng: np.random.Generato
                     f"source({state}, {action}, {size}, rng) returned {following}. It must return "
                     f"a list of {size} next states, each a whole number from 0 to {states - 1}."
                 )
-            tally[state, action] += np.bincount(np.asarray(following, int), minlength=states)
-    return tally
+            moves[state, action] += np.bincount(np.asarray(following, int), minlength=states)
+    return moves
 
 
 def _are_states(value: Any, size: int, states: int) -> bool:

@@ -10,26 +10,26 @@ from bayes_irl import MDP, InputError
 from bayes_irl.transfer import travel_samples, uniform_samples
 from bayes_irl.transfer.allocation import Pruning, allocate, q_error
 from bayes_irl.transfer.bounds import reward_error
-from bayes_irl.transfer.world import World
+from bayes_irl.transfer.discounted import discounted
 
 
 @given(seed=seeds)
 def test_the_bound_takes_the_worst_policy_unless_pruning_rules_it_out(seed):
     rng = np.random.default_rng(seed)
     mdp, errors = model(rng), rng.random((S, A))
-    world, gaps = World.of(mdp, 0.9), np.array([[0.0, 1]] * S)
+    target, gaps = discounted(mdp, 0.9), np.array([[0.0, 1]] * S)
     values = [evaluate(mdp.transitions, errors, policy, 0.9).max() for policy in policies()]
     for pruning, worst in [
         (None, max(values)),
         (Pruning(gaps, 11), max(values)),
         (Pruning(gaps, 1e-7), values[0]),
     ]:
-        assert q_error(world, errors, pruning) == pytest.approx(errors.max() + 0.9 * worst, 1e-5)
+        assert q_error(target, errors, pruning) == pytest.approx(errors.max() + 0.9 * worst, 1e-5)
 
 
 def test_a_pruned_pair_keeps_its_own_q_error():
-    world = World.of(MDP(np.ones((1, 2, 1)), [1]), 0.5)
-    found = q_error(world, np.array([[0.01, 1]]), Pruning(np.array([[0.0, 1]]), 0.04))
+    target = discounted(MDP(np.ones((1, 2, 1)), [1]), 0.5)
+    found = q_error(target, np.array([[0.01, 1]]), Pruning(np.array([[0.0, 1]]), 0.04))
     assert found == pytest.approx(1 + 0.5 * 0.0596)
 
 
@@ -37,16 +37,16 @@ def test_a_pruned_pair_keeps_its_own_q_error():
 @pytest.mark.parametrize("size", [10**3, 10**10])
 def test_no_exchange_of_samples_improves_the_allocation(pruning, size):
     rng = np.random.default_rng(size)
-    world, scale = World.of(model(rng), 0.9), 1 + rng.random((S, A))
+    target, scale = discounted(model(rng), 0.9), 1 + rng.random((S, A))
     counts = rng.integers(size // 10, size, (S, A))
-    added, step = allocate(world, counts, scale, 20 * size, pruning), size // 5
+    added, step = allocate(target, counts, scale, 20 * size, pruning), size // 5
     assert added.sum() == 20 * size
     assert added.min() >= 0
-    least = q_error(world, scale / np.sqrt(counts + added), pruning)
-    assert least < 0.99 * q_error(world, scale / np.sqrt(counts + 20 * size / 6), pruning)
+    least = q_error(target, scale / np.sqrt(counts + added), pruning)
+    assert least < 0.99 * q_error(target, scale / np.sqrt(counts + 20 * size / 6), pruning)
     for give, take in itertools.permutations(np.eye(S * A).reshape(-1, S, A), 2):
         if ((moved := added + step * (take - give)) >= 0).all():
-            assert q_error(world, scale / np.sqrt(counts + moved), pruning) > least * (1 - 1e-4)
+            assert q_error(target, scale / np.sqrt(counts + moved), pruning) > least * (1 - 1e-4)
 
 
 def test_a_solver_failure_is_an_error(monkeypatch):
@@ -54,9 +54,9 @@ def test_a_solver_failure_is_an_error(monkeypatch):
         raise cvxpy.SolverError("no progress")
 
     monkeypatch.setattr(cvxpy.Problem, "solve", fail)
-    world = World.of(model(np.random.default_rng(0)), 0.9)
+    target = discounted(model(np.random.default_rng(0)), 0.9)
     with pytest.raises(RuntimeError, match="no progress"):
-        allocate(world, np.ones((S, A), int), np.ones((S, A)), 7)
+        allocate(target, np.ones((S, A), int), np.ones((S, A)), 7)
 
 
 def test_the_first_bound_on_the_chain_is_the_reference():

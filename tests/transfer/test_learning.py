@@ -1,9 +1,12 @@
+import warnings
+
 import numpy as np
 import pytest
 from transfer.truth import A, S, best_q, model
 
 from bayes_irl import MDP, InputError, envs
 from bayes_irl.transfer import FeasibleSet, learn, uniform_samples, value_loss
+from bayes_irl.transfer.posterior import RowErrors
 
 CHAIN, REWARD = envs.chain()
 
@@ -47,12 +50,12 @@ def test_a_small_delta_gets_draws_beyond_its_quantile():
     assert 0 < (found.idata.posterior["worst_error"] > found.epsilon).mean() <= 0.002
 
 
-def test_the_posterior_error_is_calibrated_on_sources_from_the_prior():
+def test_the_posterior_error_is_calibrated_on_random_sources():
     rng, ranks = np.random.default_rng(0), []
     target = model(rng)
     for seed in range(30):
-        source = MDP(rng.dirichlet(np.full(S, 1 / S), (S, A)), target.start)
-        options = {"strategy": "uniform", "budget": 60, "state_only": False, "irl": "random"}
+        source = MDP(rng.dirichlet(np.ones(S), (S, A)), target.start)
+        options = {"strategy": "uniform", "budget": 6000, "state_only": False, "irl": "random"}
         found = learn(source, [0] * S, target, discount=0.9, seed=seed, **options)
         true, _ = found.feasible.carry(found.reward, FeasibleSet(source, [0] * S, discount=0.9))
         q, estimate = (best_q(target.transitions, r, 0.9) for r in (true, found.reward))
@@ -66,6 +69,25 @@ def test_a_reward_transfers_across_the_grid_where_cloning_does_not():
         found = learn(source, [1, 1, 1, 1, 0, 1, 0, 0, 2], target, discount=0.9, budget=100_000)
     assert value_loss(target, found.policy, reward, discount=0.9) < 0.1
     assert value_loss(target, found.cloned_policy, reward, discount=0.9) > 4.9
+
+
+def test_the_unseen_share_gives_the_bound_of_clopper_and_pearson():
+    rows = RowErrors(np.array([[[20, 0]], [[0, 0]]]), np.eye(2)[:, None], 20_000, 0)
+    variation = rows.variation()[:, 0]
+    assert np.quantile(variation[0], 0.9) == pytest.approx(1 - 0.1 ** (1 / 20), rel=0.03)
+    assert (variation[1] == 1).all()
+    least, most = rows.drift(np.array([3.0, 1]))
+    np.testing.assert_allclose([least[0, 0], most[0, 0]], [0 * variation[0], 2 * variation[0]])
+
+
+def test_no_warning_where_the_assumption_holds_for_another_expert():
+    moves = np.eye(S)[[[0, 1]] * S]  # action 0 is optimal just when r(0) ≥ r(1), in both
+    source, swapped = (MDP(each, np.eye(S)[0]) for each in (moves, moves[:, ::-1]))
+    with warnings.catch_warnings(action="error"):
+        found = learn(source, [0] * S, swapped, discount=0.9, budget=6)
+    np.testing.assert_array_equal(found.policy[:, 1], 1)
+    with pytest.warns(UserWarning, match="Assumption 4.1 fails"):
+        learn(source, [0] * S, swapped, discount=0.9, budget=6, state_only=False)
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -134,6 +156,11 @@ def test_a_myopic_expert_needs_no_dynamics(strategy):
         ({"budget": 59}, "at least 60"),
         ({"strategy": "travle"}, "Did you mean 'travel'"),
         ({"irl": "maxgap"}, "Did you mean 'max-gap'"),
+        ({"prune": "no"}, "prune"),
+        ({"state_only": None}, "state_only"),
+        ({"callback": True}, "callback must be a function"),
+        ({"expert": CHAIN.simulate(np.eye(10)[[0] * 6], episodes=1, horizon=1)}, "from_log"),
+        ({"expert": [np.ones(2)] * 5 + [0]}, "is not an action"),
         ({"epsilon": 0}, "epsilon must be"),
         ({"target": envs.gridworld().mdp}, "same states and actions"),
         ({"target": CHAIN.transitions}, "Give an MDP"),

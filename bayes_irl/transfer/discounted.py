@@ -1,25 +1,31 @@
 """Dynamics with a discount, as the planner sees them, and checks of the arrays for them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.arguments import number, probabilities
 from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
 from bayes_irl.dp.kernel import Kernel
-from bayes_irl.mdp.known import MDP
+from bayes_irl.mdp.known import MDP, arrays_of, known_kernel
 from bayes_irl.mdp.layout import dense_kernel
 from bayes_irl.mdp.planner import Strategy, look_ahead, plan
+from bayes_irl.rewards.problem import check_length
 from bayes_irl.rewards.task import plain_task
 
 Pairs = Float[np.ndarray, "state action"]
+Visits = Int[np.ndarray, "state action"]
+Moves = Int[np.ndarray, "state action next_state"]  # counts of transitions
 
 _TIE = 1e-9  # of the largest possible value: a hundred times the planner's own error
 _BLOCK = 16
 _SMALL = 256  # pairs
+_COPIES = 8  # of a dense table, alive at once
 
 
 class Solution(NamedTuple):
@@ -34,57 +40,54 @@ class Solution(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class World:
+class DiscountedMDP:
     """The paper's "MDP without a reward". Nothing is earned or decided in a terminal state."""
 
-    kernel: Kernel
+    mdp: MDP
     discount: float
-    live: Bool[np.ndarray, " state"]
-    origin: MDP | Float[np.ndarray, "state action next_state"]
-
-    @classmethod
-    def of(cls, mdp: MDP, discount: float, name: str = "mdp") -> Self:
-        if not isinstance(mdp, MDP):
-            raise InputError(
-                f"{name} is a {type(mdp).__name__}. Give an MDP: MDP(transitions, start), "
-                "MDP.from_gymnasium(env), or the .mdp of a problem from envs."
-            )
-        if mdp._by_stage:
-            raise InputError(f"{name} changes with the stage. Give one (S, A, S) model.")
-        small = mdp.n_states * mdp.n_actions <= _SMALL  # dense, to share the estimate's program
-        return cls(
-            dense_kernel(_by_outcome(mdp)) if small else mdp._kernel,
-            discount,
-            mdp._space.goes_on,
-            mdp,
-        )
-
-    @classmethod
-    def estimated(
-        cls, moves: Float[np.ndarray, "state action next_state"], discount: float
-    ) -> Self:
-        return cls(dense_kernel(moves), discount, np.ones(len(moves), bool), moves)
 
     @property
     def shape(self) -> tuple[int, int]:
-        _, actions, states, _ = self.kernel.outcome.shape
-        return states, actions
+        return self.mdp.n_states, self.mdp.n_actions
+
+    @property
+    def live(self) -> Bool[np.ndarray, " state"]:
+        return arrays_of(self.mdp).space.goes_on
 
     @property
     def outcomes(self) -> int:
-        return len(self.kernel.shared)
+        return len(arrays_of(self.mdp).space.next_state)
 
     @cached_property
-    def moves(self) -> Float[np.ndarray, "state action next_state"]:
-        """The chance of going on to each state. What a row lacks of 1 ends the process."""
-        if not isinstance(self.origin, MDP):
-            return self.origin
-        return _by_outcome(self.origin)[..., : len(self.live)] * self.live[:, None, None]
+    def kernel(self) -> Kernel:
+        """Dense if small, so that all models of one shape share a compiled program."""
+        small = math.prod(self.shape) <= _SMALL
+        return dense_kernel(self._by_outcome()) if small else known_kernel(self.mdp)
+
+    @cached_property
+    def transitions(self) -> Float[np.ndarray, "state action next_state"]:
+        """The probability of going on to each state. What a row lacks of 1 ends the process."""
+        return self._by_outcome()[..., : len(self.live)] * self.live[:, None, None]
+
+    def _by_outcome(self) -> Float[np.ndarray, "state action outcome"]:
+        self.check_room(self.outcomes)
+        _, entries, probability, _ = arrays_of(self.mdp)
+        table = np.zeros((math.prod(self.shape), self.outcomes))
+        table[entries.row, entries.outcome] = probability
+        return table.reshape(*self.shape, -1)
+
+    def check_room(self, columns: int) -> None:
+        """Refuse dense tables with this many numbers for each pair, if they would not fit."""
+        check_memory(
+            8.0 * _COPIES * math.prod(self.shape) * columns,
+            "Transfer over {:,} states and {:,} actions".format(*self.shape),
+            "It works with dense arrays, so merge states.",
+        )
 
     @cached_property
     def shaping(self) -> Float[np.ndarray, "state action next_state"]:
         """E - γP, which turns values into the reward for which all actions tie at them."""
-        return np.diag(self.live)[:, None] - self.discount * self.moves
+        return np.diag(self.live)[:, None] - self.discount * self.transitions
 
     def solve(
         self,
@@ -154,7 +157,7 @@ class World:
         """A user's (S, A) probabilities or (S,) actions, as probabilities."""
         states, actions = self.shape
         if (chosen := np.asarray(value, object)).shape == (states,):
-            if not (known := np.array([action in range(actions) for action in chosen])).all():
+            if not (known := np.array([_is_action(action, actions) for action in chosen])).all():
                 raise InputError(
                     f"{name}, state {known.argmin()}: {chosen[known.argmin()]} is not an action. "
                     f"Give whole numbers from 0 to {actions - 1}."
@@ -163,16 +166,26 @@ class World:
         return probabilities(value, name, ("state", "action"), self.shape, ~self.live)
 
 
-def _by_outcome(mdp: MDP) -> Float[np.ndarray, "state action outcome"]:
-    table = np.zeros((mdp.n_states * mdp.n_actions, len(mdp._space.next_state)))
-    table[mdp._entries.row, mdp._entries.outcome] = mdp._chance
-    return table.reshape(mdp.n_states, mdp.n_actions, -1)
+def _is_action(value: Any, actions: int) -> bool:
+    return np.ndim(value) == 0 and value in range(actions)
+
+
+def discounted(mdp: Any, discount: Any, name: str = "mdp") -> DiscountedMDP:
+    """A user's model and discount, checked."""
+    if not isinstance(mdp, MDP):
+        raise InputError(
+            f"{name} is a {type(mdp).__name__}. Give an MDP: MDP(transitions, start), "
+            "MDP.from_gymnasium(env), or the .mdp of a problem from envs."
+        )
+    if arrays_of(mdp).by_stage:
+        raise InputError(f"{name} changes with the stage. Give one (S, A, S) model.")
+    return DiscountedMDP(mdp, checked_discount(discount))
 
 
 def checked_discount(value: Any, name: str = "discount") -> float:
     if number(value, name, most=1) == 1:
         raise InputError(f"{name} must be below 1, since the process never stops.")
-    return float(value)
+    return check_length(None, value)[1]
 
 
 def checked_discounts(discount: Any, target_discount: Any) -> tuple[float, float]:
