@@ -22,11 +22,11 @@ class SampleSize(NamedTuple):
 
 
 def _checked(epsilon: float, delta: float, **sizes: int | None) -> None:
-    number(epsilon, "epsilon", strict=True)
-    number(delta, "delta", most=1, strict=True)
+    number(epsilon, "epsilon", least=1e-20, most=1e20)
+    number(delta, "delta", least=1e-100, most=1, strict=True)
     for name, size in sizes.items():
-        if size is not None:
-            whole_number(size, name)
+        if size is not None or name == "horizon":
+            whole_number(size, name, most=1e9 if name == "horizon" else 1e50)
 
 
 def _expert_episodes(
@@ -88,17 +88,20 @@ def offline_sample_size(
     least_visit: float,
     rewards: int | None = None,
 ) -> SampleSize:
-    """Theorem 6.3. `rewards=None` stands for all rewards.
+    """Theorem 6.3, for this many rewards fixed in advance. `rewards=None` stands for all rewards.
 
-    `least_visit` is the least chance with which an episode of the behavior policy visits a
-    (stage, state, action) that it visits at all.
+    `least_visit` is the least probability with which an episode of the behavior policy visits
+    a (stage, state, action) that it visits at all.
     """
     _checked(epsilon, delta, horizon=horizon, states=states, actions=actions, rewards=rewards)
+    states, actions = whole_number(states, "states"), whole_number(actions, "actions")
     least_visit = number(least_visit, "least_visit", least=1e-100, most=1)
     triples = states * actions * horizon
-    # Every row within this L1 distance keeps every return within ε/2.
+    # Every row within this L1 distance keeps every return within ε/2. A listed reward needs that
+    # accuracy only for its two optimal value functions, each on two sides, not on all 2^S sets.
+    events = min(states * math.log(2), math.log(4 * rewards) if rewards else math.inf)
     distance = min(epsilon / max(horizon * (horizon - 1), 1), 2)
-    visits = 2 * (states * math.log(2) + math.log(4 * triples / delta)) / distance**2
+    visits = 2 * (events + math.log(4 * triples / delta)) / distance**2
     behavior = max(2 * visits, 8 * math.log(4 * triples / delta)) / least_visit
     expert = _expert_episodes(epsilon, delta, horizon, rewards, states * actions)
     return SampleSize(expert, math.ceil(behavior), False)

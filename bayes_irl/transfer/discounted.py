@@ -24,7 +24,7 @@ Moves = Int[np.ndarray, "state action next_state"]  # counts of transitions
 
 _TIE = 1e-9  # of the largest possible value: a hundred times the planner's own error
 _BLOCK = 16
-_SMALL = 256  # pairs
+_SMALL = 256  # pairs, or rewards
 _COPIES = 8  # of a dense table, alive at once
 
 
@@ -100,7 +100,7 @@ class DiscountedMDP:
         states, actions, count = batch.shape
         # Compiling takes seconds. With blocks of one width, and the optimum written as a policy
         # whose decisions are all free, a small problem compiles once.
-        width = _BLOCK if states * actions <= _SMALL else count
+        width = _BLOCK if max(states * actions, count) <= _SMALL else count
         blocks = np.pad(batch, ((0, 0), (0, 0), (0, -count % width)))
         strategy = Strategy(
             policy=np.zeros((1, states, actions)) if policy is None else policy[None],
