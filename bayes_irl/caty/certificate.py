@@ -2,6 +2,7 @@
 
 δ is shared equally by four events: every transition row lies in its KL ball, so does the start,
 so does every row of the expert's policy, and the episodes' mean returns are near their true means.
+The start and the returns count each cluster of episodes as one independent observation.
 """
 
 from dataclasses import replace
@@ -9,15 +10,17 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
-from scipy.special import gammaln, xlogy
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from scipy.special import betaln, gammaln, xlogy
 
 from bayes_irl.caty.estimates import Empirical, PerReward
-from bayes_irl.data.counts import count_decisions, count_starts
+from bayes_irl.data.counts import TransitionCounts, count_decisions, count_starts, first_rows
+from bayes_irl.data.log import episode_clusters
 from bayes_irl.dp.confidence import ball_share
 from bayes_irl.dp.task import Task
 from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.mdp.planner import BEST, WORST, Strategy, look_ahead, plan
+from bayes_irl.mdp.planner import BEST, WORST, Strategy, look_ahead, plan, uniform_policy
 
 _BETS = 0.9 * 0.5 ** np.arange(10)
 _TOLERANCE = 1e-3
@@ -29,21 +32,25 @@ class Range(NamedTuple):
 
 
 class Certificate(NamedTuple):
-    """Ranges for J^expert, and for J* under the worst and the best uncovered dynamics."""
+    """Ranges for J^expert, and for J* under the worst and the best uncovered dynamics.
+
+    `uniform` is the range for uniformly random play, if it was asked for.
+    """
 
     expert: Range
     lowest: Range
     highest: Range
+    uniform: Range | None
 
 
 def radius(
     row: Int[np.ndarray, " entry"],
-    count: Int[np.ndarray, " entry"],
+    count: Float[np.ndarray, " entry"],
     rows: int,
     alphabet: int,
     delta: float,
 ) -> Float[np.ndarray, " row"]:
-    """β with KL(frequencies‖truth) ≤ β for one row, at every sample size, except with chance δ.
+    """β with KL(frequencies‖truth) ≤ β for one row, at every sample size, with probability 1 - δ.
 
     This is Ville's inequality for the likelihood ratio of a Dirichlet(1 / alphabet) mixture.
     """
@@ -53,7 +60,27 @@ def radius(
     return (regret + np.log(1 / delta)) / np.maximum(total, 1)
 
 
-def mean_error(variance: np.ndarray, samples: int, delta: float) -> np.ndarray:
+def censored_radius(
+    seen: TransitionCounts, delta: float
+) -> Float[np.ndarray, "#stage state action"]:
+    """`radius` for each covered pair, about the frequencies of its completed counts."""
+    states, continued = seen.entries.shape[1], seen.continued
+    alphabet, ended = 2 * states + 1, seen.visits - continued
+
+    def regret(on: np.ndarray) -> np.ndarray:
+        """Of the mixture, on whether each row ended."""
+        best = xlogy(ended, ended) + xlogy(on, on) - xlogy(ended + on, ended + on)
+        return best - betaln(ended + (states + 1) / alphabet, on + states / alphabet)
+
+    beta = radius(seen.entries.row, seen.count, ended.size, alphabet, delta).reshape(ended.shape)
+    if not np.any(seen.went_on):
+        return beta
+    level = beta * np.maximum(seen.visits, 1) + regret(continued + seen.went_on) - regret(continued)
+    growth = 1 + seen.went_on / np.maximum(continued, 1)
+    return growth * level / np.maximum(seen.visits + seen.went_on, 1)
+
+
+def mean_error(variance: np.ndarray, samples: float, delta: float) -> np.ndarray:
     """How far a mean of variables in [0, 1] may lie from the truth, on one given side."""
     bet = _BETS.reshape(-1, *[1] * np.ndim(variance))
     curve = -np.log1p(-bet) - bet
@@ -72,20 +99,28 @@ def applies(task: Task) -> bool:
 
 
 def certify(
-    evidence: Evidence, task: Task, optimum: Task, model: Empirical, delta: float
+    evidence: Evidence,
+    task: Task,
+    optimum: Task,
+    model: Empirical,
+    delta: float,
+    *,
+    steady: Bool[np.ndarray, " reward"] | bool = True,
+    uniform: bool = False,
 ) -> Certificate:
+    """`steady` says that one policy made all the episodes, so that the model may extend them."""
     bounds = _Bounds(evidence, task, model, delta / 4)
     lowest = bounds.optimum(optimum, WORST)
     highest = (
         bounds.optimum(optimum, BEST) if (model.uncovered & evidence.playable).any() else lowest
     )
     expert = bounds.episodes()
-    if task.horizon is None:
+    if task.horizon is None and np.any(steady):
         modelled = bounds.policy()
-        expert = Range(
-            np.maximum(expert.least, modelled.least), np.minimum(expert.most, modelled.most)
-        )
-    return Certificate(expert, lowest, highest)
+        both = np.maximum(expert.least, modelled.least), np.minimum(expert.most, modelled.most)
+        expert = Range(*np.where(steady, both, expert))
+    random = bounds.following(uniform_policy(optimum)) if uniform else None
+    return Certificate(expert, lowest, highest, random)
 
 
 class _Bounds:
@@ -93,10 +128,10 @@ class _Bounds:
         self.evidence, self.task, self.model, self.delta = evidence, task, model, delta
         seen, self.states = model.seen, len(evidence.space.states)
         rows = len(seen.visits) * evidence.legal.sum()
-        beta = radius(
-            seen.entries.row, seen.count, seen.visits.size, 2 * self.states + 1, delta / rows
-        )
-        self.radius = beta.reshape(seen.visits.shape)
+        self.radius = censored_radius(seen, delta / rows)
+        log = evidence.expert
+        self.cluster = episode_clusters(log)[log.episode[first_rows(log)]]
+        self.largest = np.bincount(self.cluster).max()
         self.possible = [self._anything(to) for to in (WORST, BEST)]
 
     def _anything(self, to: float) -> Float[np.ndarray, "#stage state reward"]:
@@ -120,8 +155,8 @@ class _Bounds:
         values = self._values(task, replace(strategy, radius=self.radius, radius_to=to), to)[0]
         values = to * np.clip(values, self.possible[0][0], self.possible[1][0])
         starts = count_starts(self.evidence.expert)
-        starts, start = starts[starts > 0], self.model.start
-        beta = radius(np.zeros_like(starts), starts, 1, self.states, self.delta)
+        starts, start = starts[starts > 0] / self.largest, self.model.start
+        beta = radius(np.zeros(len(starts), int), starts, 1, self.states, self.delta)
         distance = values[self.evidence.space.goes_on].max(axis=0) - values
         gap = start @ distance
         return to * (start @ values + gap * _share(gap, start @ distance**2, beta))
@@ -141,7 +176,10 @@ class _Bounds:
         surely = often * (1 - _share(often, often, beta[:, None]))
         total = surely.sum(axis=1)
         policy, free = (surely / np.maximum(total, 1e-300)[:, None])[None], 1 - total[None]
-        known = Strategy(policy=policy, free=free, share=self.model.uncovered)
+        return self.following(Strategy(policy=policy, free=free))
+
+    def following(self, policy: Strategy) -> Range:
+        known = replace(policy, share=self.model.uncovered)
         return Range(
             *(
                 self._return(self.task, replace(known, free_to=to, share_to=to), to)
@@ -156,9 +194,10 @@ class _Bounds:
         width = np.maximum(most[0] - least[0], 1e-300)
         stage = np.minimum(played.length, len(least) - 1)
         left = ~played.whole * (self.task.discount**played.length)[:, None]
-        ends = []
+        ends, samples = [], len(stage) / self.largest
         for to, rest in ((WORST, least), (BEST, most)):
             scaled = np.clip(played.returns + left * rest[stage] - least[0], 0, width) / width
-            error = mean_error(scaled.var(axis=0), len(scaled), self.delta / (2 * len(width)))
+            variance = pd.DataFrame(scaled).groupby(self.cluster).transform("mean").var(ddof=0)
+            error = mean_error(variance.to_numpy(), samples, self.delta / (2 * len(width)))
             ends.append(least[0] + width * np.clip(scaled.mean(axis=0) + to * error, 0, 1))
         return Range(*ends)

@@ -29,7 +29,7 @@ class Empirical(NamedTuple):
 
     @property
     def uncovered(self) -> Bool[np.ndarray, "#stage state action"]:
-        return self.seen.visits == 0
+        return self.seen.uncovered
 
 
 class Estimates(NamedTuple):
@@ -43,13 +43,14 @@ class Estimates(NamedTuple):
 
 def empirical(evidence: Evidence, task: Task, seen: TransitionCounts) -> Empirical:
     entries, outcomes = seen.entries, task.support.shape[1]
-    empty = np.flatnonzero(seen.visits == 0)
-    order = np.argsort(np.append(entries.row, empty), kind="stable")
-    row = np.append(entries.row, empty)[order]
-    outcome = np.append(entries.outcome, np.full(len(empty), outcomes))[order]
-    chance = np.append(seen.count / seen.visits.ravel()[entries.row], np.ones(len(empty)))[order]
-    shared = np.bincount(entries.outcome, seen.count, outcomes) + 1e-12
-    kernel = kernel_of(lay_out(Entries(row, outcome, entries.shape), shared), chance)
+    kept, empty = ~seen.uncovered.ravel()[entries.row], np.flatnonzero(seen.uncovered)
+    row = np.append(entries.row[kept], empty)
+    outcome = np.append(entries.outcome[kept], np.full(len(empty), outcomes))
+    count = np.append(seen.completed[kept], np.ones(len(empty)))
+    order = np.argsort(row, kind="stable")
+    shared = np.bincount(entries.outcome, seen.completed, outcomes) + 1e-12
+    layout = lay_out(Entries(row[order], outcome[order], entries.shape), shared)
+    kernel = kernel_of(layout, (count / np.bincount(row, count)[row])[order])
     starts = count_starts(evidence.expert)
     played = episodes(evidence.expert, evidence.space, task)
     return Empirical(seen, kernel, _policy(evidence, task.horizon), starts / starts.sum(), played)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
-from bayes_irl.data.log import Log, has_outcome
+from bayes_irl.data.log import Log, has_outcome, went_on
 from bayes_irl.data.space import Space
 
 
@@ -19,6 +19,10 @@ class Counts:
     `state`, `action`, `next_state`, `terminated` and `count` have one entry per distinct logged
     transition. They hold positions in the labels `states` and `actions`; `next_state` is -1 for an
     ending whose state the log does not name. `decisions` and `starts` count the expert's alone.
+
+    `went_on` counts the rows that did not end the process and whose next state is unknown, as at
+    the end of a window. Each has the likelihood 1 - P(ending), and a model that leaves them out
+    finds endings too common. It is 0 where the process cannot end.
     """
 
     state: Int[np.ndarray, " transition"]
@@ -31,6 +35,7 @@ class Counts:
     legal: Bool[np.ndarray, "state action"]
     states: pd.Index
     actions: pd.Index
+    went_on: Int[np.ndarray, "state action"] | int = 0
 
 
 class Entries(NamedTuple):
@@ -46,26 +51,62 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TransitionCounts:
-    """How often each outcome followed each (stage, state, action)."""
+    """How often each outcome followed each (stage, state, action).
+
+    `went_on` counts the censored rows: they did not end, and their next state is unknown.
+    """
 
     entries: Entries
     count: Int[np.ndarray, " entry"]
+    went_on: Int[np.ndarray, "#stage state action"] | int = 0
 
     @cached_property
     def visits(self) -> Int[np.ndarray, "#stage state action"]:
+        """The rows with a known outcome."""
+        return self._by_row(self.count)
+
+    @cached_property
+    def continued(self) -> Int[np.ndarray, "#stage state action"]:
+        """The rows that went on to a known state."""
+        return self._by_row(self.count * self._goes_on)
+
+    @cached_property
+    def uncovered(self) -> Bool[np.ndarray, "#stage state action"]:
+        """The pairs with no logged outcome, or that went on and never showed where to."""
+        return (self.visits == 0) | ((self.continued == 0) & (self.went_on > 0))
+
+    @cached_property
+    def completed(self) -> Float[np.ndarray, " entry"]:
+        """The counts, with each pair's censored rows shared among its logged next states.
+
+        On a covered pair they are in proportion to the maximum-likelihood probabilities.
+        """
+        growth = 1 + self.went_on / np.maximum(self.continued, 1)
+        return self.count * np.where(self._goes_on, growth.ravel()[self.entries.row], 1)
+
+    @property
+    def _goes_on(self) -> Bool[np.ndarray, " entry"]:
+        return self.entries.outcome < self.entries.shape[1]
+
+    def _by_row(self, count: Int[np.ndarray, " entry"]) -> Int[np.ndarray, "#stage state action"]:
         shape = self.entries.shape
-        return np.bincount(self.entries.row, self.count, np.prod(shape)).astype(int).reshape(shape)
+        return np.bincount(self.entries.row, count, np.prod(shape)).astype(int).reshape(shape)
 
 
 def count_transitions(log: Log, space: Space, stages: int | None = None) -> TransitionCounts:
     """Count transitions, pooled over stages unless their number is given."""
-    keep = has_outcome(log) & (log.stage < (stages or np.inf))
     shape, outcomes = (stages or 1, *space.shape), len(space.next_state)
-    stage = log.stage[keep] if stages else np.zeros(keep.sum(), int)
-    row = np.ravel_multi_index((stage, log.state[keep], log.action[keep]), shape)
+    within = log.stage < (stages or np.inf)
+    row = (log.stage * bool(stages) * shape[1] + log.state) * shape[2] + log.action
+    keep = has_outcome(log) & within
     outcome = space.outcome(log.next_state[keep], log.terminated[keep])
-    cell, count = np.unique(row * outcomes + outcome, return_counts=True)
-    return TransitionCounts(Entries(cell // outcomes, cell % outcomes, shape), count)
+    cell, count = np.unique(row[keep] * outcomes + outcome, return_counts=True)
+    censored = went_on(log) & within & (len(space.endings) > 0)
+    return TransitionCounts(
+        Entries(cell // outcomes, cell % outcomes, shape),
+        count,
+        np.bincount(row[censored], minlength=np.prod(shape)).reshape(shape),
+    )
 
 
 def count_decisions(

@@ -89,6 +89,11 @@ def has_outcome(log: Log) -> Bool[np.ndarray, " decision"]:
     return log.terminated | (log.next_state != UNKNOWN)
 
 
+def went_on(log: Log) -> Bool[np.ndarray, " decision"]:
+    """Which rows are known not to have ended the process, though their next state is unknown."""
+    return ~has_outcome(log)
+
+
 def last_rows(log: Log) -> Int[np.ndarray, " episode"]:
     """The position of each episode's last decision."""
     return np.flatnonzero(np.append(log.episode[1:] != log.episode[:-1], True))

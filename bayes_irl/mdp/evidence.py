@@ -54,6 +54,7 @@ class Evidence:
             legal=self.legal.copy(),
             states=self.space.states,
             actions=self.space.actions,
+            went_on=np.reshape(seen.went_on, self.space.shape),
         )
 
 

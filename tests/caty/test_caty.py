@@ -7,6 +7,7 @@ from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated, t
 
 import bayes_irl as birl
 from bayes_irl.caty import certificate
+from bayes_irl.data.counts import Entries, TransitionCounts
 
 
 def test_algorithm_3_by_hand_and_with_an_uncovered_expert():
@@ -92,3 +93,21 @@ def test_sample_sizes_have_the_corrected_constants():
     often, rarely = (birl.caty.offline_sample_size(least_visit=d, **sizes) for d in (0.1, 0.01))
     assert (often.expert_episodes, often.behavior_is_rate) == (2952, False)
     assert rarely.behavior_episodes == pytest.approx(10 * often.behavior_episodes, rel=1e-3)
+
+
+@pytest.mark.parametrize("ending", [0.05, 0.5])
+def test_the_radius_covers_a_row_with_censored_visits(ending):
+    """Of the visits that go on, to state 0 or 1, two thirds do not show where."""
+    truth = np.array([0.3 * (1 - ending), 0.7 * (1 - ending), ending])
+    cells = np.append(truth * [1 / 3, 1 / 3, 1], 2 / 3 * (1 - ending))
+    drawn = np.random.default_rng(0).multinomial(200, cells, 2000)
+    row, outcome = drawn[:, :3].nonzero()
+    seen = TransitionCounts(
+        Entries(row, outcome, (1, 2, 1000)), drawn[row, outcome], drawn[:, 3].reshape(1, 2, 1000)
+    )
+    frequency = seen.completed / 200
+    assert frequency[outcome == 2].sum() / 2000 == pytest.approx(ending, abs=0.003)
+    divergence = np.bincount(row, special.rel_entr(frequency, truth[outcome]))
+    beta = certificate.censored_radius(seen, 0.05).ravel()
+    assert (divergence > beta).mean() <= 0.05
+    assert (beta * 200 < (1 + drawn[:, 3] / drawn[:, :2].sum(axis=1)) * np.log(20 * 200**2)).all()
