@@ -15,7 +15,7 @@ from bayes_irl.transfer.bounds import reward_error
 from bayes_irl.transfer.discounted import DiscountedMDP, Moves, Pairs, Visits
 from bayes_irl.transfer.expert import LoggedExpert
 from bayes_irl.transfer.feasible import Chooser, FeasibleSet
-from bayes_irl.transfer.posterior import CHAINS, PairDraws, RowErrors, draws_for
+from bayes_irl.transfer.posterior import CHAINS, PairDraws, RowErrors, draws_for, high_end
 
 
 class Logged(NamedTuple):
@@ -148,8 +148,8 @@ class Learned:
 
     @property
     def epsilon_posterior(self) -> float:
-        """The 1 - δ posterior quantile of the error that covers every reward."""
-        return float(np.quantile(self._worst_errors, 1 - self._setting.delta, method="higher"))
+        """A bound, with posterior probability 1 - δ, on the error that covers every reward."""
+        return high_end(self._worst_errors, self._setting.delta)
 
     @property
     def _rows(self) -> RowErrors:

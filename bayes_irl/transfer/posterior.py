@@ -15,12 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import bdtr
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.transfer.discounted import Moves, Pairs
 
 CHAINS = 4
 _LEAST_PER_CHAIN, _LEAST_DELTA = 100, 1e-4
+_SURE = 0.95
 _CELLS_AT_ONCE = 2_000_000
 
 PairDraws = Float[np.ndarray, "state action draw"]
@@ -34,6 +36,15 @@ def draws_for(delta: float) -> int:
             f"{_LEAST_DELTA:g}, or go by epsilon_frequentist."
         )
     return CHAINS * max(_LEAST_PER_CHAIN, math.ceil(1 / delta))
+
+
+def high_end(draws: Float[np.ndarray, " draw"], delta: float) -> float:
+    """A draw that lies above the true 1 - δ quantile with probability about 0.95.
+
+    The draws' own quantile would not do: a rule that looks after each round stops on a low one.
+    """
+    below = bdtr(np.arange(len(draws)), len(draws), 1 - delta)
+    return float(np.sort(draws)[np.searchsorted(below, _SURE)])
 
 
 class RowErrors(NamedTuple):
