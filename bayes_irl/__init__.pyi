@@ -22,6 +22,7 @@ from .rewards.objectives import Entropy as Entropy
 from .screening.combination import combine as combine
 from .screening.distance import distance as distance
 from .screening.exact import noncompatibility as noncompatibility
+from .screening.ranking import rank as rank
 from .screening.screen import screen as screen
 
 __version__: str
