@@ -12,6 +12,8 @@ from bayes_irl.data.counts import Counts, count_decisions, count_starts, count_t
 from bayes_irl.data.labels import positions, unite
 from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, with_states
 from bayes_irl.data.space import Space, space_of
+from bayes_irl.mdp.branches import Branches, expand
+from bayes_irl.mdp.dynamics import Dynamics
 from bayes_irl.mdp.known import MDP
 from bayes_irl.rewards.factored import Support
 from bayes_irl.rewards.masks import legal_mask, support_of
@@ -26,6 +28,7 @@ class Evidence:
     space: Space
     legal: Bool[np.ndarray, "state action"]
     support: Support
+    branches: Branches | None = None  # of a `Dynamics`, which has widened the space
 
     @property
     def logs(self) -> tuple[Log, ...]:
@@ -87,6 +90,14 @@ def gather(
         _refuse(log, has_outcome(log) & ~inside, "has an outcome outside the support,", "support")
     possible = _filled(possible, space, mask)
     return Evidence(logs[0], None if behavior is None else logs[1], space, mask, possible)
+
+
+def with_rules(evidence: Evidence, dynamics: Dynamics, legal: Any, horizon: int | None) -> Evidence:
+    """The evidence over all the states that the rules reach. The support stays free of them."""
+    legal = legal if isinstance(legal, str | None) else evidence.legal
+    logs, space, mask, branches = expand(dynamics, evidence.logs, evidence.space, legal, horizon)
+    behavior = None if evidence.behavior is None else logs[1]
+    return Evidence(logs[0], behavior, space, mask, support_of(None, space), branches)
 
 
 def label(labels: pd.Index, position: Any) -> Any:

@@ -99,9 +99,9 @@ class Domain:
         self.terminated = space.terminated[self.outcomes]
         self.axis: dict[str, Axis] = {}
         self.labels: dict[str, np.ndarray] = {}
-        states = _columns(space.states, "state")
+        states = columns_of(space.states, "state")
         self._add("state", states)
-        self._add("action", _columns(space.actions, "action"))
+        self._add("action", columns_of(space.actions, "action"))
         self._add("next_state", {f"next_{name}": labels for name, labels in states.items()})
         self._add("terminated", {"terminated": np.array([False, True])})
         if horizon is not None:
@@ -195,7 +195,7 @@ def unnamed_ending(what: str) -> InputError:
     )
 
 
-def _columns(labels: pd.Index, default: str) -> dict[str, np.ndarray]:
+def columns_of(labels: pd.Index, default: str) -> dict[str, np.ndarray]:
     """An index's levels by name."""
     unnamed = (
         [default] if labels.nlevels == 1 else [f"{default}_{i}" for i in range(labels.nlevels)]
