@@ -16,6 +16,7 @@ from pathlib import Path
 import battery
 import numpy as np
 import pandas as pd
+from bayes_irl.screening.analysis import Analysis
 from tqdm import tqdm
 
 import bayes_irl as birl
@@ -25,8 +26,7 @@ from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import epsilons, make_table
 from bayes_irl.rewards.factored import Support
 from bayes_irl.rewards.problem import pose
-from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.screen import check_inputs
+from bayes_irl.screening.inputs import check_inputs
 
 RUNS = Path(__file__).parent / "runs" / "calibration.jsonl"
 DELTA, DRAWS, TEXTBOOK_DRAWS = 0.05, 60, 19

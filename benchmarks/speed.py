@@ -1,6 +1,6 @@
 """Time and peak memory of whole screens, beside baselines. Every log but the buses' is simulated.
 
-    python benchmarks/speed.py [icu] [baselines] [scaling] [large] [buses --bus-log FILE]
+    python benchmarks/speed.py [icu] [baselines] [scaling] [shapes] [large] [buses --bus-log FILE]
 
 Each measurement runs in a process of its own, with no compile cache.
 """
@@ -18,9 +18,11 @@ from pathlib import Path
 
 import baselines
 import numpy as np
+import psutil
 
 import bayes_irl as birl
-from bayes_irl.intervals.valuer import Valuer
+from bayes_irl.intervals.draws import run_batch
+from bayes_irl.results.result import source_of
 
 HORIZON, REWARDS = 20, 16
 BUS_COSTS = [(0.002293, 10.075), (0.002293, 2), (0.0715, 7.636), (-0.002293, 10.075), (0, 0)]
@@ -56,18 +58,13 @@ def icu_workload():
 
 
 def icu():
-    """Seconds for the first and a second screen, the peak, and seconds a draw for C alone."""
+    """Seconds for a first screen, with its compiling; the peak; and seconds a draw for C alone."""
     log, rewards = icu_workload()
     options = {"horizon": HORIZON, "threshold": 1}
-    first = timed(birl.screen, log, rewards, draws=4, **options)
-    compiling = first - timed(birl.screen, log, rewards, draws=4, **options)
     start = time.perf_counter()
-    analysis = birl.screen(log, rewards, **options)._source
+    job = source_of(birl.screen(log, rewards, **options)).found.job
     whole, peak = time.perf_counter() - start, peak_gigabytes()
-    start = time.perf_counter()
-    for index in range(40):
-        analysis.job.returns(analysis.fitted.draw(0, index), Valuer())
-    return whole, compiling, peak, (time.perf_counter() - start) / 40
+    return whole, peak, timed(run_batch, job, None, 0, 1000, range(1, 41)) / 40
 
 
 def baseline(name):
@@ -80,9 +77,9 @@ def baseline(name):
 
 
 def report_icu(with_baselines):
-    whole, compiling, peak, alone = apart(icu)
-    ours = (whole + compiling) / 1000
-    print(f"ICU: {whole + compiling:.1f} s, {compiling:.1f} s of it compiling; {peak:.2f} GB")
+    whole, peak, alone = apart(icu)
+    ours = whole / 1000
+    print(f"ICU: {whole:.1f} s, {peak:.2f} GB")
     print(f"  C, best and worst alone, one draw after another: {1000 * alone:.1f} ms a draw")
     for name in baselines.ALL if with_baselines else ():
         each, extra, peak = apart(baseline, name)
@@ -93,7 +90,7 @@ def report_icu(with_baselines):
 
 
 def random_log(states, actions, rows):
-    mdp = birl.envs.random_mdp(states, actions, successors=4).mdp
+    mdp = birl.envs.random_mdp(states, actions, successors=min(states, 4)).mdp
     policy = np.random.default_rng(0).dirichlet(np.ones(actions), states)
     return mdp.simulate(policy, episodes=rows // HORIZON, horizon=HORIZON)
 
@@ -136,6 +133,17 @@ def report_large():
             )
 
 
+def shapes():
+    """The memory in use after each tenth of 100 screens, no two of the same shape."""
+    for number in range(100):
+        states = 3 + number
+        length = {"discount": 0.9} if number % 2 else {"horizon": HORIZON}
+        rewards = random_rewards((states, 2), 2)
+        birl.screen(random_log(states, 2, 2000), rewards, threshold=1, draws=4, **length)
+        if number % 10 == 9:
+            print(f"after {number + 1} shapes: {psutil.Process().memory_info().rss / 1e9:.2f} GB")
+
+
 def buses(path, count, repeats):
     columns = {"episode": "Bus_ID", "step": "period", "action": "decision"}
     log = birl.read_log(path, **columns, terminated=False, where="group == 4")
@@ -167,6 +175,8 @@ if __name__ == "__main__":
         report_icu("baselines" in options.parts)
     if "scaling" in options.parts:
         report_scaling()
+    if "shapes" in options.parts:
+        apart(shapes)
     if "large" in options.parts:
         report_large()
     if "buses" in options.parts and options.bus_log:

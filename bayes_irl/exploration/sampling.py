@@ -17,10 +17,9 @@ from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.task import Task
 from bayes_irl.exploration.collection import Advice
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.intervals.guard import UNSEEN
+from bayes_irl.intervals.rules import UNSEEN, high_quantile
 from bayes_irl.linear.rollouts import Rollouts
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, look_ahead, plan
-from bayes_irl.results.verdicts import high_quantile
 
 _CANDIDATES = 2  # worlds drawn to steer by
 _TAIL_DRAWS = 10  # worlds beyond the quantile that decides whether to stop

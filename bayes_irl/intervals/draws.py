@@ -1,29 +1,34 @@
-"""Returns in every posterior draw, in batches that any executor can run."""
+"""Returns in every posterior draw, in batches that any executor can run.
+
+A draw is pure JAX. Within a batch nothing is read back from the device until the batch is done.
+"""
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jax import Array
+from jaxtyping import Float
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from bayes_irl.intervals.guard import Guard
-from bayes_irl.intervals.valuer import Valuer
-from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy
+from bayes_irl._util.compiled import compiled
+from bayes_irl.dp.planner import BEST, OPTIMAL, WORST, policy_return
+from bayes_irl.dp.task import Task
+from bayes_irl.intervals.guard import Guard, Races, run_races
+from bayes_irl.intervals.solver import TOLERANCE, Solver, Values
+from bayes_irl.mdp.planner import converged
+from bayes_irl.posterior.joint import Draw, Joint, Stream, random_key
 from bayes_irl.posterior.likelihood import Likelihood
-from bayes_irl.posterior.model import Draw
 
-_BATCHES = 40
+_BATCHES, _LEAST_BATCH = 40, 5
 _MOST_THREADS = 8
-_DEAR, _DEAREST = 500_000, 10_000_000
-
-Drawn = dict[str, Float[np.ndarray, "draw *shape"]]
 
 
 def threads() -> int:
@@ -31,88 +36,117 @@ def threads() -> int:
     return min(usable or 1, _MOST_THREADS)
 
 
-def guard_stride(draws: int, delta: float, products: int = 0) -> int:
-    """The guard costs three plain draws, so it takes every fifth; every tenth if they are dear.
+class Returns(NamedTuple):
+    """J^expert, and J* with the drawn, the worst and the best dynamics of the uncovered pairs."""
 
-    `products` is the number of multiplications in one backup. Five guard draws are kept in each
-    tail, or on the largest problems three, as in the calibration study.
-    """
-    wanted = draws // (5 if products < _DEAR else 10)
-    in_tail = 5 if products < _DEAREST else 3
-    return max(1, draws // max(math.ceil(in_tail / delta), wanted))
+    expert: Float[Any, "*draw reward"]
+    optimal: Float[Any, "*draw reward"]
+    lowest: Float[Any, "*draw reward"]
+    highest: Float[Any, "*draw reward"]
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """All that a worker needs. It holds NumPy arrays alone, which keep float64 when pickled.
+class Drawn(NamedTuple):
+    """Over the draws; for `races`, over the guarded ones."""
+
+    returns: Returns
+    races: Races
+    log_likelihood: Float[np.ndarray, "draw episode"] | None
+
+
+class Job(NamedTuple):
+    """What a draw is computed from, as a pytree.
 
     `uncovered` is None where the best and worst cases are the draw itself.
     """
 
+    posterior: Joint
     guard: Guard
-    uncovered: Bool[np.ndarray, "#stage state action"] | None
-    likelihood: Likelihood | None
-    seed: int
-    stride: int
-    guesses: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def returns(self, world: Draw, value: Valuer) -> dict[str, Float[np.ndarray, " reward"]]:
-        """J^expert, and J* with the drawn, the worst and the best uncovered dynamics."""
-        task, place = self.guard.problem.task, (world.kernel, world.start)
-        optimum = partial(value, task=self.guard.optimum, kernel=world.kernel, start=world.start)
-        optimal = lowest = highest = optimum("optimum", strategy=OPTIMAL)
-        if self.uncovered is not None:
-            lowest = optimum("lowest", strategy=OPTIMAL.sending(self.uncovered, WORST))
-            hopeful = OPTIMAL.sending(self.uncovered, BEST)
-            highest = optimum("highest", strategy=hopeful, like="optimum")
-        return {
-            "expert": value("expert", task, *place, Strategy(policy=world.policy)),
-            "optimal": optimal,
-            "lowest": np.minimum(lowest, optimal),
-            "highest": np.maximum(highest, optimal),
-        }
-
-    def evaluate(self, world: Draw, index: int) -> dict[str, np.ndarray]:
-        value = Valuer(self.guesses)
-        found = self.returns(world, value)
-        if index % self.stride == 0:
-            highest = value.found.get("highest", value.found["optimum"])
-            found |= self.guard.draw(world, highest[0], value, self.seed, index)
-        if self.likelihood is not None:
-            found["log_likelihood"] = self.likelihood.of(world)
-        return found
+    uncovered: Float[np.ndarray, "#stage state action"] | None
+    solve: Solver
 
 
-def _joined(parts: list[dict[str, np.ndarray]], join: Callable) -> Drawn:
-    names = dict.fromkeys(name for part in parts for name in part)
-    return {name: join([part[name] for part in parts if name in part]) for name in names}
+@compiled
+def _optimal_returns(task: Task, start: Array, values: tuple[Values, ...]) -> tuple[Array, ...]:
+    """A case that lies on the wrong side of the draw, by no more than the solver errs, is a tie."""
+    optimal, lowest, highest = (start @ own[0] for own in values)
+    share = 2 * TOLERANCE / (1 - task.discount) if task.horizon is None else 1e-12 * task.horizon
+    error = share * task.size
+    return (
+        optimal,
+        jnp.where((optimal < lowest) & (lowest <= optimal + error), optimal, lowest),
+        jnp.where((optimal - error <= highest) & (highest < optimal), optimal, highest),
+    )
 
 
-def run_batch(job: Job, indices: range) -> Drawn:
-    fitted = job.guard.fitted
-    return _joined([job.evaluate(fitted.draw(job.seed, i), i) for i in indices], np.stack)
+def evaluate(job: Job, draw: Draw, key: Any = None) -> tuple[Returns, Races | None]:
+    """One draw's returns, and with a key for the guard, its races."""
+    task, optimum, solve = job.guard.task, job.guard.optimum, job.solve
+    optimal = lowest = highest = solve("optimum", optimum, draw.kernel, OPTIMAL)
+    if job.uncovered is not None:
+        lowest = solve("lowest", optimum, draw.kernel, OPTIMAL.sending(job.uncovered, WORST))
+        hopeful = OPTIMAL.sending(job.uncovered, BEST)
+        highest = solve("highest", optimum, draw.kernel, hopeful, like=optimal)
+    returns = Returns(
+        policy_return(task, draw.kernel, draw.policy, draw.start),
+        *_optimal_returns(task, draw.start, (optimal, lowest, highest)),
+    )
+    return returns, None if key is None else run_races(job.guard, draw, highest, solve, key)
 
 
-def _finished(job: Job, batches: list[range], executor: Executor | None) -> Iterator[tuple]:
+def run_batch(
+    job: Job, likelihood: Likelihood | None, seed: int, stride: int, indices: range
+) -> list[tuple[Returns, Races | None, np.ndarray | None]]:
+    def one(index: int) -> tuple:
+        draw = job.posterior.sample(random_key(seed, Stream.MODEL, index), index)
+        key = None if index % stride else random_key(seed, Stream.GUARD, index)
+        return *evaluate(job, draw, key), likelihood and (draw.probabilities, draw.policy)
+
+    with jax.enable_x64(True):
+        job = jax.device_put(job)
+        found = jax.device_get([one(index) for index in indices])
+    return [(returns, races, likelihood and likelihood.of(*own)) for returns, races, own in found]
+
+
+def _finished(work: tuple, batches: list[range], executor: Executor | None) -> Iterator[tuple]:
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1, "blas"))  # the draws already fill the cores
         pool = executor or stack.enter_context(ThreadPoolExecutor(threads()))
-        futures = {pool.submit(run_batch, job, batch): batch for batch in batches}
+        futures = {pool.submit(run_batch, *work, batch): batch for batch in batches}
         for future in futures:
             stack.callback(future.cancel)  # on an interrupt, before the pool waits for them
         for future in as_completed(futures):
             yield futures[future], future.result()
 
 
-def run_draws(job: Job, draws: int, executor: Executor | None, progress: bool | None) -> Drawn:
-    """Each quantity in each draw; the guard's in every `stride`-th."""
-    job.evaluate(job.guard.fitted.mean, 0)  # compiles once, and gives the valuer its guesses
-    size = math.ceil(draws / _BATCHES)
+def _stacked(parts: tuple) -> Any:
+    present = [part for part in parts if part is not None]
+    return jax.tree.map(lambda *own: converged(np.stack(own)), *present) if present else None
+
+
+def run_draws(
+    job: Job,
+    mean: Draw,
+    likelihood: Likelihood | None,
+    *,
+    draws: int,
+    stride: int,
+    seed: int,
+    executor: Executor | None = None,
+    progress: bool | None = False,
+) -> Drawn:
+    """Every `stride`-th draw is guarded. A pass on the `mean` model gives the solver guesses."""
+    with jax.enable_x64(True):
+        job = jax.device_put(job)
+        if job.guard.task.horizon is None:
+            evaluate(job, mean, random_key(seed, Stream.GUARD))
+    if executor is not None:  # NumPy arrays keep float64 when they are pickled
+        job = jax.device_get(job)
+    size = max(math.ceil(draws / _BATCHES), _LEAST_BATCH)
     batches = [range(first, min(first + size, draws)) for first in range(0, draws, size)]
     done = {}
     hidden = None if progress is None else not progress
     with tqdm(total=draws, unit="draw", disable=hidden, delay=0 if progress else 2) as bar:
-        for batch, drawn in _finished(job, batches, executor):
-            done[batch] = drawn
+        for batch, found in _finished((job, likelihood, seed, stride), batches, executor):
+            done[batch] = found
             bar.update(len(batch))
-    return _joined([done[batch] for batch in batches], np.concatenate)
+    return Drawn(*map(_stacked, zip(*(row for b in batches for row in done[b]), strict=True)))

@@ -12,9 +12,9 @@ import numpy as np
 from bayes_irl.data.counts import count_decisions
 from bayes_irl.dp.task import Task
 from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.mdp.planner import Strategy, plan
-from bayes_irl.posterior.model import Fitted
-from bayes_irl.posterior.transitions import Recorded
+from bayes_irl.mdp.planner import policy_return
+from bayes_irl.posterior.joint import Fitted
+from bayes_irl.posterior.rows import Recorded
 
 
 def entropy_bias(evidence: Evidence, task: Task, fitted: Fitted) -> float:
@@ -26,7 +26,7 @@ def entropy_bias(evidence: Evidence, task: Task, fitted: Fitted) -> float:
     if task.temperature is None or isinstance(fitted.policy, Recorded):
         return 0.0
     made = count_decisions(evidence.expert, task.horizon, by_stage=task.horizon is not None)
-    choices, world = evidence.legal.sum(axis=1), fitted.mean
+    choices, mean = evidence.legal.sum(axis=1), fitted.mean
     nats = np.minimum((choices - 1) / np.maximum(made.sum(axis=2), 1), np.log(choices))
     lost = replace(
         task,
@@ -35,5 +35,4 @@ def entropy_bias(evidence: Evidence, task: Task, fitted: Fitted) -> float:
         size=np.ones(1),
         temperature=None,
     )
-    values = plan(lost, world.kernel, Strategy(policy=world.policy))[0]
-    return task.temperature * float(world.start @ values[:, 0])
+    return task.temperature * float(policy_return(lost, mean.kernel, mean.policy, mean.start)[0])

@@ -1,41 +1,39 @@
-"""The guarded interval for the shortfall. It is calibrated by simulation, and is no theorem.
+"""The guard on a table of states: in one draw, a floor and a ceiling for the shortfall.
 
-The plain posterior is overconfident in two ways, and docs/method.md says how each is met here.
-A maximum over noisy dynamics is too high, so the floor comes from *witnesses*: policies planned on
-one half of the episodes and judged on the other. And the log has not shown everything, so
-Beta-drawn shares of decisions, outcomes and starts go to the extreme.
+`rules` says what the guard is for. Each end is a *race* between two policies in the same dynamics:
+
+    ceiling: the optimum, against an expert whose unseen decisions go to the worst action;
+    floor:   a witness, against an expert whose unseen decisions go to the best action.
+
+Each race is run again with unseen shares of the outcomes sent to the best one, for both policies.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Bool, Float, Int
+from numpyro import handlers
 
-from bayes_irl.data.counts import first_rows
-from bayes_irl.data.log import Log, concatenate, take
-from bayes_irl.dp.kernel import Kernel
+from bayes_irl._util.compiled import compiled
+from bayes_irl.data.log import Log
+from bayes_irl.dp.kernel import Kernel, Layout
 from bayes_irl.dp.task import Task
-from bayes_irl.intervals.valuer import Valuer
-from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.mdp.layout import kernel_of
+from bayes_irl.intervals.rules import UNSEEN, Span, halves, stretched, unseen_share
+from bayes_irl.intervals.solver import Solver, Values
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, optimal_policy
-from bayes_irl.posterior.model import Draw, Fitted, Stream, generator
+from bayes_irl.posterior.joint import Draw, Fitted, with_stages
 from bayes_irl.posterior.policy import DirichletPolicy
-from bayes_irl.posterior.transitions import Recorded, TransitionPosterior
+from bayes_irl.posterior.rows import Recorded
+from bayes_irl.posterior.transitions import TransitionPosterior
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.task import restricted
 
-UNSEEN = 0.25
-"""The weight, in observations, of a decision or an outcome that the log has not shown."""
-
-_STRETCH = 1.15  # of the floors about their median: the two halves' errors are not independent
-
-PerReward = Float[np.ndarray, " reward"]
-Values = Float[np.ndarray, "state reward"]
-PerDraw = Float[np.ndarray, "draw reward"]
+Race = Float[Array, "2 reward"]  # the returns of a policy and of the expert
 
 
 class Witness(NamedTuple):
@@ -45,160 +43,50 @@ class Witness(NamedTuple):
     judge: TransitionPosterior | None
 
 
-def halves(evidence: Evidence, seed: int) -> tuple[Log, Log]:
-    """Each log's episodes, dealt in two. A single episode deals each pair's visits instead."""
-    rng = generator(seed, Stream.HALVES)
-    sides = []
-    for log in evidence.logs:
-        first = first_rows(log)
-        if len(first) > 1:
-            side = np.repeat(rng.permutation(len(first)), np.diff(first, append=len(log)))
-        else:
-            side = np.argsort(np.lexsort((rng.random(len(log)), log.action, log.state)))
-        sides.append([take(log, side % 2 == half) for half in (0, 1)])
-    one, other = (reduce(concatenate, logs) for logs in zip(*sides, strict=True))
-    return one, other
-
-
 def find_witnesses(
     optimum: Task,
-    fitted: Fitted,
-    evidence: Evidence,
+    transitions: TransitionPosterior,
+    logs: tuple[Log, ...],
     refit: Callable[[Log], TransitionPosterior],
     seed: int,
 ) -> tuple[Witness, ...]:
-    if fitted.transitions.visits is None:
-        return (Witness(optimal_policy(optimum, fitted.transitions.mean), None),)
-    one, other = map(refit, halves(evidence, seed))
+    if transitions.visits is None:
+        return (Witness(optimal_policy(optimum, transitions.mean), None),)
+    one, other = map(refit, halves(logs, seed))
 
     def witness(planned: TransitionPosterior, judge: TransitionPosterior) -> Witness:
         assert planned.visits is not None
         if optimum.horizon is None:  # a worst outcome could trap it forever, so it keeps away
             covered = restricted(optimum, planned.visits > 0)
             return Witness(optimal_policy(covered, planned.mean), judge)
-        wary = OPTIMAL.sending(planned.visits == 0, WORST)
+        wary = OPTIMAL.sending(1.0 * (planned.visits == 0), WORST)
         return Witness(optimal_policy(optimum, planned.mean, wary), judge)
 
     return witness(one, other), witness(other, one)
 
 
-def _unseen_share(
-    seen: Int[np.ndarray, "*cell"], weight: float, rng: np.random.Generator
-) -> Float[np.ndarray, "*cell"]:
-    """Beta(weight, seen) where anything was seen, and 0 elsewhere."""
-    share = np.zeros(seen.shape)
-    share[seen > 0] = rng.beta(weight, seen[seen > 0])
-    return share
+class Doubts(NamedTuple):
+    """A number for each thing that has an unseen share; None for a part that is trusted."""
+
+    decisions: Float[Any, " state"] | None
+    starts: Float[Any, ""] | None
+    outcomes: Float[Any, "#stage state action"] | None
+    judges: tuple[Float[Any, "#stage state action"], ...]
 
 
-class _Race(NamedTuple):
-    """Compares two policies from a start of which a `stray` share may be anywhere."""
+class Guard(NamedTuple):
+    """All that the races need, as a pytree."""
 
-    problem: RewardProblem
-    start: Float[np.ndarray, " state"]
-    stray: float
-    value: Valuer
-
-    def values(self, name: str, task: Task, kernel: Kernel, strategy: Strategy) -> Values:
-        self.value(name, task, kernel, self.start, strategy)
-        return self.value.found[name][0]
-
-    def _returns(self, ours: Values, theirs: Values, to: float) -> list[PerReward]:
-        gap = np.where(self.problem.space.goes_on[:, None], to * (ours - theirs), -np.inf)
-        extreme = gap.argmax(axis=0), np.arange(gap.shape[1])
-        return [(1 - self.stray) * self.start @ v + self.stray * v[extreme] for v in (ours, theirs)]
-
-    def least(self, witness: Values, expert: Values) -> PerReward:
-        return self.problem.lead(*self._returns(witness, expert, WORST))
-
-    def most(self, optimal: Values, expert: Values) -> PerReward:
-        return self.problem.shortfall(*self._returns(optimal, expert, BEST))
-
-
-@dataclass(frozen=True, eq=False)
-class Guard:
-    """`uncovered` is None unless the default model's dynamics are to be doubted.
-
-    `decisions` is None unless its policy is, and `episodes` unless its start is.
-    """
-
-    problem: RewardProblem
-    optimum: Task
-    fitted: Fitted
-    witnesses: tuple[Witness, ...]
-    uncovered: Bool[np.ndarray, "#stage state action"] | None
-    decisions: DirichletPolicy | None
+    task: Task
+    optimum: Task  # the same, perhaps with fewer actions allowed
+    goes_on: Bool[np.ndarray, " state"]
+    witnesses: tuple[Strategy, ...]
+    judges: tuple[tuple[Layout, Any], ...]  # and their rows; none if the draw itself judges
+    expert: DirichletPolicy | None  # None if the draw's policy is trusted
     unreached: Bool[np.ndarray, " #stage"]  # the stages at which the expert may do anything
-    episodes: int | None
-
-    def draw(
-        self, world: Draw, highest: Values, value: Valuer, seed: int, index: int
-    ) -> dict[str, PerReward]:
-        """A floor and a ceiling for the shortfall. `highest` is the world's best-case optimum."""
-        rng = generator(seed, Stream.GUARD, index)
-        expert = Strategy(policy=world.policy)
-        if self.decisions is not None:
-            made = self.decisions.counts.sum(axis=1)
-            free = _unseen_share(made, UNSEEN, rng) + (made == 0)
-            free = np.maximum(free, self.unreached[:, None])
-            expert = Strategy(policy=self.decisions.draw(index, rng), free=free)
-        stray = 0.0 if self.episodes is None else rng.beta(UNSEEN, self.episodes)
-        race = _Race(self.problem, world.start, stray, value)
-        floors = [
-            self._floor(number, world, expert, race, index, rng)
-            for number in range(len(self.witnesses))
-        ]
-        ceiling = self._ceiling(world, replace(expert, free_to=WORST), highest, race, rng)
-        return {"floor": np.mean(floors, axis=0), "ceiling": ceiling}
-
-    def _ceiling(
-        self, world: Draw, expert: Strategy, highest: Values, race: _Race, rng: np.random.Generator
-    ) -> PerReward:
-        task, kernel, visits = self.problem.task, world.kernel, self.fitted.transitions.visits
-        ceiling = race.most(highest, race.values("poor expert", task, kernel, expert))
-        if self.uncovered is None or visits is None:
-            return ceiling
-        share = _unseen_share(visits, UNSEEN, rng) + self.uncovered
-        optimal = race.values("lucky optimum", self.optimum, kernel, Strategy(share=share))
-        lucky = race.values("poor lucky expert", task, kernel, expert.sending(share, BEST))
-        return np.maximum(ceiling, race.most(optimal, lucky))
-
-    def _floor(
-        self,
-        number: int,
-        world: Draw,
-        expert: Strategy,
-        race: _Race,
-        index: int,
-        rng: np.random.Generator,
-    ) -> PerReward:
-        """How much one witness beats the expert by. It may be negative."""
-        witness, judge = self.witnesses[number]
-        kernel = world.kernel if judge is None else kernel_of(judge.layout, judge.draw(index, rng))
-
-        def lead(name: str, ours: Strategy, theirs: Strategy) -> PerReward:
-            return race.least(
-                race.values(f"{name} witness {number}", self.problem.task, kernel, ours),
-                race.values(f"{name} expert {number}", self.problem.task, kernel, theirs),
-            )
-
-        if self.uncovered is None or judge is None or judge.visits is None:
-            return lead("plain", witness, expert)
-        endless = self.optimum.horizon is None
-        wary = witness if endless else witness.sending(self.uncovered, WORST)
-        share = _unseen_share(judge.visits, UNSEEN / 2, rng)
-        return np.minimum(
-            lead("plain", wary, expert),
-            lead("lucky", witness.sending(share, BEST), expert.sending(share, BEST)),
-        )
-
-    def stretched(self, floor: PerDraw) -> PerDraw:
-        """The floors, allowing for the dependence between the two halves' errors."""
-        if len(self.witnesses) == 1:
-            return floor
-        middle = np.median(floor, axis=0)
-        below = np.subtract(middle, floor, where=floor < middle, out=np.zeros_like(floor))
-        return floor - (_STRETCH - 1) * np.where(np.isfinite(below), below, 0)
+    uncovered: Float[np.ndarray, "#stage state action"] | None  # 1 or 0; None unless doubted
+    seen: Doubts
+    weight: Doubts
 
 
 def make_guard(
@@ -214,16 +102,99 @@ def make_guard(
 
     The expert's policy is known for the first `stages` at most; None if it is one for all stages.
     """
-    visits, policy, start = fitted.transitions.visits, fitted.policy, fitted.start
-    unreached = np.arange(problem.task.horizon or 1) >= (stages or np.inf)
-    doubted = bound and not isinstance(policy, Recorded)
-    return Guard(
-        problem,
-        optimum,
-        fitted,
-        witnesses,
-        uncovered=visits == 0 if bound and visits is not None else None,
-        decisions=policy.from_counts_alone() if doubted else None,  # type: ignore[union-attr]
-        unreached=unreached if unreached.any() else unreached[:1],
-        episodes=int(start.counts.sum()) if bound and not isinstance(start, Recorded) else None,
+    policy, start = fitted.policy, fitted.start
+    expert = policy.from_counts_alone() if bound and not isinstance(policy, Recorded) else None
+    visits = fitted.transitions.visits if bound else None
+    judges = [judge for _, judge in witnesses if judge is not None]
+    halved: list[Int[Any, "#stage state action"]] = [judge.visits for judge in judges if bound]
+    seen = Doubts(
+        decisions=None if expert is None else expert.counts.sum(axis=1),
+        starts=start.concentration.sum() if bound and not isinstance(start, Recorded) else None,
+        outcomes=visits,
+        judges=tuple(halved),
     )
+    weight = jax.tree.map(lambda _: UNSEEN, seen)
+    unreached = np.arange(problem.task.horizon or 1) >= (stages or np.inf)
+    return Guard(
+        task=problem.task,
+        optimum=optimum,
+        goes_on=problem.space.goes_on,
+        witnesses=tuple(policy for policy, _ in witnesses),
+        judges=tuple((judge.layout, judge.padded) for judge in judges),
+        expert=expert,
+        unreached=unreached if unreached.any() else unreached[:1],
+        uncovered=None if visits is None else 1.0 * (visits == 0),
+        seen=seen,
+        weight=weight._replace(judges=tuple(UNSEEN / 2 * (own > 0) for own in halved)),
+    )
+
+
+@compiled
+def _race(ours: Values, theirs: Values, start: Array, stray: Any, goes_on: Array, to: Any) -> Race:
+    """Returns from a start of which a `stray` share goes where the lead is most, or least."""
+    values = jnp.concatenate([ours, theirs])
+    lead = jnp.where(goes_on[:, None], to * (ours[0] - theirs[0]), -jnp.inf)
+    extreme = jnp.take_along_axis(values, lead.argmax(axis=0)[None, None], axis=1)[:, 0]
+    return (1 - stray) * (start @ values) + stray * extreme
+
+
+@compiled
+def _free(share: Float[Array, " state"], unreached: Bool[Array, " #stage"]) -> Array:
+    return jnp.maximum(share, unreached[:, None])
+
+
+class Races(NamedTuple):
+    """The races for the ceiling, and for each witness's floor."""
+
+    ceiling: list[Race]
+    floors: list[list[Race]]
+
+
+def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any) -> Races:
+    """`highest` is the draw's best-case optimum. This is pure JAX."""
+    policy_key, share_key, *judge_keys = jax.random.split(key, 4)
+    shares = guard.seen
+    if jax.tree.leaves(shares):
+        shares = unseen_share(share_key, guard.seen, guard.weight)
+    expert = Strategy(policy=draw.policy)
+    if guard.expert is not None:
+        with handlers.seed(rng_seed=policy_key):
+            policy = with_stages(guard.expert.program())
+        expert = Strategy(policy=policy, free=_free(shares.decisions, guard.unreached))
+    place = draw.start, 0.0 if shares.starts is None else shares.starts, guard.goes_on
+
+    def ceiling(name: str, optimal: Values, theirs: Strategy) -> Race:
+        poor = solve(f"poor {name}", guard.task, draw.kernel, replace(theirs, free_to=WORST))
+        return _race(optimal, poor, *place, BEST)
+
+    def floor(name: str, kernel: Kernel, ours: Strategy, theirs: Strategy) -> Race:
+        witness = solve(f"{name} witness", guard.task, kernel, ours)
+        return _race(witness, solve(f"{name} expert", guard.task, kernel, theirs), *place, WORST)
+
+    def floors(number: int, witness: Strategy) -> list[Race]:
+        kernel = draw.kernel
+        if guard.judges:
+            layout, rows = guard.judges[number]
+            kernel = layout.kernel(rows.sample(judge_keys[number]))
+        if not shares.judges:
+            return [floor(f"plain {number}", kernel, witness, expert)]
+        wary = witness if guard.task.horizon is None else witness.sending(guard.uncovered, WORST)
+        lucky = (player.sending(shares.judges[number], BEST) for player in (witness, expert))
+        return [
+            floor(f"plain {number}", kernel, wary, expert),
+            floor(f"lucky {number}", kernel, *lucky),
+        ]
+
+    ceilings = [ceiling("expert", highest, expert)]
+    if shares.outcomes is not None:
+        lucky = solve("lucky", guard.optimum, draw.kernel, OPTIMAL.sending(shares.outcomes, BEST))
+        ceilings.append(ceiling("lucky expert", lucky, expert.sending(shares.outcomes, BEST)))
+    return Races(ceilings, [floors(*own) for own in enumerate(guard.witnesses)])
+
+
+def guard_ends(problem: RewardProblem, races: Races) -> Span:
+    """The floor, which may be negative, and the ceiling, from races over (draw, 2, reward)."""
+    ceiling = np.max([problem.shortfall(*race.swapaxes(0, 1)) for race in races.ceiling], axis=0)
+    leads = [[problem.lead(*race.swapaxes(0, 1)) for race in own] for own in races.floors]
+    floor = np.min(leads, axis=1).mean(axis=0)
+    return Span(stretched(floor) if len(leads) > 1 else floor, ceiling)

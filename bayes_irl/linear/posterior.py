@@ -21,7 +21,7 @@ import numpyro.distributions as dist
 from jaxtyping import Float, Int
 
 from bayes_irl.exploration.linear import Fit, Stage, plan_linear
-from bayes_irl.intervals.guard import UNSEEN
+from bayes_irl.intervals.rules import UNSEEN
 from bayes_irl.linear.features import Paid
 from bayes_irl.mdp.planner import BEST, WORST
 

@@ -10,8 +10,7 @@ from jaxtyping import Float
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl.exploration.linear import bonus_width, plan_linear, stages_of
-from bayes_irl.intervals.draws import guard_stride
-from bayes_irl.intervals.guard import UNSEEN
+from bayes_irl.intervals.rules import UNSEEN, Span, guard_stride
 from bayes_irl.linear.features import FeatureMap, Paid, feature_map, pay
 from bayes_irl.linear.posterior import (
     RIDGE,
@@ -22,13 +21,13 @@ from bayes_irl.linear.posterior import (
 )
 from bayes_irl.linear.rollouts import Rollouts, read_rollouts
 from bayes_irl.mdp.planner import BEST
+from bayes_irl.results.assembly import assemble
+from bayes_irl.results.checks import Check
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
-from bayes_irl.results.verdicts import Shortfalls, Span, vacuous
+from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.rewards.batch import check_names
 from bayes_irl.rewards.objectives import in_units
-from bayes_irl.screening.assembly import assemble
-from bayes_irl.screening.checks import Check
 
 _BATCH = 50  # draws at a time, so that memory does not grow with their number
 _ROUNDING = 1e-8

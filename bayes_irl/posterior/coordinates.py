@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.labels import levels
 from bayes_irl.data.log import UNKNOWN
 from bayes_irl.data.space import Space
-from bayes_irl.posterior.model import by_chain
 from bayes_irl.posterior.tracing import Site, Values
 
 _RECORDED_AXES = {

@@ -4,37 +4,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-import numpyro
 import pandas as pd
 import xarray as xr
 from jaxtyping import Float
-from numpyro.distributions import Dirichlet, DiscreteUniform
+from numpyro.distributions import Dirichlet
 
 from bayes_irl._util.arguments import whole_number
-from bayes_irl._util.arviz_data import to_arviz
+from bayes_irl._util.arviz_data import by_chain, check_draws, to_arviz
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl._util.limits import check_memory
+from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
+from bayes_irl.posterior.joint import Fitted
 from bayes_irl.posterior.likelihood import Likelihood, likelihood_group
-from bayes_irl.posterior.model import (
-    Fitted,
-    by_chain,
-    check_draws,
-    check_model,
-    evidence_for,
-    fit_model,
-)
-from bayes_irl.posterior.policy import DirichletPolicy
+from bayes_irl.posterior.model import check_model, evidence_for, fit_model
 from bayes_irl.posterior.recounts import before_data, predictive_groups
-from bayes_irl.posterior.rows import DirichletRows
-from bayes_irl.posterior.transitions import Recorded
-
-_FAINTEST = 1e-12  # a concentration must be positive
+from bayes_irl.posterior.rows import Recorded
 
 
 def _position(value: Any, labels: pd.Index, kind: str) -> int:
@@ -58,14 +47,6 @@ def _own(part: Any, name: str) -> Any:
             f"Your model gives the {name}, so there is no Dirichlet row. Use sample()."
         )
     return part
-
-
-def _dense_site(name: str, concentration: Any, cells: np.ndarray) -> Any:
-    """Sample the rows of a table that is 0 outside `cells`, and record the table."""
-    cell = np.flatnonzero(cells)
-    rows = DirichletRows(concentration.ravel()[cell] * 1.0, cell // cells.shape[-1])
-    table = jnp.zeros(cells.size).at[cell].set(numpyro.sample(f"{name}_rows", rows))
-    return numpyro.deterministic(name, table.reshape(cells.shape))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,11 +91,13 @@ class Posterior:
 
     def start(self) -> Dirichlet:
         """The states in which the expert's episodes began, as a labelled `Dirichlet`."""
-        return _labelled(_own(self._fitted.start, "start").counts, self._evidence.space.states)
+        return _labelled(
+            _own(self._fitted.start, "start").concentration, self._evidence.space.states
+        )
 
     @cached_property
     def entries(self) -> pd.DataFrame:
-        """What each number in `transitions` is the chance of."""
+        """What each number in `transitions` is the probability of."""
         space, entries = self._evidence.space, self._fitted.transitions.entries
         stage, state, action = np.unravel_index(entries.row, entries.shape)
         columns = {
@@ -126,44 +109,24 @@ class Posterior:
         return pd.DataFrame(columns).rename_axis("entry")
 
     def program(self) -> None:
-        """The whole posterior as a NumPyro program, for `Predictive` and `handlers.seed`.
+        """The whole posterior as a NumPyro program, for `Predictive`, NUTS or a handler.
 
         It records `transitions` (over `entries`), `policy` and `start`.
         """
-        rows, policy, start = self._fitted.transitions.rows, self._fitted.policy, self._fitted.start
-        parts = {"transitions": rows, "policy": policy, "start": start}
-        recorded = {name: part.values for name, part in parts.items() if isinstance(part, Recorded)}
-        if recorded:
-            last = max(map(len, recorded.values())) - 1
-            index = numpyro.sample("recorded_draw", DiscreteUniform(0, last))
-            for name, values in recorded.items():
-                value = jnp.asarray(values.copy())[index % len(values)]
-                numpyro.deterministic(name, value[0] if name == "policy" else value)
-        if not isinstance(rows, Recorded):
-            row = self._fitted.transitions.entries.row
-            numpyro.sample("transitions", DirichletRows(rows.concentration.copy(), row))
-        if not isinstance(policy, Recorded):
-            self._policy_sites(policy)
-        if not isinstance(start, Recorded):
-            _dense_site("start", start.counts, start.counts > 0)
-
-    def _policy_sites(self, policy: DirichletPolicy) -> None:
-        name = "policy" if policy.stage_counts is None else "pooled_policy"
-        pooled = _dense_site(name, policy.counts + policy.prior, self._evidence.legal)
-        if policy.stage_counts is not None:
-            cells = np.broadcast_to(self._evidence.legal, policy.stage_counts.shape)
-            _dense_site("policy", jnp.maximum(policy.given(pooled), _FAINTEST), cells)
+        joint = self._fitted.joint._replace(transitions=self._fitted.transitions.rows)
+        # JAX may remember an array in its first precision, and the caller's can differ from ours.
+        jax.tree.map(np.copy, joint).program()
 
     def sample(self) -> xr.Dataset:
         """The draws of `transitions`, `policy` and `start` that `screen` would plan in."""
         space, mean = self._evidence.space, self._fitted.mean
         size = sum(part.size for part in mean[1:])
         check_memory(16.0 * self._draws * size, f"{self._draws:,} draws", "Fit with fewer draws=.")
-        worlds = (self._fitted.draw(self._seed, index)[1:] for index in range(self._draws))
-        chances, policy, start = map(np.stack, zip(*worlds, strict=True))
+        drawn = (self._fitted.draw(self._seed, index)[1:] for index in range(self._draws))
+        probabilities, policy, start = map(np.stack, zip(*drawn, strict=True))
         axes = ("state", "action")
         variables = {
-            "transitions": (("entry",), chances),
+            "transitions": (("entry",), probabilities),
             "policy": (("stage", *axes), policy) if policy.shape[1] > 1 else (axes, policy[:, 0]),
             "start": (("state",), start),
         }
@@ -182,7 +145,7 @@ class Posterior:
         evidence, fitted, draws, seed = self._evidence, self._fitted, self._draws, self._seed
         likelihood = Likelihood(evidence, fitted, self._horizon)
         check_memory(16.0 * draws * likelihood.episodes, "The likelihood", "Fit with fewer draws=.")
-        scores = np.stack([likelihood.of(fitted.draw(seed, index)) for index in range(draws)])
+        scores = np.stack([likelihood.of(*fitted.draw(seed, index)[1:3]) for index in range(draws)])
         groups = dict(
             fitted.groups
             or predictive_groups(evidence, fitted, before_data(fitted), self._horizon, draws, seed)
@@ -197,6 +160,11 @@ class Posterior:
         states, actions = self._evidence.space.shape
         head = f"Posterior over {states:,} states and {actions:,} actions, from {self._model!r}"
         return "\n".join([head, *self.notes])
+
+
+def parts_of(posterior: Posterior) -> tuple[Evidence, Fitted, int, int]:
+    """A posterior's logs, its fit, and its number of draws and seed, for the layers above."""
+    return posterior._evidence, posterior._fitted, posterior._draws, posterior._seed
 
 
 def fit(
@@ -216,6 +184,7 @@ def fit(
     """
     model, draws, seed = check_model(model), check_draws(draws), whole_number(seed, "seed", least=0)
     horizon = None if horizon is None else whole_number(horizon, "horizon")
+    check_limit(horizon or 1, "stages", "horizon")
     evidence = evidence_for(model, expert, behavior, legal)
     fitted = fit_model(model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress)
     return Posterior(evidence, fitted, model, horizon, draws, seed)

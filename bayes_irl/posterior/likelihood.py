@@ -4,10 +4,12 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Float
 
+from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.log import has_outcome
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.guesses import Lookup
-from bayes_irl.posterior.model import Draw, Fitted, by_chain
+from bayes_irl.posterior.joint import Fitted
+from bayes_irl.posterior.policy import Policy
 
 _TINY = np.finfo(float).tiny  # an event that a model rules out costs 708 nats, not infinity
 
@@ -42,12 +44,12 @@ class Likelihood:
         self.action = expert.action[decided]
         self.episode = np.concatenate([log.episode[moved], expert.episode[decided]])
 
-    def of(self, world: Draw) -> Float[np.ndarray, " episode"]:
-        chances = np.append(world.probabilities, 0)
-        moves = chances[self.listed] + chances[self.elsewhere] * self.onward
-        choices = world.policy[
-            np.minimum(self.stage, len(world.policy) - 1), self.state, self.action
-        ]
+    def of(
+        self, probabilities: Float[np.ndarray, " entry"], policy: Policy
+    ) -> Float[np.ndarray, " episode"]:
+        probabilities = np.append(probabilities, 0)
+        moves = probabilities[self.listed] + probabilities[self.elsewhere] * self.onward
+        choices = policy[np.minimum(self.stage, len(policy) - 1), self.state, self.action]
         logs = np.log(np.maximum(np.concatenate([moves, choices]), _TINY))
         return np.bincount(self.episode, logs, self.episodes)
 

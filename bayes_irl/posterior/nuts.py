@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import xarray as xr
 from numpyro import handlers
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer import MCMC, NUTS
-from scipy.special import ndtri
-from scipy.stats import rankdata
 from tqdm.auto import tqdm
 
-from bayes_irl.posterior.model import CHAINS
+from bayes_irl._util.arviz_data import CHAINS, arviz_module
 from bayes_irl.posterior.tracing import Bound, Site, Values
 
 SHORTEST_CHAIN = 250
@@ -21,7 +19,6 @@ SHORTEST_CHAIN = 250
 
 _MOST_R_HAT = 1.05
 _LEAST_EFFECTIVE = 100
-_DIAGNOSED_AT_ONCE = 1000
 _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -120,22 +117,17 @@ def given_chains(bound: Bound, sites: dict[str, Site]) -> Chains:
     return Chains(latent, {name: np.array(array) for name, array in statistics.items()})
 
 
-def _mixing(chains: np.ndarray) -> tuple[float, float]:
-    """The largest split R-hat and the least effective sample size of a site, on normal scores."""
+def mixing(chains: np.ndarray) -> tuple[float, float]:
+    """The largest R-hat and the least effective sample size of a site over (chain, draw, ...)."""
     flat = chains.reshape(*chains.shape[:2], -1)
-    total, r_hat, effective = flat.shape[0] * flat.shape[1], 1.0, np.inf
-    varying = np.flatnonzero(np.ptp(flat, axis=(0, 1)) > 0)
-    if flat.shape[1] < 4:
-        return r_hat, total
-    for first in range(0, len(varying), _DIAGNOSED_AT_ONCE):
-        some = flat[..., varying[first : first + _DIAGNOSED_AT_ONCE]]
-        scores = ndtri((rankdata(some.reshape(total, -1), axis=0) - 0.5) / total)
-        with np.errstate(all="ignore"):  # chains that never move have no variance
-            r_hat = np.fmax(r_hat, split_gelman_rubin(scores.reshape(some.shape)).max())
-            sizes = effective_sample_size(scores.reshape(some.shape))
-        # An estimate below 0 comes from draws that alternate, which beat independent ones.
-        effective = min(effective, np.where(sizes < 0, total, sizes).min())
-    return r_hat, effective
+    varying = flat[..., np.ptp(flat, axis=(0, 1)) > 0]
+    if flat.shape[1] < 4 or not varying.size:
+        return 1.0, flat.shape[0] * flat.shape[1]
+    if len(varying) == 1:  # R-hat needs two chains
+        varying = np.concatenate(np.split(varying[:, : flat.shape[1] // 2 * 2], 2, axis=1))
+    arviz, site = arviz_module(), xr.Dataset({"site": (("chain", "draw", "entry"), varying)})
+    with np.errstate(all="ignore"):  # chains that never move have no variance
+        return float(arviz.rhat(site)["site"].max()), float(arviz.ess(site)["site"].min())
 
 
 def sampler_faults(chains: Chains) -> Iterator[str]:
@@ -147,7 +139,7 @@ def sampler_faults(chains: Chains) -> Iterator[str]:
         )
     r_hat, effective = (
         dict(zip(chains.latent, column, strict=True))
-        for column in zip(*map(_mixing, chains.latent.values()), strict=True)
+        for column in zip(*map(mixing, chains.latent.values()), strict=True)
     )
     if r_hat[site := max(r_hat, key=r_hat.__getitem__)] > _MOST_R_HAT:
         yield (

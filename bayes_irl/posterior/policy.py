@@ -1,15 +1,18 @@
-"""The posterior over the expert's policy, and over where it starts."""
+"""The posterior over the expert's policy."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpyro
+from jax import Array
 from jaxtyping import Float, Int
 
+from bayes_irl._util.compiled import compiled
 from bayes_irl.data.counts import count_decisions
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.marginal import fit_concentration, log_marginal, sample_rows
-from bayes_irl.posterior.rows import draw_dense
+from bayes_irl.posterior.rows import DirichletRows
 
 _MOST_CONCENTRATION = 1000.0
 _STAGE_EVIDENCE = 2.0  # nats by which a policy for each stage must beat a pooled one
@@ -22,8 +25,15 @@ def _normalised(weight: np.ndarray) -> np.ndarray:
     return weight / weight.sum(axis=-1, keepdims=True)
 
 
-@dataclass(frozen=True, eq=False)
-class DirichletPolicy:
+def _stage_concentration(policy: "DirichletPolicy", pooled: Any) -> Any:
+    return policy.stage_counts + policy.stage_concentration * pooled * (pooled > _NEGLIGIBLE)
+
+
+_given = compiled(_stage_concentration)
+_sum = compiled(operator.add)
+
+
+class DirichletPolicy(NamedTuple):
     """The pooled policy is Dirichlet(counts + prior).
 
     If there are `stage_counts`, a stage's is Dirichlet(its counts + κ · the pooled policy).
@@ -34,42 +44,24 @@ class DirichletPolicy:
     stage_counts: Int[np.ndarray, "stage state action"] | None = None
     stage_concentration: float = 0.0
 
-    def given(self, pooled: Float[np.ndarray, "state action"]) -> Policy:
-        """The concentration of each stage's policy, given the pooled one."""
-        assert self.stage_counts is not None
-        return self.stage_counts + self.stage_concentration * pooled * (pooled > _NEGLIGIBLE)
-
     @property
     def mean(self) -> Policy:
         pooled = _normalised(self.counts + self.prior)
-        return pooled[None] if self.stage_counts is None else _normalised(self.given(pooled))
+        if self.stage_counts is None:
+            return pooled[None]
+        return _normalised(_stage_concentration(self, pooled))
 
-    def draw(self, index: int, rng: np.random.Generator) -> Policy:
-        pooled = draw_dense(self.counts + self.prior, rng)
-        return pooled[None] if self.stage_counts is None else draw_dense(self.given(pooled), rng)
+    def program(self) -> Float[Array, "*stage state action"]:
+        """Sample the site `policy`."""
+        rows = DirichletRows(_sum(self.counts, self.prior))
+        if self.stage_counts is not None:
+            rows = DirichletRows(_given(self, numpyro.sample("pooled_policy", rows)))
+        return numpyro.sample("policy", rows)
 
-    def reweighted(self, factor: float) -> Self:
-        return replace(self, prior=factor * self.prior)
-
-    def from_counts_alone(self) -> Self:
+    def from_counts_alone(self) -> "DirichletPolicy":
         """No prior, but in the states where the expert made no decision."""
-        return replace(
-            self, prior=np.where(self.counts.any(axis=1, keepdims=True), 0, self.prior > 0)
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class DirichletStart:
-    """Dirichlet(counts): no weight goes to a state in which no episode began."""
-
-    counts: Int[np.ndarray, " state"]
-
-    @property
-    def mean(self) -> Float[np.ndarray, " state"]:
-        return _normalised(self.counts)
-
-    def draw(self, index: int, rng: np.random.Generator) -> Float[np.ndarray, " state"]:
-        return draw_dense(self.counts.astype(float), rng)
+        unseen = ~self.counts.any(axis=1, keepdims=True)
+        return self._replace(prior=1.0 * unseen * (self.prior > 0))
 
 
 def _logged(

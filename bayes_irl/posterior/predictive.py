@@ -7,7 +7,7 @@ from bayes_irl.data.counts import Entries
 from bayes_irl.data.log import Log
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.simulation import Sampler, dense_sampler, roll_out
-from bayes_irl.posterior.model import Draw
+from bayes_irl.posterior.joint import Draw
 from bayes_irl.rewards.returns import Episodes
 
 _LONGER = 4  # a log that is never cut off may run this many times its longest episode
@@ -26,22 +26,22 @@ def cut_offs(played: Episodes, horizon: int | None, rng: np.random.Generator) ->
 def simulate(
     evidence: Evidence,
     entries: Entries,
-    world: Draw,
+    draw: Draw,
     lengths: Int[np.ndarray, " episode"],
     rng: np.random.Generator,
 ) -> Log:
-    """Episodes of the world's policy, each of at most the given length."""
+    """Episodes of the draw's policy, each of at most the given length."""
     stages, states, actions = entries.shape
-    listed = Sampler(entries.row, entries.outcome, world.probabilities)
-    elsewhere = dense_sampler(_within(evidence.support.mask * world.kernel.shared))
+    listed = Sampler(entries.row, entries.outcome, draw.probabilities)
+    elsewhere = dense_sampler(_within(evidence.support.mask * draw.kernel.shared))
 
     def move(stage: int, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         outcome = listed.sample((min(stage, stages - 1) * states + state) * actions + action, rng)
-        if (other := outcome == len(world.kernel.shared)).any():
+        if (other := outcome == len(draw.kernel.shared)).any():
             outcome[other] = elsewhere.sample(evidence.support.group[state, action][other], rng)
         return outcome
 
-    return roll_out(evidence.space, world.start, world.policy, move, lengths, rng)
+    return roll_out(evidence.space, draw.start, draw.policy, move, lengths, rng)
 
 
 def _within(weight: np.ndarray) -> np.ndarray:

@@ -6,11 +6,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import site_group
-from bayes_irl.posterior.model import CHAINS, Fitted, Stream, by_chain, generator
+from bayes_irl.posterior.joint import Fitted, Stream, generator
 from bayes_irl.posterior.nuts import SHORTEST_CHAIN, Chains, given_chains, run_nuts, sampler_faults
 from bayes_irl.posterior.programs import Program
 from bayes_irl.posterior.recounts import before_data, predictive_groups

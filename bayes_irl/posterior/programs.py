@@ -12,6 +12,11 @@ from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import Counts
 
 
+def code_of(function: Callable) -> CodeType | None:
+    inner = getattr(function, "func", function)  # of a functools.partial
+    return getattr(inspect.unwrap(inner), "__code__", None)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """A NumPyro program with NUTS's settings. A bare function as `model=` takes the defaults.
@@ -49,13 +54,8 @@ class Program:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
-    @property
-    def _code(self) -> CodeType | None:
-        inner = getattr(self.function, "func", self.function)  # of a functools.partial
-        return getattr(inspect.unwrap(inner), "__code__", None)
-
     def __repr__(self) -> str:
-        if (code := self._code) is None:
+        if (code := code_of(self.function)) is None:
             return f"NumPyro program {type(self.function).__name__}"
         file = Path(code.co_filename)
         unnamed = code.co_name == "program" and file.is_file()

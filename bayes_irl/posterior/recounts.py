@@ -10,10 +10,11 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Int
 
+from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.counts import Entries, count_decisions, count_transitions
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
-from bayes_irl.posterior.model import Draw, Fitted, Stream, by_chain, generator
+from bayes_irl.posterior.joint import Draw, Fitted, Stream, generator
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.rows import DirichletRows
 
@@ -43,19 +44,19 @@ def _arrivals(
 
 
 def _drawn_arrivals(
-    evidence: Evidence, entries: Entries, world: Draw, visits: np.ndarray, rng: np.random.Generator
+    evidence: Evidence, entries: Entries, draw: Draw, visits: np.ndarray, rng: np.random.Generator
 ) -> Int[np.ndarray, "action outcome"]:
     logged = visits.ravel()[entries.row] > 0
     entries = entries._replace(row=entries.row[logged], outcome=entries.outcome[logged])
     rows, first, member = np.unique(entries.row, return_index=True, return_inverse=True)
     rank = np.arange(len(member)) - first[member]
     table = np.zeros((len(rows), rank.max(initial=0) + 1))
-    table[member, rank] = np.minimum(world.probabilities[logged], 1)  # sums may round above 1
+    table[member, rank] = np.minimum(draw.probabilities[logged], 1)  # sums may round above 1
     count = rng.multinomial(visits.ravel()[rows], table)[member, rank]
     arrivals = _arrivals(evidence, entries, count)[:, :-1]
     for entry in np.flatnonzero(count * (entries.outcome == arrivals.shape[1])):
         _, state, action = np.unravel_index(entries.row[entry], entries.shape)
-        weight = evidence.support.mask[evidence.support.group[state, action]] * world.kernel.shared
+        weight = evidence.support.mask[evidence.support.group[state, action]] * draw.kernel.shared
         arrivals[action] += rng.multinomial(count[entry], weight / weight.sum())
     return arrivals
 
@@ -83,11 +84,9 @@ def predictive_groups(
     def replicated(source: Fitted, indices: np.ndarray, stream: int) -> xr.Dataset:
         rng, found = generator(seed, Stream.REPLICATES, stream), []
         for index in indices:
-            world = source.draw(seed, index)
-            decisions = rng.multinomial(made.sum(axis=2), world.policy).sum(axis=0)
-            arrivals = _drawn_arrivals(
-                evidence, source.transitions.entries, world, seen.visits, rng
-            )
+            draw = source.draw(seed, index)
+            decisions = rng.multinomial(made.sum(axis=2), draw.policy).sum(axis=0)
+            arrivals = _drawn_arrivals(evidence, source.transitions.entries, draw, seen.visits, rng)
             found.append((decisions, arrivals))
         stacked = zip(_AXES.values(), map(np.stack, zip(*found, strict=True)), strict=True)
         return by_chain(dict(zip(_AXES, stacked, strict=True)), coords)

@@ -10,9 +10,10 @@ from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import Counts, Entries
 from bayes_irl.data.log import UNKNOWN
 from bayes_irl.mdp.evidence import Evidence, label
-from bayes_irl.posterior.model import Fitted
+from bayes_irl.posterior.joint import Fitted
+from bayes_irl.posterior.rows import Recorded
 from bayes_irl.posterior.tracing import Bound, Values
-from bayes_irl.posterior.transitions import Recorded, TransitionPosterior, trusted_dynamics
+from bayes_irl.posterior.transitions import TransitionPosterior, trusted_transitions
 
 PARTS = ("transitions", "policy", "start")
 RECORDED = (*PARTS, "successors", "endings")
@@ -31,7 +32,7 @@ class Recorder:
         if "transitions" in values:
             default = replace(default, transitions=self._dynamics(values))
         if "policy" in values:
-            default = replace(default, policy=Recorded(self._policy(values["policy"])[:, None]))
+            default = replace(default, policy=Recorded(self._policy(values["policy"])))
         if "start" in values:
             default = replace(default, start=Recorded(self._start(values["start"])))
         return default
@@ -85,18 +86,18 @@ class Recorder:
     def _dynamics(self, values: Values) -> TransitionPosterior:
         space, playable = self.evidence.space, self.evidence.playable
         outcomes, following = len(space.next_state), self._successors(values)
-        chances = self._rows("transitions", values["transitions"], playable)
-        used = np.asarray(chances.any(axis=0))
+        probabilities = self._rows("transitions", values["transitions"], playable)
+        used = np.asarray(probabilities.any(axis=0))
         outcome = self._outcomes(following, self._constant(values, "endings"), used)[used]
         row = np.flatnonzero(used) // used.shape[-1]
         # Slots with one outcome add up, and a row that is not read leads elsewhere.
         unread = np.flatnonzero(~playable)
         cell = np.append(row * (outcomes + 1) + outcome, unread * (outcomes + 1) + outcomes)
         cell, entry = np.unique(cell, return_inverse=True)
-        filled = (np.append(draw[used], np.ones(len(unread))) for draw in chances)
+        filled = (np.append(draw[used], np.ones(len(unread))) for draw in probabilities)
         summed = np.stack([np.bincount(entry, draw, len(cell)) for draw in filled])
         entries = Entries(*np.divmod(cell, outcomes + 1), (1, *space.shape))
-        return trusted_dynamics(entries, summed, space)
+        return trusted_transitions(entries, summed, space)
 
     def _constant(self, values: Values, site: str) -> np.ndarray | None:
         if site not in values:
@@ -108,17 +109,17 @@ class Recorder:
 
     def _successors(self, values: Values) -> Int[np.ndarray, "state action slot"]:
         """Each slot's next state. In the dense form, an unnamed ending has the last slot."""
-        space, chances = self.evidence.space, values["transitions"]
+        space, probabilities = self.evidence.space, values["transitions"]
         states = len(space.states)
         if "successors" not in values:
             unnamed = space.endings[space.endings == UNKNOWN]
             slots, axes = np.append(np.arange(states), unnamed), "state, action, next state"
             hint = " The last column is for the endings that name no state." * len(unnamed)
             hint += " For the sparse form, record successors too."
-            self._shaped("transitions", chances, axes, (*space.shape, len(slots)), hint)
-            return np.broadcast_to(slots, chances.shape[1:])
+            self._shaped("transitions", probabilities, axes, (*space.shape, len(slots)), hint)
+            return np.broadcast_to(slots, probabilities.shape[1:])
         shape = (*space.shape, values["successors"].shape[-1])
-        self._shaped("transitions", chances, "state, action, slot", shape)
+        self._shaped("transitions", probabilities, "state, action, slot", shape)
         following = np.asarray(self._constant(values, "successors"))
         known = np.isin(following, np.arange(UNKNOWN, states))
         if (wrong := ~known & self.evidence.playable[..., None]).any():
@@ -152,7 +153,7 @@ class Recorder:
         return space.outcome(following, ends)
 
     def contradictions(self, fitted: Fitted, data: Counts) -> Iterator[str]:
-        """Logged events that have no chance in any draw."""
+        """Logged events that have no probability in any draw."""
         space, entries, mean = self.evidence.space, fitted.transitions.entries, fitted.mean
         moves, size = np.zeros(space.shape, int), len(space.next_state) + 1
         if isinstance(fitted.transitions.rows, Recorded):

@@ -14,7 +14,7 @@ from numpyro.infer import init_to_uniform
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import Counts
-from bayes_irl.posterior.programs import Program
+from bayes_irl.posterior.programs import Program, code_of
 
 Values = dict[str, np.ndarray]
 """Sites by name, each with a leading axis of draws."""
@@ -65,7 +65,7 @@ class Bound:
         try:
             yield
         except Exception as error:
-            home = getattr(self.program._code, "co_filename", None)
+            home = getattr(code_of(self.program.function), "co_filename", None)
             own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == home]
             place = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
             said = str(error).partition("\n")[0].rstrip(".")

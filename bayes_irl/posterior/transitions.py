@@ -1,34 +1,22 @@
 """The posterior over transitions, whoever supplied it."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpyro.distributions import Distribution
 
 from bayes_irl.data.counts import Entries, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
 from bayes_irl.dp.kernel import Kernel, Layout
 from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.mdp.known import MDP
+from bayes_irl.mdp.known import MDP, arrays_of
 from bayes_irl.mdp.layout import kernel_of, lay_out
 from bayes_irl.posterior.prior import Prior, by_stage, fixed_prior, learned_prior
-from bayes_irl.posterior.rows import DirichletRows
-
-
-@dataclass(frozen=True, eq=False)
-class Recorded:
-    """Draws that were made beforehand, by a user's program. A known value is a single draw."""
-
-    values: Float[np.ndarray, "draw *shape"]
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.values.mean(axis=0)
-
-    def draw(self, index: int, rng: np.random.Generator) -> np.ndarray:
-        return self.values[index % len(self.values)]
+from bayes_irl.posterior.rows import DirichletRows, Recorded
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +28,7 @@ class TransitionPosterior:
 
     entries: Entries
     layout: Layout
-    rows: DirichletRows | Recorded
+    rows: Distribution | Recorded
     prior: Prior | None = None
     visits: Int[np.ndarray, "#stage state action"] | None = None
 
@@ -48,9 +36,10 @@ class TransitionPosterior:
     def mean(self) -> Kernel:
         return kernel_of(self.layout, self.rows.mean)
 
-    def draw(self, index: int, rng: np.random.Generator) -> Float[np.ndarray, " entry"]:
-        rows: Any = self.rows
-        return rows.draw(index, rng) if isinstance(rows, Recorded) else rows.draw(rng)
+    @cached_property
+    def padded(self) -> Distribution | Recorded:
+        """`rows`, of a size that similar logs share."""
+        return self.rows.padded() if isinstance(self.rows, DirichletRows) else self.rows
 
     def reweighted(self, factor: float) -> Self:
         """The same model with a prior `factor` times as strong."""
@@ -60,7 +49,7 @@ class TransitionPosterior:
         return replace(self, rows=DirichletRows(concentration, self.entries.row))
 
 
-def dirichlet_dynamics(
+def dirichlet_transitions(
     log: Log, evidence: Evidence, concentration: float | None, stages: int | None
 ) -> TransitionPosterior:
     seen = count_transitions(log, evidence.space)
@@ -77,15 +66,16 @@ def dirichlet_dynamics(
     )
 
 
-def trusted_dynamics(
-    entries: Entries, chances: Float[np.ndarray, "draw entry"], space: Space
+def trusted_transitions(
+    entries: Entries, probabilities: Float[np.ndarray, "draw entry"], space: Space
 ) -> TransitionPosterior:
     return TransitionPosterior(
-        entries, lay_out(entries, np.ones(len(space.next_state))), Recorded(chances)
+        entries, lay_out(entries, np.ones(len(space.next_state))), Recorded(probabilities)
     )
 
 
-def known_dynamics(mdp: MDP, space: Space) -> TransitionPosterior:
-    own, outcome = mdp._space, mdp._entries.outcome
-    outcome = space.outcome(own.next_state[outcome], own.terminated[outcome])
-    return trusted_dynamics(mdp._entries._replace(outcome=outcome), mdp._probability[None], space)
+def known_transitions(mdp: MDP, space: Space) -> TransitionPosterior:
+    own = arrays_of(mdp)
+    outcome = own.entries.outcome
+    outcome = space.outcome(own.space.next_state[outcome], own.space.terminated[outcome])
+    return trusted_transitions(own.entries._replace(outcome=outcome), own.probability[None], space)

@@ -1,8 +1,10 @@
 """What the plots have in common: figures that pyplot never sees, colours, rows and scales."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -13,7 +15,9 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bayes_irl._util.wording import figure, width
-from bayes_irl.results.result import Result
+
+if TYPE_CHECKING:
+    from bayes_irl.results.result import Result
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = {"compatible": "#0072b2", "undecided": "#e69f00", "incompatible": "#d55e00"}

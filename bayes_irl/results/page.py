@@ -1,12 +1,14 @@
 """The report: one HTML page with no script, which asks the network for nothing."""
 
+from __future__ import annotations
+
 import base64
 import io
 import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import matplotlib
@@ -17,9 +19,12 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.files import replacing
 from bayes_irl._util.wording import figure
 from bayes_irl.results import plots, prose
-from bayes_irl.results.result import Result
+from bayes_irl.results.record import record_of
 from bayes_irl.results.text import brief_table, conditions, grouped_notes
 from bayes_irl.rewards.objectives import Entropy
+
+if TYPE_CHECKING:
+    from bayes_irl.results.result import Result
 
 _MOST_EXPLAINED = 3
 _TEMPLATES = jinja2.Environment(
@@ -39,7 +44,7 @@ class _Section(NamedTuple):
 
 def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
     """The page, which is also written to `path` if one is given."""
-    about, table = dict(result._record.about), result.table
+    about, table = dict(record_of(result).about), result.table
     formulas, versions = about.pop("rewards", {}), about.pop("versions", {})
     rows = brief_table(result).assign(verdict=prose.kinds(table).to_numpy())
     failed = result.checks.query("not passed")
@@ -109,7 +114,7 @@ def _sections(result: Result) -> Iterator[_Section]:
         yield _Section("Over the parameters", caption, [_image(plots.grid(result))])
     caption = "Read along a row for the verdict that each threshold would give."
     yield _Section("At other thresholds", caption, [_image(plots.thresholds(result))])
-    groups = result._tree.children if result._record.labels is not None else {}
+    groups = record_of(result).tree.children if record_of(result).labels is not None else {}
     if "explanation" in groups and (doubted := _doubted(result)):
         yield _Section(
             "Where the expert loses",

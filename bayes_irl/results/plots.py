@@ -1,7 +1,9 @@
 """Plots of a result. Each function returns a new Matplotlib figure; `.savefig(path)` writes it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,10 @@ from bayes_irl._util.wording import figure
 from bayes_irl.results import drawing
 from bayes_irl.results.drawing import COLOURS, GREY, INK, MOST_NAMED, PLAIN, short
 from bayes_irl.results.prose import kinds
-from bayes_irl.results.result import Result
+from bayes_irl.results.record import record_of
+
+if TYPE_CHECKING:
+    from bayes_irl.results.result import Result
 
 __all__ = ["checks", "coverage", "estimates", "grid", "losses", "thresholds"]
 
@@ -33,7 +38,7 @@ def _rows(result: Result, rewards: Any, each: float) -> tuple[Figure, Axes, pd.D
     table = result.table.assign(position=np.arange(len(result.table)))
     if rewards is not None:
         names = [rewards] if isinstance(rewards, str) else rewards
-        table = table.iloc[[result._position(name) for name in names]]
+        table = table.iloc[[record_of(result).position(name) for name in names]]
     if not len(table):
         raise InputError("rewards is empty. Name at least one, or leave it out.")
     many = len(table) > MOST_NAMED
@@ -66,7 +71,7 @@ def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
     thick, dot, below = (5, 5, 0.24) if named else (min(240 / len(table), 4), 1.5, 0)
     axes.hlines(row, lower, upper, colours, lw=thick, capstyle="round")
     if named:
-        drawn = result._tree["posterior"]["noncompatibility"].to_numpy()
+        drawn = record_of(result).tree["posterior"]["noncompatibility"].to_numpy()
         for at, position in enumerate(table["position"]):
             _ridge(axes, at, drawn[..., position].ravel(), edge)
         axes.hlines(row + below, best, worst, INK, lw=1)
@@ -121,7 +126,10 @@ def thresholds(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
 
 def coverage(result: Result) -> Figure:
     """How many outcomes the logs hold for each state and action."""
-    (states, actions), counts = result._labels("coverage"), result._tree["coverage"]
+    (states, actions), counts = (
+        record_of(result).labels_of("coverage"),
+        record_of(result).tree["coverage"],
+    )
     playable = counts["playable"].to_numpy()
     seen, order = counts["transitions"].to_numpy() * playable, np.flatnonzero(playable.any(axis=1))
     title = short(tuple(states.names))
@@ -151,7 +159,10 @@ def coverage(result: Result) -> Figure:
 
 def losses(result: Result, reward: Any) -> Figure:
     """The decisions at which the expert loses most under one reward, on the mean model."""
-    explanation, parts = result.explain(reward), result._labels("explanation")[0].nlevels
+    explanation, parts = (
+        result.explain(reward),
+        record_of(result).labels_of("explanation")[0].nlevels,
+    )
     rows = explanation.losses.query("loss > 0").head(_MOST_BARS)
     made, axes = drawing.new_axes(1.3 + 0.27 * max(len(rows), 2))
     amounts = rows["loss"].to_numpy()
@@ -174,9 +185,9 @@ def losses(result: Result, reward: Any) -> Figure:
 
 def _varying_parameters(result: Result) -> pd.DataFrame:
     """Each reward's grid values or weights, in the parameters that take several."""
-    if "parameters" not in result._tree.children:
+    if "parameters" not in record_of(result).tree.children:
         return pd.DataFrame()
-    values = result._tree["parameters"]["value"]
+    values = record_of(result).tree["parameters"]["value"]
     found = pd.DataFrame(values.to_numpy(), columns=values["parameter"].to_numpy())
     return found.loc[:, found.nunique() > 1]
 

@@ -1,12 +1,16 @@
 """The report's sentences: the answer, and what it assumes."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Entropy
+
+if TYPE_CHECKING:
+    from bayes_irl.results.result import Result
 
 _MOST_NAMES = 8
 _UNCOVERED = {

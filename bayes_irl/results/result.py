@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,31 +11,40 @@ import xarray as xr
 
 from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.arviz_data import to_arviz
-from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.errors import InputError
+from bayes_irl.results.advice import Advice
+from bayes_irl.results.checks import Check
+from bayes_irl.results.explanation import Explanation, explain, pair_frame
+from bayes_irl.results.record import HoldsRecord
 from bayes_irl.results.settings import Settings
-from bayes_irl.results.storage import Record, read_result, write_result
-from bayes_irl.results.verdicts import make_pac
-from bayes_irl.screening.advice import Advice, Goal, advise
-from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.checks import Check
-from bayes_irl.screening.explanation import Explanation, explain, pair_frame
+from bayes_irl.results.storage import read_result, write_result
+from bayes_irl.results.text import as_html, as_text
+from bayes_irl.results.verdicts import Shortfalls, make_pac
 
 _OWN_GROUPS = ("table", "guard", "coverage", "explanation", "parameters")
 
 
+class Source(Protocol):
+    """The screen behind a fresh result, for the questions that need its logs."""
+
+    def certified(self, delta: float) -> Shortfalls: ...
+
+    def more_episodes(
+        self, epsilon: float | None, reward: int | None, log: str, gain: np.ndarray
+    ) -> Advice: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(HoldsRecord):
     """Verdicts on a set of rewards, and all that they rest on. `screen` and `load` make one."""
 
-    _record: Record
-    _tree: xr.DataTree
-    _source: Analysis | None = None  # is not saved
+    _source: Source | None = None  # is not saved
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row for each reward. docs/verdicts.md explains the columns."""
         columns = {
-            name: column.to_numpy() for name, column in self._tree["table"].data_vars.items()
+            name: column.to_numpy() for name, column in self._record.tree["table"].data_vars.items()
         }
         notes = [" ".join(sentences) for sentences in self._record.notes]
         return pd.DataFrame(columns | {"note": notes}, index=self._record.names, copy=True)
@@ -45,7 +54,7 @@ class Result:
         """The draws, in the form that the installed ArviZ takes."""
         groups = {
             name: group.to_dataset().copy(deep=True)
-            for name, group in self._tree.children.items()
+            for name, group in self._record.tree.children.items()
             if name not in _OWN_GROUPS
         }
         return to_arviz(xr.DataTree.from_dict(groups))
@@ -65,7 +74,7 @@ class Result:
     @cached_property
     def coverage(self) -> pd.DataFrame:
         """For each legal pair, the logged `transitions` and the expert's `decisions`."""
-        labels, counts = self._labels("coverage"), self._tree["coverage"]
+        labels, counts = self._record.labels_of("coverage"), self._record.tree["coverage"]
         columns = {name: counts[name].to_numpy() for name in ("transitions", "decisions")}
         return pair_frame(labels, counts["playable"].to_numpy(), columns)
 
@@ -75,17 +84,20 @@ class Result:
         return self._record.settings
 
     def compare(self, first: Any, second: Any) -> float:
-        """The posterior chance that the first reward has the smaller C. Ties count half."""
-        drawn = self._tree["posterior"]["noncompatibility"].to_numpy()
-        one, other = drawn[..., self._position(first)], drawn[..., self._position(second)]
+        """The posterior probability that the first reward has the smaller C. Ties count half."""
+        drawn = self._record.tree["posterior"]["noncompatibility"].to_numpy()
+        one, other = (
+            drawn[..., self._record.position(first)],
+            drawn[..., self._record.position(second)],
+        )
         return float(np.where(np.isclose(one, other, rtol=1e-9, atol=0), 0.5, one < other).mean())
 
     def explain(self, reward: Any) -> Explanation:
         """Where the expert loses, the witness policy, and the uncovered pairs that matter."""
-        labels, position = self._labels("explanation"), self._position(reward)
-        found = self._tree["explanation"].to_dataset().isel(reward=position)
+        labels, position = self._record.labels_of("explanation"), self._record.position(reward)
+        found = self._record.tree["explanation"].to_dataset().isel(reward=position)
         name = self._record.names.tolist()[position]
-        return explain(name, found, self._tree["coverage"].to_dataset(), labels)
+        return explain(name, found, self._record.tree["coverage"].to_dataset(), labels)
 
     def more_episodes(
         self, reward: Any = None, *, epsilon: float | None = None, log: str = "both"
@@ -97,50 +109,38 @@ class Result:
         """
         if (reward is None) == (epsilon is None):
             raise InputError("Name a reward to settle, or give epsilon=, and not both.")
-        goal = Goal(
-            None if epsilon is None else number(epsilon, "epsilon", strict=True),
-            None if reward is None else self._position(reward),
-        )
+        epsilon = None if epsilon is None else number(epsilon, "epsilon", strict=True)
+        position = None if reward is None else self._record.position(reward)
         log = choice(log, "log", ("both", "expert", "behavior"))
         if self._source is None:
             raise InputError(
                 "This needs the logs, which a loaded, combined or linear result lacks. "
                 "Call it on what screen returns."
             )
-        return advise(self._source, goal, log, self._tree["explanation"]["gain"].to_numpy())
+        gain = self._record.tree["explanation"]["gain"].to_numpy()
+        return self._source.more_episodes(epsilon, position, log, gain)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file for `load`. If this is interrupted, an old file stays whole."""
-        write_result(self._record, self._tree, path)
+        write_result(self._record, path)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> str:
         """One self-contained HTML page, which is also written to `path` if one is given."""
-        from bayes_irl.results.page import report
+        from bayes_irl.results.page import report  # Matplotlib is slow to import
 
         return report(self, path)
 
     def __repr__(self) -> str:
-        from bayes_irl.results.text import as_text
-
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from bayes_irl.results.text import as_html
-
         return as_html(self)
 
-    def _position(self, reward: Any) -> int:
-        names = [str(name) for name in self._record.names.tolist()]
-        if str(reward) not in names:
-            raise InputError(f"There is no reward {reward!r}. {suggest(reward, names)}")
-        return names.index(str(reward))
 
-    def _labels(self, group: str) -> tuple[pd.Index, pd.Index]:
-        if self._record.labels is None or group not in self._tree.children:
-            raise InputError(f"This result has no {group}: it is not over one table of states.")
-        return self._record.labels
+def source_of(result: Result) -> Source | None:
+    return result._source
 
 
 def load(path: str | os.PathLike[str]) -> Result:
     """A result that `Result.save` wrote, in this release or an earlier one."""
-    return Result(*read_result(path))
+    return Result(read_result(path))

@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from bayes_irl._util.arguments import choice, number, whole_number
+from bayes_irl._util.arviz_data import check_draws
 from bayes_irl._util.errors import InputError
-from bayes_irl.posterior.model import check_draws, check_model
+from bayes_irl.posterior.model import check_model
 from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, check_suboptimality
 from bayes_irl.rewards.problem import check_length
 

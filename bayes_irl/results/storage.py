@@ -6,7 +6,6 @@ one in `read_result`, and a sample file among the tests.
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +15,12 @@ import xarray as xr
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.files import replacing
+from bayes_irl.results.checks import Check
+from bayes_irl.results.record import Record
 from bayes_irl.results.settings import Settings
-from bayes_irl.screening.checks import Check
 
 FORMAT_VERSION = 1
 _COMPRESS_ABOVE = 10_000
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Record:
-    """The part of a result that is not arrays."""
-
-    names: pd.Index
-    labels: tuple[pd.Index, pd.Index] | None  # of the states and the actions
-    settings: Settings
-    notes: list[list[str]]  # sentences, for each reward
-    checks: list[Check]
-    epsilons: tuple[float, float]  # the posterior's and CATY's
-    about: dict[str, Any]
 
 
 def _plain(label: Any) -> Any:
@@ -63,14 +50,14 @@ def _index(plain: dict[str, list]) -> pd.Index:
     return pd.Index(labels, name=columns[0], tupleize_cols=False)
 
 
-def write_result(record: Record, tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
+def write_result(record: Record, path: str | os.PathLike[str]) -> None:
     plain = vars(record) | {
         "names": _plain_index(record.names),
         "labels": record.labels and [_plain_index(index) for index in record.labels],
         "settings": record.settings.to_dict(),
         "checks": [check._asdict() for check in record.checks],
     }
-    tree = tree.copy()
+    tree = plain.pop("tree").copy()
     tree.attrs = {"format_version": FORMAT_VERSION, "bayes_irl_result": json.dumps(plain)}
     encoding = {
         group.path: {
@@ -85,7 +72,7 @@ def write_result(record: Record, tree: xr.DataTree, path: str | os.PathLike[str]
         draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=encoding))
 
 
-def read_result(path: str | os.PathLike[str]) -> tuple[Record, xr.DataTree]:
+def read_result(path: str | os.PathLike[str]) -> Record:
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"{path}: there is no such file. Check the path.")
@@ -102,7 +89,7 @@ def read_result(path: str | os.PathLike[str]) -> tuple[Record, xr.DataTree]:
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade bayes_irl."
         )
-    record = Record(
+    return Record(
         names=_index(plain["names"]),
         labels=plain["labels"] and tuple(map(_index, plain["labels"])),
         settings=Settings.from_dict(plain["settings"]),
@@ -110,5 +97,5 @@ def read_result(path: str | os.PathLike[str]) -> tuple[Record, xr.DataTree]:
         checks=[Check(**check) for check in plain["checks"]],
         epsilons=tuple(plain["epsilons"]),
         about=plain["about"],
+        tree=tree,
     )
-    return record, tree

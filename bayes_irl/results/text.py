@@ -1,14 +1,20 @@
 """A result in 80 columns, and in a notebook."""
 
+from __future__ import annotations
+
 from html import escape
 from textwrap import fill
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from bayes_irl._util.wording import figure
-from bayes_irl.results.result import Result
+from bayes_irl.results.record import record_of
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Entropy
+
+if TYPE_CHECKING:
+    from bayes_irl.results.result import Result
 
 WIDTH = 80
 _MOST_ROWS = 40
@@ -59,7 +65,7 @@ def brief_table(result: Result) -> pd.DataFrame:
 def grouped_notes(result: Result) -> list[str]:
     """Each sentence once, after the names of the rewards that it concerns."""
     names, about = [str(name) for name in result.table.index], {}  # type: ignore[var-annotated]
-    for name, sentences in zip(names, result._record.notes, strict=True):
+    for name, sentences in zip(names, record_of(result).notes, strict=True):
         for sentence in sentences:
             about.setdefault(sentence, []).append(name)
 

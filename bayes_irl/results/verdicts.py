@@ -1,24 +1,16 @@
 """From shortfalls to the table of verdicts, the PAC thresholds and the posterior group."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
-from bayes_irl.posterior.model import by_chain
+from bayes_irl._util.arviz_data import by_chain
+from bayes_irl.intervals.rules import PerDraw, PerReward, Span, high_quantile, low_quantile
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import in_units, least_noncompatibility, most_noncompatibility
-
-PerReward = Float[np.ndarray, " reward"]
-PerDraw = Float[np.ndarray, "draw reward"]
-
-
-class Span(NamedTuple):
-    least: np.ndarray
-    most: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,15 +35,6 @@ def noncompatibility_span(shortfall: Span, settings: Settings) -> Span:
     return Span(
         least_noncompatibility(*shortfall, allowed), most_noncompatibility(*shortfall, allowed)
     )
-
-
-def low_quantile(draws: PerDraw, tail: float) -> PerReward:
-    """An order statistic that a fresh draw falls below with chance `tail` at most, if any does."""
-    return np.sort(draws, axis=0)[max(int(tail * (len(draws) + 1)) - 1, 0)]
-
-
-def high_quantile(draws: PerDraw, tail: float) -> PerReward:
-    return -low_quantile(-draws, tail)
 
 
 def guarded_interval(guard: Span, settings: Settings, tail: float | None = None) -> Span:

@@ -1,16 +1,14 @@
-"""How many more episodes? Found by extending the logs in worlds drawn from the posterior.
+"""How many more episodes? Found by extending the logs in models drawn from the posterior.
 
 It is a forecast under the model, not a guarantee.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from textwrap import fill
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool
 
 from bayes_irl._util.errors import InputError
@@ -18,44 +16,32 @@ from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize, offline_sample_size
 from bayes_irl.data.counts import count_starts, count_transitions
 from bayes_irl.data.log import Log, concatenate
+from bayes_irl.intervals.draws import Job
+from bayes_irl.intervals.rules import Span
 from bayes_irl.mdp.known import MDP
-from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, plan
-from bayes_irl.posterior.model import DirichletModel, Draw, Stream, generator
-from bayes_irl.posterior.policy import DirichletStart, dirichlet_policy
+from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, plan, policy_return
+from bayes_irl.posterior.joint import Draw, Fitted, Stream, generator
+from bayes_irl.posterior.model import DirichletModel
+from bayes_irl.posterior.policy import dirichlet_policy
 from bayes_irl.posterior.predictive import cut_offs, simulate
+from bayes_irl.posterior.rows import DirichletRows
+from bayes_irl.results.advice import Advice
+from bayes_irl.results.explanation import pair_frame
 from bayes_irl.results.verdicts import (
-    Span,
+    Shortfalls,
     epsilons,
     guarded_interval,
     noncompatibility_span,
     verdicts,
 )
 from bayes_irl.rewards.returns import episodes
-from bayes_irl.screening.analysis import Analysis
-from bayes_irl.screening.explanation import pair_frame
+from bayes_irl.screening.inputs import Inputs
+from bayes_irl.screening.scale import Scale
+from bayes_irl.screening.shortfalls import Findings, find_shortfalls
 
-_WORLDS, _MAY_FAIL = 5, 1
+_FUTURES, _MAY_FAIL = 5, 1
 _MOST_DECISIONS = 2_000_000  # added in a simulation, unless the logs are already near this size
-_NEVER = 1e-6  # a pair that is played with a smaller chance than this stays uncovered
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Advice:
-    """The further episodes that met the goal in at least four of five simulated worlds.
-
-    Both numbers are None if no simulated amount did. `pairs` then lists any uncovered pairs that
-    stand in the way. `theorem` is the total that Theorem 6.3 asks for, where it applies.
-    """
-
-    expert_episodes: int | None
-    behavior_episodes: int | None
-    theorem: SampleSize | None
-    pairs: pd.DataFrame
-    message: str
-
-    def __repr__(self) -> str:
-        pairs = [self.pairs.head(10).to_string(float_format=figure)] if len(self.pairs) else []
-        return "\n".join([fill(self.message, 80), *pairs])
+_NEVER = 1e-6  # a pair that is played with a smaller probability than this stays uncovered
 
 
 class Goal(NamedTuple):
@@ -64,8 +50,7 @@ class Goal(NamedTuple):
     epsilon: float | None
     reward: int | None
 
-    def met(self, analysis: Analysis) -> bool:
-        found, settings = analysis.uncertified, analysis.settings
+    def met(self, found: Shortfalls, settings: Settings) -> bool:
         if self.epsilon is not None:
             return epsilons(found, settings)[0] <= self.epsilon
         interval = guarded_interval(found.guard, settings)
@@ -73,28 +58,26 @@ class Goal(NamedTuple):
 
 
 class _Futures:
-    """The logs as they might grow: one world for the dynamics, and a policy for each log."""
+    """The logs as they might grow: one model for the dynamics, and a policy for each log."""
 
-    def __init__(self, analysis: Analysis, grown: str) -> None:
-        self.analysis, self.evidence = analysis, analysis.inputs.evidence
+    def __init__(self, inputs: Inputs, fitted: Fitted, grown: str) -> None:
+        self.inputs, self.evidence, self.fitted = inputs, inputs.evidence, fitted
         roles = ("expert", "behavior")[: len(self.evidence.logs)]
         self.grows = [grown in (role, "both") for role in roles]
         self.played = [
-            episodes(log, self.evidence.space, analysis.problem.task) for log in self.evidence.logs
+            episodes(log, self.evidence.space, inputs.problem.task) for log in self.evidence.logs
         ]
-        self.worlds = [self._worlds(number) for number in range(_WORLDS)]
+        self.models = [self._models(number) for number in range(_FUTURES)]
 
-    def _worlds(self, number: int) -> list[Draw]:
-        settings, behavior = self.analysis.settings, self.evidence.behavior
-        world = self.analysis.fitted.draw(settings.seed, number)
+    def _models(self, number: int) -> list[Draw]:
+        settings, behavior = self.inputs.settings, self.evidence.behavior
+        model = self.fitted.draw(settings.seed, number)
         if behavior is None:
-            return [world]
-        rng = generator(settings.seed, Stream.ADVICE, number)
-        policy = dirichlet_policy(
-            replace(self.evidence, expert=behavior), settings.horizon, None, None
-        )
-        start = DirichletStart(count_starts(behavior)).draw(number, rng)
-        return [world, world._replace(policy=policy.draw(number, rng), start=start)]
+            return [model]
+        own = replace(self.evidence, expert=behavior)
+        policy = dirichlet_policy(own, settings.horizon, None, None)
+        logger = replace(self.fitted, policy=policy, start=DirichletRows(count_starts(behavior)))
+        return [model, logger.draw(settings.seed, number)]  # whose dynamics are the same
 
     def added(self, factor: float) -> list[int]:
         """Episodes for each log, `factor` times as many as it has, rounded up to two digits."""
@@ -105,53 +88,51 @@ class _Futures:
         ]
 
     def _longer(self, which: int, number: int, count: int) -> Log:
-        log, settings = self.evidence.logs[which], self.analysis.settings
+        log, settings = self.evidence.logs[which], self.inputs.settings
         if not count:
             return log
-        rng = generator(settings.seed, Stream.ADVICE, _WORLDS * (which + 1) + number)
+        rng = generator(settings.seed, Stream.ADVICE, _FUTURES * (which + 1) + number)
         lengths = np.maximum(
             rng.choice(cut_offs(self.played[which], settings.horizon, rng), count), 1
         )
-        entries, world = self.analysis.fitted.transitions.entries, self.worlds[number][which]
-        return concatenate(log, simulate(self.evidence, entries, world, lengths, rng))
+        entries, model = self.fitted.transitions.entries, self.models[number][which]
+        return concatenate(log, simulate(self.evidence, entries, model, lengths, rng))
 
     def meets(self, goal: Goal, factor: float) -> bool:
-        inputs, failed = self.analysis.inputs, 0
+        inputs, failed = self.inputs, 0
         draws = min(inputs.settings.draws, math.ceil(5 / inputs.settings.tail))
-        for number in range(_WORLDS):
+        for number in range(_FUTURES):
             logs = [self._longer(i, number, count) for i, count in enumerate(self.added(factor))]
             behavior = logs[1] if len(logs) > 1 else None
             evidence = replace(self.evidence, expert=logs[0], behavior=behavior)
-            future = replace(
-                inputs, evidence=evidence, settings=replace(inputs.settings, draws=draws)
-            )
+            settings = replace(inputs.settings, draws=draws)
+            future = inputs._replace(evidence=evidence, settings=settings)
             try:
-                failed += not goal.met(Analysis(future))
-            except InputError:  # in this world the log would show that a value is unbounded
+                failed += not goal.met(find_shortfalls(future).shortfalls, future.settings)
+            except InputError:  # in this model the log would show that a value is unbounded
                 failed += 1
-            if failed > _MAY_FAIL or number + 1 - failed == _WORLDS - _MAY_FAIL:
+            if failed > _MAY_FAIL or number + 1 - failed == _FUTURES - _MAY_FAIL:
                 break
         return failed <= _MAY_FAIL
 
-    def blocked(self, reward: int) -> bool:
+    def blocked(self, reward: int, job: Job, scale: Scale) -> bool:
         """Whether the pairs that this logging never tries leave the verdict open by themselves."""
-        uncovered = self.analysis.job.uncovered
-        if uncovered is None:
+        if job.uncovered is None:
             return False
-        return sum(self._open(worlds, uncovered)[reward] for worlds in self.worlds) > _MAY_FAIL
+        return sum(self._open(models, job, scale)[reward] for models in self.models) > _MAY_FAIL
 
-    def _open(self, worlds: list[Draw], uncovered: np.ndarray) -> Bool[np.ndarray, " reward"]:
-        analysis, world, settings = self.analysis, worlds[0], self.analysis.settings
-        for logger, grows in zip(worlds, self.grows, strict=True):
-            uncovered = uncovered & ~(grows & (logger.policy > _NEVER).any(axis=0))
-        expert = plan(analysis.problem.task, world.kernel, Strategy(policy=world.policy))[0]
+    def _open(self, models: list[Draw], job: Job, scale: Scale) -> Bool[np.ndarray, " reward"]:
+        problem, settings, model = self.inputs.problem, self.inputs.settings, models[0]
+        uncovered: Any = job.uncovered
+        for logger, grows in zip(models, self.grows, strict=True):
+            uncovered = uncovered * ~(grows & (logger.policy > _NEVER).any(axis=0))
+        expert = policy_return(problem.task, model.kernel, model.policy, model.start)
         optima = (
-            plan(analysis.optimum, world.kernel, OPTIMAL.sending(uncovered, to))[0]
+            model.start @ plan(job.guard.optimum, model.kernel, OPTIMAL.sending(uncovered, to))[0]
             for to in (WORST, BEST)
         )
-        gaps = (analysis.problem.shortfall(world.start @ v, world.start @ expert) for v in optima)
-        limit = noncompatibility_span(Span(*map(analysis.in_scale, gaps)), settings)
-        return verdicts(limit, settings.threshold) == "undecided"
+        gaps = Span(*(scale.of(problem.shortfall(optimal, expert)) for optimal in optima))
+        return verdicts(noncompatibility_span(gaps, settings), settings.threshold) == "undecided"
 
 
 def _least(enough: Callable[[float], bool], most: float) -> float | None:
@@ -167,9 +148,9 @@ def _least(enough: Callable[[float], bool], most: float) -> float | None:
     return high
 
 
-def _theorem(analysis: Analysis, epsilon: float, size: float) -> SampleSize | None:
+def _theorem(inputs: Inputs, epsilon: float, size: float) -> SampleSize | None:
     """Theorem 6.3's episodes, for rewards of the given size and the rarest logged visit."""
-    evidence, settings = analysis.inputs.evidence, analysis.settings
+    evidence, settings = inputs.evidence, inputs.settings
     if (
         settings.horizon is None
         or settings.objective != "return"
@@ -185,28 +166,28 @@ def _theorem(analysis: Analysis, epsilon: float, size: float) -> SampleSize | No
         states=len(evidence.space.states),
         actions=len(evidence.space.actions),
         least_visit=visits.min(where=visits > 0, initial=episodes) / episodes,
-        rewards=len(analysis.unit),
+        rewards=len(inputs.problem.names),
     )
 
 
-def advise(analysis: Analysis, goal: Goal, grown: str, gain: np.ndarray) -> Advice:
+def advise(inputs: Inputs, found: Findings, goal: Goal, grown: str, gain: np.ndarray) -> Advice:
     """`gain` is the explanation's, over (state, action, reward)."""
-    evidence, settings = analysis.inputs.evidence, analysis.settings
-    if not isinstance(analysis.inputs.model, DirichletModel | MDP):
+    evidence, settings = inputs.evidence, inputs.settings
+    if not isinstance(inputs.model, DirichletModel | MDP):
         raise InputError(
             "more_episodes refits the model many times, so it takes no NumPyro program."
         )
     if grown == "behavior" and evidence.behavior is None:
         raise InputError('This screen had no behavior log. Use log="expert".')
-    sizes = np.where(analysis.trivial, 0, analysis.in_scale(analysis.problem.task.size))
+    sizes = np.where(found.trivial, 0, found.scale.of(inputs.problem.task.size))
     if goal.reward is None:
         aim = f"bring epsilon_posterior to {figure(goal.epsilon or 0)}"
-        theorem, gain = _theorem(analysis, goal.epsilon or 0, sizes.max()), gain.max(axis=2)
+        theorem, gain = _theorem(inputs, goal.epsilon or 0, sizes.max()), gain.max(axis=2)
     else:
-        aim, gain = f"settle {analysis.problem.names[goal.reward]}", gain[..., goal.reward]
-        gap = np.median(analysis.uncertified.drawn[:, goal.reward])
+        aim, gain = f"settle {inputs.problem.names[goal.reward]}", gain[..., goal.reward]
+        gap = np.median(found.shortfalls.drawn[:, goal.reward])
         middle = noncompatibility_span(Span(gap, gap), settings).least
-        theorem = _theorem(analysis, abs(middle - settings.threshold), sizes[goal.reward])
+        theorem = _theorem(inputs, abs(middle - settings.threshold), sizes[goal.reward])
     labels = evidence.space.states, evidence.space.actions
     pairs = pair_frame(labels, gain > 0, {"gain": gain}).sort_values("gain", ascending=False)
 
@@ -220,10 +201,10 @@ def advise(analysis: Analysis, goal: Goal, grown: str, gain: np.ndarray) -> Advi
             added[0], added[1], theorem, pairs if added[0] is None else pairs[:0], message
         )
 
-    if goal.met(analysis):
+    if goal.met(found.shortfalls, settings):
         return advice([0, 0], f"The logs are already enough to {aim}.")
-    futures = _Futures(analysis, grown)
-    if goal.reward is not None and futures.blocked(goal.reward):
+    futures = _Futures(inputs, found.fitted, grown)
+    if goal.reward is not None and futures.blocked(goal.reward, found.job, found.scale):
         return advice(
             [None, None],
             f"No amount of the same logging would {aim}: it never tries the pairs on which the "

@@ -13,14 +13,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl._util.errors import InputError
-from bayes_irl.posterior.model import CHAINS, by_chain
-from bayes_irl.results.result import Result
+from bayes_irl.intervals.rules import PerDraw, Span
+from bayes_irl.results.assembly import assemble
+from bayes_irl.results.checks import Check
+from bayes_irl.results.record import record_of
+from bayes_irl.results.result import Result, source_of
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import (
-    PerDraw,
     Shortfalls,
-    Span,
     epsilons,
     guarded_interval,
     noncompatibility_span,
@@ -28,8 +30,6 @@ from bayes_irl.results.verdicts import (
     vacuous,
 )
 from bayes_irl.rewards.objectives import Entropy
-from bayes_irl.screening.assembly import assemble
-from bayes_irl.screening.checks import Check
 
 _RECHECKED = ("monte carlo", "agreement")  # about the table's numbers, and so made afresh
 _ROUNDING = 1 + 1e-9
@@ -45,15 +45,15 @@ class _Part:
     delta: float  # its share
 
     def column(self, name: str) -> np.ndarray:
-        return self.result._tree["table"][name].to_numpy()[self.order]
+        return record_of(self.result).tree["table"][name].to_numpy()[self.order]
 
     def drawn(self, name: str) -> PerDraw:
-        draws = self.result._tree["posterior"][name].to_numpy()
+        draws = record_of(self.result).tree["posterior"][name].to_numpy()
         return draws.reshape(-1, draws.shape[-1])[:, self.order]
 
     @cached_property
     def guard(self) -> Span:
-        stored = self.result._tree["guard"]
+        stored = record_of(self.result).tree["guard"]
         return Span(*(stored[end].to_numpy()[:, self.order] for end in ("floor", "ceiling")))
 
     def interval(self, delta: float) -> Span:
@@ -62,7 +62,7 @@ class _Part:
     @cached_property
     def certificate(self) -> tuple[Span, float] | None:
         """The certified bounds and `epsilon_caty` at its share of δ, where they can be had."""
-        source, settings = self.result._source, self.result.settings
+        source, settings = source_of(self.result), self.result.settings
         if source is not None:
             found = source.certified(self.delta)
             ends = found.certified_least.least, found.certified_most.most
@@ -71,7 +71,7 @@ class _Part:
         if settings.delta > self.delta * _ROUNDING:
             return None
         bounds = Span(self.column("certified_lower"), self.column("certified_upper"))
-        return bounds, self.result._record.epsilons[1]
+        return bounds, record_of(self.result).epsilons[1]
 
     @property
     def epsilon_posterior(self) -> float:
@@ -87,7 +87,7 @@ class _Part:
         return epsilons(found, replace(self.result.settings, delta=self.delta))[0]
 
     def sentences(self, reward: int) -> list[str]:
-        record = self.result._record
+        record = record_of(self.result)
         stale = {check.message for check in record.checks if check.check in _RECHECKED}
         return [sentence for sentence in record.notes[self.order[reward]] if sentence not in stale]
 
@@ -116,7 +116,7 @@ def _common(results: dict[str, Result], setting: str, mend: str) -> Any:
 
 
 def _order(name: str, result: Result, names: pd.Index) -> np.ndarray:
-    own, wanted = (pd.Index(reward_coordinate(index)) for index in (result._record.names, names))
+    own, wanted = (pd.Index(reward_coordinate(index)) for index in (record_of(result).names, names))
     if len(odd := own.symmetric_difference(wanted)):
         raise InputError(
             f"Reward {odd[0]!r} is in only one of {name} and the first result. Screen the same "
@@ -173,7 +173,7 @@ def _worded(parts: list[_Part], reward: int) -> dict[str, str]:
 def _checks(parts: list[_Part], worded: list[dict[str, str]]) -> Iterator[Check]:
     for part in parts:
         position = np.argsort(part.order)
-        for check in part.result._record.checks:
+        for check in record_of(part.result).checks:
             if check.check not in _RECHECKED:
                 reward = None if check.reward is None else int(position[check.reward])
                 message = worded[reward or 0].get(check.message, "")
@@ -210,10 +210,10 @@ def _remarks(
 def _about(parts: list[_Part]) -> dict[str, Any]:
     about: dict[str, Any] = {}
     for key in ("expert", "behavior", "model"):
-        texts = {part.name: part.result._record.about.get(key) for part in parts}
+        texts = {part.name: record_of(part.result).about.get(key) for part in parts}
         if listed := "; ".join(f"{name}: {text}" for name, text in texts.items() if text):
             about[key] = listed
-    first, *others = (part.result._record.about.get("rewards", {}) for part in parts)
+    first, *others = (record_of(part.result).about.get("rewards", {}) for part in parts)
     shared = {key: text for key, text in first.items() if all(o.get(key) == text for o in others)}
     return about | {"rewards": shared}
 
@@ -224,7 +224,7 @@ def _groups(
     coords = {"environment": np.array([part.name for part in parts], object)}
     each = {"by_environment": (("environment", "reward"), drawn.swapaxes(0, 1))}
     yield "posterior", by_chain(dict(each), coords | {"reward": reward_coordinate(names)})
-    if "parameters" in (first := parts[0].result._tree).children:
+    if "parameters" in (first := record_of(parts[0].result).tree).children:
         yield "parameters", first["parameters"].to_dataset()
 
 
@@ -254,7 +254,7 @@ def combine(
         draws=min(result.settings.draws for result in named.values()),
         suboptimality=(0, 0),  # the parts' Cs have allowed for theirs
     )
-    names, share = first._record.names, settings.delta / len(named)
+    names, share = record_of(first).names, settings.delta / len(named)
     parts = [_Part(name, one, _order(name, one, names), share) for name, one in named.items()]
     drawn, best, worst, optimal, expert = (
         _paired(parts, name, settings.draws)
@@ -272,7 +272,9 @@ def combine(
     )
     worded = [_worded(parts, reward) for reward in range(len(names))]
     binding, mostly = drawn.argmax(axis=0)[None], np.median(drawn, axis=1).argmax(axis=0)[None]
-    combined = assemble(
+    # The largest estimate errs by no more than the worst of the parts' does.
+    errors = max(part.epsilon_posterior for part in parts), max(e for _, e in certificates)
+    return assemble(
         names,
         found,
         settings,
@@ -284,7 +286,5 @@ def combine(
         remarks=list(_remarks(parts, worded, settings)),
         checks=list(_checks(parts, worded)),
         groups=list(_groups(parts, names, drawn)),
+        errors=errors,
     )
-    # The largest estimate errs by no more than the worst of the parts' does.
-    errors = max(part.epsilon_posterior for part in parts), max(e for _, e in certificates)
-    return Result(replace(combined._record, epsilons=errors), combined._tree)

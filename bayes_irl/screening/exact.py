@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.mdp.known import MDP, check_stages, staged_policy
+from bayes_irl.mdp.known import MDP, arrays_of, check_stages, known_kernel, staged_policy
 from bayes_irl.mdp.planner import Strategy, plan
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.masks import legal_mask, support_of
-from bayes_irl.rewards.objectives import Objective, in_units, least_noncompatibility
+from bayes_irl.rewards.objectives import Objective, least_noncompatibility
 from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
-from bayes_irl.screening.analysis import refuse_endless_units, unit_of
+from bayes_irl.screening.scale import find_scale
 
 
 def pose_known(
@@ -21,7 +21,7 @@ def pose_known(
     if not isinstance(mdp, MDP):
         raise InputError(f"mdp must be an MDP, not {type(mdp).__name__}.")
     check_stages(mdp, settings.horizon)
-    space = mdp._space
+    space = arrays_of(mdp).space
     mask = legal_mask(legal, space)
     stuck = mask.sum(axis=1) == 0
     if (stuck & space.goes_on).any():
@@ -66,13 +66,11 @@ def noncompatibility(
     illegal = staged.any(axis=0) & ~task.allowed[0].T & problem.space.goes_on[:, None]
     for state, action in zip(*illegal.nonzero(), strict=True):
         raise InputError(f"The policy plays action {action} in state {state}, which legal forbids.")
-    optimal = mdp.start @ plan(task, mdp._kernel)[0]
-    expert = mdp.start @ plan(task, mdp._kernel, Strategy(policy=staged))[0]
+    optimal = mdp.start @ plan(task, known_kernel(mdp))[0]
+    expert = mdp.start @ plan(task, known_kernel(mdp), Strategy(policy=staged))[0]
     refuse_unbounded(problem, optimal, expert)
     gap = problem.shortfall(optimal, expert)
     if scale == "relative":
-        unit = unit_of(problem, task, mdp._kernel, mdp.start)
-        refuse_endless_units(problem, unit)
-        gap = in_units(gap, unit)
+        gap = find_scale(problem, task, known_kernel(mdp), mdp.start, scale).of(gap)
     found = least_noncompatibility(gap, gap, settings.suboptimality)
     return pd.Series(found, index=problem.names, name="noncompatibility")

@@ -7,13 +7,17 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float, Int
 
+from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.log import take
-from bayes_irl.posterior.model import Stream, by_chain, generator
+from bayes_irl.dp.task import Task
+from bayes_irl.intervals.rules import PerReward
+from bayes_irl.mdp.evidence import Evidence
+from bayes_irl.posterior.joint import Fitted, Stream, generator
 from bayes_irl.posterior.predictive import cut_offs, simulate
 from bayes_irl.posterior.recounts import REPLICATES
-from bayes_irl.results.verdicts import PerReward, reward_coordinate
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import reward_coordinate
 from bayes_irl.rewards.returns import episodes
-from bayes_irl.screening.analysis import Analysis
 
 _MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared
 _LONGEST = 500  # of a longer episode, the beginning
@@ -46,11 +50,17 @@ class Replicates:
         return [("observed_data", observed), ("posterior_predictive", simulated)]
 
 
-def replicate(analysis: Analysis) -> Replicates:
-    evidence, task, settings = analysis.inputs.evidence, analysis.problem.task, analysis.settings
+def replicate(
+    evidence: Evidence,
+    task: Task,
+    fitted: Fitted,
+    length: Int[np.ndarray, " episode"],
+    settings: Settings,
+) -> Replicates:
+    """`length` is that of the unbroken beginning of each of the expert's episodes."""
     rng, log = generator(settings.seed, Stream.REPLICATES), evidence.expert
     longest = min(task.horizon or _LONGEST, _LONGEST)
-    lengths = np.minimum(analysis.empirical.episodes.length, longest)
+    lengths = np.minimum(length, longest)
     order = rng.permutation(np.flatnonzero(lengths))
     chosen = np.sort(order[np.cumsum(lengths[order]) <= _MOST_DECISIONS])
     if not len(chosen):  # no episode begins with a transition
@@ -63,9 +73,9 @@ def replicate(analysis: Analysis) -> Replicates:
     played = episodes(take(log, kept), evidence.space, task)
     found = []
     for number in range(REPLICATES):
-        world = analysis.fitted.draw(settings.seed, number * settings.draws // REPLICATES)
+        draw = fitted.draw(settings.seed, number * settings.draws // REPLICATES)
         limits = np.minimum(cut_offs(played, task.horizon, rng), longest)
-        simulated = simulate(evidence, analysis.fitted.transitions.entries, world, limits, rng)
+        simulated = simulate(evidence, fitted.transitions.entries, draw, limits, rng)
         again = episodes(simulated, evidence.space, task)
         found.append((again.length, again.returns.mean(axis=0), again.returns.var(axis=0)))
     length, mean_return, variance = map(np.stack, zip(*found, strict=True))

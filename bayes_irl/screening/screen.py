@@ -8,13 +8,14 @@ from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.log import Log
-from bayes_irl.posterior.model import check_model, evidence_for
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Objective
-from bayes_irl.rewards.problem import pose
-from bayes_irl.screening.analysis import Analysis, Inputs, check_size
-from bayes_irl.screening.assembly import result_of
+from bayes_irl.screening.inputs import check_inputs
+from bayes_irl.screening.presentation import result_of
+from bayes_irl.screening.shortfalls import find_shortfalls
+
+_MOST_LIKELIHOODS = 2_000_000  # draws x episodes; beyond it, `fit` still gives them
 
 
 def screen(
@@ -51,7 +52,7 @@ def screen(
         suboptimality: The least and the greatest shortfall that count as C = 0.
         scale: "relative" measures C, `threshold` and `suboptimality` so that 0 is optimal
             and 1 is no better than random play.
-        delta: The chance of error allowed at each end of an interval.
+        delta: The probability of error allowed at each end of an interval.
         draws: Posterior draws, rounded up to fill four chains.
         seed: The same seed gives the same result.
         legal: The actions that can be played, as a formula or an (S, A) mask.
@@ -81,29 +82,9 @@ def screen(
             "For Dask, pass client.get_executor()."
         )
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
-    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
-        return result_of(Analysis(inputs, executor, progress), rewards)
-
-
-def check_inputs(
-    expert: Log,
-    rewards: Mapping[str, Any],
-    settings: Settings,
-    *,
-    behavior: Log | None = None,
-    legal: Any = None,
-    model: Any = None,
-) -> Inputs:
-    model = check_model(model)
-    evidence = evidence_for(model, expert, behavior, legal)
-    check_size(evidence, len(rewards) if isinstance(rewards, Mapping) else 1, model, settings)
-    problem = pose(
-        rewards,
-        evidence.space,
-        evidence.legal,
-        evidence.support,
-        horizon=settings.horizon,
-        discount=settings.discount,
-        objective=settings.objective,
+    few = (
+        settings.draws * sum(len(log.episodes) for log in inputs.evidence.logs) <= _MOST_LIKELIHOODS
     )
-    return Inputs(evidence, problem, model, settings)
+    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
+        found = find_shortfalls(inputs, likelihood=few, executor=executor, progress=progress)
+        return result_of(inputs, found, rewards)

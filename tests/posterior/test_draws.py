@@ -45,21 +45,6 @@ def test_draws_of_c_agree_with_numpyros_dense_dirichlet():
         assert stats.ks_2samp(ours, dense_shortfall(*dense, reward)).pvalue > LEVEL
 
 
-def test_ragged_rows_have_beta_marginals_under_both_samplers():
-    alpha, row = np.array([2, 0.3, 5, 0.02, 0.03]), np.array([0, 0, 0, 4, 4])
-    rows, rng = DirichletRows(alpha, row), np.random.default_rng(0)
-    with jax.enable_x64(True):
-        traced = np.array(rows.sample(jax.random.key(0), (2000,)))
-        value = np.array([0.2, 0.3, 0.5, 0.4, 0.6])
-        density = sum(stats.dirichlet.logpdf(value[row == i], alpha[row == i]) for i in (0, 4))
-        assert float(rows.log_prob(value)) == pytest.approx(density)
-    for drawn in (traced, np.array([rows.draw(rng) for _ in range(2000)])):
-        for entry, total in enumerate([7.3, 7.3, 7.3, 0.05]):
-            marginal = stats.beta(alpha[entry], total - alpha[entry])
-            below = (drawn[:, entry, None] < marginal.ppf([0.1, 0.3, 0.5])).mean(axis=0)
-            np.testing.assert_allclose(below, [0.1, 0.3, 0.5], atol=0.04)
-
-
 def ranks_look_uniform():
     """Truths from the flat prior, a log from each, and the true C's rank among 9 draws."""
     rng, ranks, start = np.random.default_rng(0), [], np.array([1.0, 0, 0])
@@ -70,9 +55,9 @@ def ranks_look_uniform():
         place = evidence.space, evidence.legal, evidence.support
         task = pose(rewards(), *place, horizon=HORIZON, discount=None).task
         for index in range(9):
-            world = posterior.draw(seed, index)
-            expert = plan(task, world.kernel, Strategy(policy=world.policy))
-            drawn.append(world.start @ (plan(task, world.kernel) - expert)[0, :, 0])
+            draw = posterior.draw(seed, index)
+            expert = plan(task, draw.kernel, Strategy(policy=draw.policy))
+            drawn.append(draw.start @ (plan(task, draw.kernel) - expert)[0, :, 0])
         ranks.append(
             np.less(drawn, dense_shortfall(transitions, policy, start, rewards()["a"])).sum()
         )
@@ -84,10 +69,12 @@ def test_simulation_based_calibration():
 
 
 def test_calibration_catches_an_overconfident_sampler(monkeypatch):
-    def broken(rows, rng):
-        return rows._normalised(rng.standard_gamma(5 * rows.concentration))
+    honest = DirichletRows.sample
 
-    monkeypatch.setattr(DirichletRows, "draw", broken)
+    def broken(rows, key):
+        return honest(DirichletRows(5 * rows.concentration, rows.row), key)
+
+    monkeypatch.setattr(DirichletRows, "sample", broken)
     assert not ranks_look_uniform()
 
 

@@ -1,9 +1,11 @@
 import arviz as az
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import handlers
+from numpyro.infer import MCMC, NUTS, Predictive
 from scipy.special import gammaln
 
 import bayes_irl as birl
@@ -49,24 +51,24 @@ def test_a_known_model_has_no_rows():
         birl.fit(LONG, model=MDP).transition(0, 0)
 
 
+def assert_same_moments(ours, theirs, effective):
+    for one, other in ((ours, theirs), (ours**2, theirs**2)):
+        error = np.sqrt(one.var(axis=0) * (1 / len(one) + 1 / effective))
+        assert (abs(one.mean(axis=0) - other.mean(axis=0)) <= 4.5 * error + 0.005).all()
+
+
 def test_the_program_the_draws_and_the_rows_are_one_distribution():
+    """NUTS knows the program by its density alone, so it is a check of the sampler too."""
     posterior = birl.fit(LOG, horizon=3, model=birl.DirichletModel(policy_by_stage=True))
-    rng = np.random.default_rng(0)
-
-    def by_numpy(site):
-        """JAX's gamma sampler takes seconds to compile for each shape."""
-        if site["type"] == "sample":
-            rows = np.split(np.asarray(site["fn"].concentration, float), site["fn"].first[1:])
-            return np.concatenate([rng.dirichlet(row) for row in rows])
-
-    program = handlers.trace(handlers.substitute(posterior.program, substitute_fn=by_numpy))
-    traces, drawn = [program.get_trace() for _ in range(200)], posterior.sample()
-    for name in ("transitions", "policy", "start"):
-        ours = np.concatenate(drawn[name].to_numpy())
-        theirs = np.stack([trace[name]["value"] for trace in traces])
-        for one, other in ((ours, theirs), (ours**2, theirs**2)):
-            error = np.sqrt(one.var(axis=0) * (1 / len(one) + 1 / len(other)))
-            assert (abs(one.mean(axis=0) - other.mean(axis=0)) <= 4.5 * error + 0.01).all()
+    sampler = MCMC(NUTS(posterior.program), num_warmup=300, num_samples=1500, progress_bar=False)
+    sampler.run(jax.random.key(0))
+    drawn, rows = posterior.sample(), posterior.entries.groupby(["state", "action"]).ngroup()
+    predicted = Predictive(posterior.program, num_samples=500)(jax.random.key(0))
+    for theirs, effective in ((sampler.get_samples(), 300), (predicted, 500)):
+        for name in ("transitions", "policy", "start"):
+            ours = np.concatenate(drawn[name].to_numpy())
+            assert_same_moments(ours, np.asarray(theirs[name]), effective)
+        np.testing.assert_allclose(np.bincount(rows, theirs["transitions"][-1]), 1, rtol=1e-5)
     alpha = posterior.transition("low", "wait").concentration
     own = posterior.entries.query("state == 'low' and action == 'wait'").index
     mean = drawn["transitions"][..., own].mean(["chain", "draw"])
@@ -75,7 +77,7 @@ def test_the_program_the_draws_and_the_rows_are_one_distribution():
 
 def test_the_program_of_a_known_model_gives_it_back():
     posterior = birl.fit(LONG, model=MDP)
-    point = {"recorded_draw": 0, "policy_rows": np.full(6, 0.5)}
+    point = {"policy": np.full((3, 2), 0.5)}
     trace = handlers.trace(handlers.substitute(posterior.program, point)).get_trace()
     np.testing.assert_allclose(trace["transitions"]["value"], MDP.transitions.ravel(), rtol=1e-6)
     np.testing.assert_allclose(trace["start"]["value"], MDP.start, rtol=1e-6)
@@ -83,13 +85,13 @@ def test_the_program_of_a_known_model_gives_it_back():
 
 def test_an_episodes_likelihood_is_the_product_of_its_steps():
     posterior = birl.fit(LOG, model=FLAT, draws=4)
-    world = posterior.sample().isel(chain=2, draw=0)
+    draw = posterior.sample().isel(chain=2, draw=0)
     keys = posterior.entries.itertuples(index=False, name=None)
-    move = dict(zip(keys, world["transitions"].to_numpy(), strict=True))
+    move = dict(zip(keys, draw["transitions"].to_numpy(), strict=True))
     steps = [("low", "wait", "high"), ("high", "wait", "high"), ("high", "sell", "(end)")]
-    chances = [move[s] * world["policy"].sel(state=s[0], action=s[1]).item() for s in steps]
+    probabilities = [move[s] * draw["policy"].sel(state=s[0], action=s[1]).item() for s in steps]
     found = posterior.idata.log_likelihood["log"].sel(chain=2, draw=0, episode=1)
-    assert found.item() == pytest.approx(np.log(chances).sum())
+    assert found.item() == pytest.approx(np.log(probabilities).sum())
 
 
 def test_loo_matches_the_closed_form():

@@ -12,7 +12,10 @@ from hypothesis import strategies as st
 from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated
 
 import bayes_irl as birl
-from bayes_irl.mdp import planner
+from bayes_irl.intervals.draws import evaluate
+from bayes_irl.results.settings import Settings
+from bayes_irl.screening.inputs import check_inputs
+from bayes_irl.screening.shortfalls import find_shortfalls
 
 seeds = st.integers(0, 2**16)
 CATY = ["caty_best", "caty_worst"]
@@ -111,11 +114,27 @@ def test_every_estimate_meets_the_truth_on_a_long_log(options):
     assert result.checks.query("check != 'monte carlo'")["passed"].all()
 
 
-def test_new_rewards_of_the_same_shape_compile_nothing():
+def test_new_rewards_of_the_same_shape_compile_nothing(caplog):
     screened()
-    compiled = planner._induct._cache_size()
-    screened(forms=rewards(5), threshold=2, discount=0.8)
-    assert planner._induct._cache_size() == compiled
+    with jax.log_compiles():
+        screened(forms=rewards(5), threshold=2, discount=0.8)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(np.zeros(7))
+        assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize("length", [{"horizon": HORIZON}, {"discount": 0.9}])
+def test_a_guarded_draw_is_one_jax_program_with_no_call_to_the_host(length):
+    inputs = check_inputs(simulated(), rewards(), Settings(threshold=1, draws=4, **length))
+    job = find_shortfalls(inputs).job
+
+    def guarded(job, key):
+        return evaluate(job, job.posterior.sample(key, 0), key)
+
+    with jax.enable_x64(True):
+        program = str(jax.make_jaxpr(guarded)(job, jax.random.key(0)))
+    assert "while" in program
+    assert "callback" not in program
 
 
 @pytest.mark.parametrize(

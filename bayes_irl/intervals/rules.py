@@ -1,0 +1,99 @@
+"""The guard's rules, which hold for any model. They are calibrated by simulation, and no theorem.
+
+The plain posterior is overconfident in two ways, and docs/method.md says how each is met.
+A maximum over noisy dynamics is too high, so the floor comes from *witnesses*: policies planned on
+one half of the episodes and judged on the other. And the log has not shown everything, so
+Beta-drawn *unseen shares* of decisions, outcomes and starts go to the extreme.
+"""
+
+import math
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
+
+from bayes_irl._util.compiled import compiled
+from bayes_irl.data.counts import first_rows
+from bayes_irl.data.log import Log, concatenate, take
+from bayes_irl.posterior.joint import Stream, generator
+from bayes_irl.posterior.rows import DirichletRows
+
+UNSEEN = 0.25
+"""The weight, in observations, of a decision or an outcome that the log has not shown."""
+
+_STRETCH = 1.15  # of the floors about their median: the two halves' errors are not independent
+_DEAR, _DEAREST = 500_000, 10_000_000
+
+PerReward = Float[np.ndarray, " reward"]
+PerDraw = Float[np.ndarray, "draw reward"]
+
+
+class Span(NamedTuple):
+    least: np.ndarray
+    most: np.ndarray
+
+
+def halves(logs: tuple[Log, ...], seed: int) -> tuple[Log, Log]:
+    """Each log's episodes, dealt in two. A single episode deals each pair's visits instead."""
+    rng = generator(seed, Stream.HALVES)
+    sides = []
+    for log in logs:
+        first = first_rows(log)
+        if len(first) > 1:
+            side = np.repeat(rng.permutation(len(first)), np.diff(first, append=len(log)))
+        else:
+            side = np.argsort(np.lexsort((rng.random(len(log)), log.action, log.state)))
+        sides.append([take(log, side % 2 == half) for half in (0, 1)])
+    one, other = (reduce(concatenate, parts) for parts in zip(*sides, strict=True))
+    return one, other
+
+
+@compiled
+def _beta_rows(seen: Any, weight: Any) -> Float[Array, "cell 2"]:
+    rows = jax.tree.map(lambda n, w: jnp.stack(jnp.broadcast_arrays(w, n), -1), seen, weight)
+    return ravel_pytree(rows)[0].reshape(-1, 2)
+
+
+@compiled
+def _shaped_as(seen: Any, drawn: Float[Array, "cell 2"]) -> Any:
+    return ravel_pytree(jax.tree.map(lambda n: jnp.asarray(n, float), seen))[1](drawn[:, 0])
+
+
+def unseen_share(key: Any, seen: Any, weight: Any = UNSEEN) -> Any:
+    """Beta(weight, seen), which is 1 where nothing was seen, unless the weight is 0 too.
+
+    The arguments are arrays, or like pytrees of them.
+    """
+    return _shaped_as(seen, DirichletRows(_beta_rows(seen, weight)).sample(key))
+
+
+def stretched(floor: PerDraw) -> PerDraw:
+    """Floors from two halves, allowing for the dependence between the halves' errors."""
+    middle = np.median(floor, axis=0)
+    below = np.subtract(middle, floor, where=floor < middle, out=np.zeros_like(floor))
+    return floor - (_STRETCH - 1) * np.where(np.isfinite(below), below, 0)
+
+
+def guard_stride(draws: int, delta: float, products: int = 0) -> int:
+    """The guard costs three plain draws, so it takes every fifth; every tenth if they are dear.
+
+    `products` is the number of multiplications in one backup. Five guard draws are kept in each
+    tail, or on the largest problems three, as in the calibration study.
+    """
+    wanted = draws // (5 if products < _DEAR else 10)
+    in_tail = 5 if products < _DEAREST else 3
+    return max(1, draws // max(math.ceil(in_tail / delta), wanted))
+
+
+def low_quantile(draws: PerDraw, tail: float) -> PerReward:
+    """An order statistic that a fresh draw falls below with probability `tail` at most."""
+    return np.sort(draws, axis=0)[max(int(tail * (len(draws) + 1)) - 1, 0)]
+
+
+def high_quantile(draws: PerDraw, tail: float) -> PerReward:
+    return -low_quantile(-draws, tail)

@@ -1,0 +1,86 @@
+"""What a check is, and the checks of the table's own numbers. See docs/checks.md."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl._util.wording import figure
+from bayes_irl.intervals.rules import PerReward, high_quantile, low_quantile
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import (
+    Shortfalls,
+    difference,
+    drawn_noncompatibility,
+    guarded_interval,
+    verdicts,
+)
+
+_NOTABLE = 0.1  # a difference in C below this share of C, or of the threshold, is not reported
+_AGREEMENT_TAIL = 0.005
+
+
+class Check(NamedTuple):
+    """`value` is set against the range from `low` to `high`. A check that passes has no message."""
+
+    reward: int | None  # a position; None for all rewards
+    check: str
+    passed: bool
+    value: float
+    low: float
+    high: float
+    message: str
+
+
+def make_check(reward: int | None, name: str, passed: object, *numbers: float, fault: str) -> Check:
+    value, low, high = map(float, numbers)
+    return Check(reward, name, bool(passed), value, low, high, "" if passed else fault)
+
+
+def notable(size: PerReward, settings: Settings) -> PerReward:
+    return _NOTABLE * np.maximum(np.where(np.isfinite(size), size, 0), settings.threshold)
+
+
+def check_estimates(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
+    yield from _agreement(found, table, settings)
+    yield from _monte_carlo(found, table, settings)
+
+
+def _agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
+    """Whether CATY's best-to-worst range meets the posterior's."""
+    drawn = drawn_noncompatibility(found, settings)
+    low = low_quantile(drawn["best"], _AGREEMENT_TAIL)
+    high = high_quantile(drawn["worst"], _AGREEMENT_TAIL)
+    nearest = np.clip(table["posterior"], table["caty_best"], table["caty_worst"]).to_numpy()
+    apart = difference(nearest, np.clip(nearest, low, high)) > notable(nearest, settings)
+    for reward, posterior in enumerate(table["posterior"]):
+        fault = (
+            f"CATY's estimate, {figure(nearest[reward])}, and the posterior's, "
+            f"{figure(posterior)}, disagree by more than their spread: go by lower and upper."
+        )
+        numbers = nearest[reward], low[reward], high[reward]
+        yield make_check(reward, "agreement", not apart[reward], *numbers, fault=fault)
+
+
+def _monte_carlo(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
+    """Whether the verdict holds with each quantile moved by two standard errors."""
+    tail, draws = settings.tail, len(found.guard.least)
+    error = 2 * np.sqrt(tail * (1 - tail) / draws)
+    wide, narrow = (
+        guarded_interval(found.guard, settings, min(tail + sign * error, 0.5)) for sign in (-1, 1)
+    )
+    steady = verdicts(wide, settings.threshold) == verdicts(narrow, settings.threshold)
+    fault = "Another seed might change this verdict: raise draws."
+    if tail * (draws + 1) < 1:
+        steady, fault = (
+            table["trivial"].to_numpy(),
+            "There are too few draws for delta: raise draws.",
+        )
+    nearer = difference(table["upper"].to_numpy(), settings.threshold) <= difference(
+        table["lower"].to_numpy(), settings.threshold
+    )
+    end = np.where(nearer, table["upper"], table["lower"])
+    low, high = np.where(nearer, [narrow.most, wide.most], [wide.least, narrow.least])
+    for reward, numbers in enumerate(zip(end, low, high, strict=True)):
+        yield make_check(reward, "monte carlo", steady[reward], *numbers, fault=fault)

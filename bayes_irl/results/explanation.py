@@ -1,0 +1,85 @@
+"""Why a reward got its verdict, in the log's own labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_irl._util.wording import figure
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """One reward on the posterior-mean model, in the log's labels and the screen's scale.
+
+    `losses` has the decisions at which the expert falls behind, largest first; its `loss` column
+    sums to `shortfall`. `witness` is the policy that the guard sets against the expert, beside the
+    expert's commonest action. `uncovered` has the untried pairs that the worst case counts on,
+    and the `gain` that it expects from each beyond the model's guess.
+    """
+
+    reward: object
+    shortfall: float
+    losses: pd.DataFrame
+    witness: pd.DataFrame
+    uncovered: pd.DataFrame
+
+    def __repr__(self) -> str:
+        head = (
+            f"{self.reward}: the expert falls short by {figure(self.shortfall)} on the mean model"
+        )
+        differs = self.witness.dropna().query("action != expert_action")
+        parts = {
+            "Where it loses most": self.losses,
+            "Where the witness acts otherwise": differs,
+            "Uncovered pairs that drive the worst case": self.uncovered,
+        }
+        shown = [
+            f"{title} ({min(_SHOWN, len(rows))} of {len(rows):,}):\n"
+            + rows.head(_SHOWN).to_string(float_format=figure)
+            for title, rows in parts.items()
+            if len(rows)
+        ]
+        return "\n\n".join([head, *shown])
+
+
+def pair_frame(
+    labels: tuple[pd.Index, pd.Index], keep: np.ndarray, columns: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """Rows for the kept (state, action) cells, indexed by the log's own columns."""
+    at = np.nonzero(keep)
+    index = pd.concat(
+        [own[i].to_frame(index=False) for own, i in zip(labels, at, strict=True)], axis=1
+    )
+    values = {name: np.broadcast_to(column, keep.shape)[at] for name, column in columns.items()}
+    return pd.DataFrame(values, pd.MultiIndex.from_frame(index))
+
+
+def explain(
+    name: object, found: xr.Dataset, coverage: xr.Dataset, labels: tuple[pd.Index, pd.Index]
+) -> Explanation:
+    """`found` is one reward's part of the explanation group."""
+    loss, gain, witness = (found[key].to_numpy() for key in ("loss", "gain", "witness"))
+    states, actions = labels[0], labels[1].to_flat_index().to_numpy(object)
+    decisions = coverage["decisions"].to_numpy()
+    columns = {
+        "loss": loss,
+        "visits": found["visits"].to_numpy(),
+        "logged": decisions,
+        "best_action": actions[found["best_action"].to_numpy()][:, None],
+    }
+    losses = pair_frame(labels, loss != 0, columns)
+    usual = np.where(decisions.any(axis=1), actions[decisions.argmax(axis=1)], None)
+    stages, live = pd.RangeIndex(len(witness), name="stage"), coverage["playable"].any("action")
+    acts = {"action": actions[witness], "expert_action": usual}
+    policy = pair_frame((stages, states), np.broadcast_to(live, witness.shape), acts)
+    return Explanation(
+        reward=name,
+        shortfall=float(loss.sum()),
+        losses=losses.sort_values("loss", ascending=False),
+        witness=policy if len(stages) > 1 else policy.droplevel(0),
+        uncovered=pair_frame(labels, gain > 0, {"gain": gain}).sort_values("gain", ascending=False),
+    )

@@ -1,0 +1,60 @@
+"""What a screen was asked, after checking."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from bayes_irl._util.limits import check_limit, check_memory
+from bayes_irl.data.log import Log
+from bayes_irl.intervals.draws import threads
+from bayes_irl.mdp.evidence import Evidence
+from bayes_irl.posterior.model import check_model, dynamics_stages, evidence_for
+from bayes_irl.results.settings import Settings
+from bayes_irl.rewards.problem import RewardProblem, pose
+
+
+class Inputs(NamedTuple):
+    evidence: Evidence
+    problem: RewardProblem
+    model: Any
+    settings: Settings
+
+
+def check_size(evidence: Evidence, rewards: int, model: Any, settings: Settings) -> None:
+    """Refuse, before any work, a screen that will not fit. docs/speed.md has measured peaks."""
+    check_limit(rewards, "rewards", "rewards")
+    states, actions = evidence.space.shape
+    horizon, rows = settings.horizon or 1, sum(map(len, evidence.logs))
+    stages = dynamics_stages(model, settings.horizon) or 1
+    entries = stages * (10 * states * actions + min(rows, actions * states**2))
+    values = rewards * states * (actions * (10 + 2 * threads()) + 5 * horizon)
+    numbers = (12 + 4 * threads()) * entries + values + 20 * rows + 6 * horizon * states * actions
+    numbers += rewards * (20 * settings.draws + 6 * len(evidence.expert.episodes))
+    check_memory(
+        8.0 * numbers,
+        f"Screening {rewards:,} rewards on {states:,} states and {actions:,} actions",
+        "Screen fewer rewards at a time, merge states (bins=), or lower the horizon or the draws.",
+    )
+
+
+def check_inputs(
+    expert: Log,
+    rewards: Mapping[str, Any],
+    settings: Settings,
+    *,
+    behavior: Log | None = None,
+    legal: Any = None,
+    model: Any = None,
+) -> Inputs:
+    model = check_model(model)
+    evidence = evidence_for(model, expert, behavior, legal)
+    check_size(evidence, len(rewards) if isinstance(rewards, Mapping) else 1, model, settings)
+    problem = pose(
+        rewards,
+        evidence.space,
+        evidence.legal,
+        evidence.support,
+        horizon=settings.horizon,
+        discount=settings.discount,
+        objective=settings.objective,
+    )
+    return Inputs(evidence, problem, model, settings)

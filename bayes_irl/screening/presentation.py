@@ -1,0 +1,95 @@
+"""From a screen's numbers to its `Result`: the certificate, checks, notes and ArviZ groups."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_irl.data.counts import TransitionCounts, count_decisions
+from bayes_irl.mdp.evidence import Evidence
+from bayes_irl.posterior.likelihood import likelihood_group
+from bayes_irl.results.advice import Advice
+from bayes_irl.results.assembly import assemble
+from bayes_irl.results.result import Result
+from bayes_irl.results.verdicts import Shortfalls
+from bayes_irl.rewards.families import parameters_of
+from bayes_irl.rewards.task import settle
+from bayes_irl.screening import remarks
+from bayes_irl.screening.advice import Goal, advise
+from bayes_irl.screening.checks import check_coverage, check_fit, check_prior, check_sampler
+from bayes_irl.screening.explanation import explanation_group
+from bayes_irl.screening.inputs import Inputs
+from bayes_irl.screening.replicates import replicate
+from bayes_irl.screening.shortfalls import Findings, certified
+
+
+class Screened(NamedTuple):
+    """A fresh result's `Source`."""
+
+    inputs: Inputs
+    found: Findings
+
+    def certified(self, delta: float) -> Shortfalls:
+        return certified(self.inputs, self.found, delta)
+
+    def more_episodes(
+        self, epsilon: float | None, reward: int | None, log: str, gain: np.ndarray
+    ) -> Advice:
+        return advise(self.inputs, self.found, Goal(epsilon, reward), log, gain)
+
+
+def result_of(inputs: Inputs, found: Findings, rewards: Mapping[str, Any]) -> Result:
+    evidence, problem, model, settings = inputs
+    empirical, caty, fitted, scale, witnesses, job, drawn, trivial, shortfalls = found
+    optimum = job.guard.optimum
+    replicates = replicate(evidence, problem.task, fitted, empirical.episodes.length, settings)
+    checks = [*check_fit(replicates, problem), *check_sampler(fitted)]
+    if fitted.transitions.visits is not None:
+        checks += check_coverage(empirical.uncovered, evidence.playable, shortfalls.caty, settings)
+    checks += check_prior(problem, optimum, fitted, scale, shortfalls.guard, settings)
+    why = explanation_group(problem, optimum, fitted.mean, witnesses, job.uncovered, scale, trivial)
+    groups = [
+        *replicates.groups(problem.names),
+        *fitted.groups,
+        ("coverage", _coverage_group(evidence, empirical.seen, settings.horizon)),
+        ("explanation", why),
+        *_parameter_groups(rewards),
+    ]
+    if drawn.log_likelihood is not None:
+        groups.append(("log_likelihood", likelihood_group(drawn.log_likelihood)))
+    return assemble(
+        problem.names,
+        certified(inputs, found, settings.delta),
+        settings,
+        unit=scale.unit,
+        trivial=trivial,
+        optimal_return=settle(problem.task, drawn.returns.optimal),
+        expert_return=settle(problem.task, drawn.returns.expert),
+        about=remarks.about(evidence, model, rewards),
+        remarks=[
+            *remarks.on_logs(evidence.logs, job.guard, bool(empirical.episodes.ended.all())),
+            *remarks.on_rewards(problem, caty, scale, trivial, settings),
+        ],
+        checks=checks,
+        groups=groups,
+        labels=(evidence.space.states, evidence.space.actions),
+        source=Screened(inputs, found),
+    )
+
+
+def _coverage_group(evidence: Evidence, seen: TransitionCounts, horizon: int | None) -> xr.Dataset:
+    counts = {
+        "transitions": seen.visits.sum(axis=0),
+        "decisions": count_decisions(evidence.expert, horizon)[0],
+        "playable": evidence.playable,
+    }
+    return xr.Dataset({name: (("state", "action"), own) for name, own in counts.items()})
+
+
+def _parameter_groups(rewards: Mapping[str, Any]) -> Iterator[tuple[str, xr.Dataset]]:
+    if (parameters := parameters_of(rewards)) is not None:
+        coords = {"parameter": np.array([str(name) for name in parameters], object)}
+        numbers = parameters.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        yield "parameters", xr.Dataset({"value": (("reward", "parameter"), numbers)}, coords)
