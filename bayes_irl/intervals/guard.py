@@ -17,7 +17,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
-from numpyro import handlers
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.data.log import Log
@@ -26,7 +25,7 @@ from bayes_irl.dp.task import Task
 from bayes_irl.intervals.rules import UNSEEN, Span, halves, stretched, unseen_share
 from bayes_irl.intervals.solver import Solver, Values
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, optimal_policy
-from bayes_irl.posterior.joint import Draw, Fitted, with_stages
+from bayes_irl.posterior.joint import Draw, Fitted, Keyed, with_stages
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.rows import Recorded
 from bayes_irl.posterior.transitions import TransitionPosterior
@@ -152,14 +151,12 @@ class Races(NamedTuple):
 
 def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any) -> Races:
     """`highest` is the draw's best-case optimum. This is pure JAX."""
-    policy_key, share_key, *judge_keys = jax.random.split(key, 4)
-    shares = guard.seen
+    sites, shares = Keyed(key), guard.seen
     if jax.tree.leaves(shares):
-        shares = unseen_share(share_key, guard.seen, guard.weight)
+        shares = unseen_share(next(sites.keys), guard.seen, guard.weight)
     expert = Strategy(policy=draw.policy)
     if guard.expert is not None:
-        with handlers.seed(rng_seed=policy_key):
-            policy = with_stages(guard.expert.program())
+        policy = with_stages(guard.expert.program(sites))
         expert = Strategy(policy=policy, free=_free(shares.decisions, guard.unreached))
     place = draw.start, 0.0 if shares.starts is None else shares.starts, guard.goes_on
 
@@ -175,7 +172,7 @@ def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any
         kernel = draw.kernel
         if guard.judges:
             layout, rows = guard.judges[number]
-            kernel = layout.kernel(rows.sample(judge_keys[number]))
+            kernel = layout.kernel(sites.sample("judge", rows))
         if not shares.judges:
             return [floor(f"plain {number}", kernel, witness, expert)]
         wary = witness if guard.task.horizon is None else witness.sending(guard.uncovered, WORST)

@@ -11,7 +11,6 @@ import numpyro
 import xarray as xr
 from jax import Array
 from jaxtyping import Float, UInt32
-from numpyro import handlers
 from numpyro.distributions import DiscreteUniform, Distribution
 
 from bayes_irl._util.compiled import compiled
@@ -19,6 +18,8 @@ from bayes_irl.dp.kernel import Kernel, Layout
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.rows import DirichletRows, Recorded
 from bayes_irl.posterior.transitions import TransitionPosterior
+
+_MOST_SITES = 8
 
 
 class Stream(IntEnum):
@@ -39,6 +40,24 @@ def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
 def random_key(seed: int, stream: Stream, index: int = 0) -> UInt32[np.ndarray, "2"]:
     """A JAX key for one draw, so that batches and workers do not change the answer."""
     return np.random.SeedSequence([seed, stream, index]).generate_state(2)
+
+
+@compiled
+def _split(key: Any) -> tuple[Array, ...]:
+    return tuple(jax.random.split(key, _MOST_SITES))
+
+
+class Keyed:
+    """NumPyro's primitives as under `handlers.seed`, which is not safe across threads."""
+
+    def __init__(self, key: Any) -> None:
+        self.keys = iter(_split(key))
+
+    def sample(self, name: str, distribution: Distribution) -> Array:
+        return distribution.sample(next(self.keys))
+
+    def deterministic(self, name: str, value: Array) -> Array:
+        return value
 
 
 class Draw(NamedTuple):
@@ -69,28 +88,27 @@ class Joint(NamedTuple):
     policy: DirichletPolicy | Recorded
     start: DirichletRows | Recorded
 
-    def program(self, index: Any = None) -> tuple[Array, ...]:
+    def program(self, sites: Any = numpyro, index: Any = None) -> tuple[Array, ...]:
         """Record `transitions`, `policy` and `start`. `index` picks one of any recorded draws."""
         parts = {"transitions": self.transitions, "policy": self.policy, "start": self.start}
         draws = max(len(p.values) if isinstance(p, Recorded) else 1 for p in parts.values())
         if index is None:
-            index = (
-                numpyro.sample("recorded_draw", DiscreteUniform(0, draws - 1)) if draws > 1 else 0
-            )
+            index = sites.sample("recorded_draw", DiscreteUniform(0, draws - 1)) if draws > 1 else 0
 
         def site(name: str, part: Any) -> Any:
             if isinstance(part, Recorded):
-                return numpyro.deterministic(name, _pick(part.values, index))
+                return sites.deterministic(name, _pick(part.values, index))
             return (
-                part.program() if isinstance(part, DirichletPolicy) else numpyro.sample(name, part)
+                part.program(sites)
+                if isinstance(part, DirichletPolicy)
+                else sites.sample(name, part)
             )
 
         return tuple(site(name, part) for name, part in parts.items())
 
     def sample(self, key: Any, index: Any) -> Draw:
         """One run of the program, in JAX arrays."""
-        with handlers.seed(rng_seed=key):
-            probabilities, policy, start = self.program(index)
+        probabilities, policy, start = self.program(Keyed(key), index)
         drawn: Any = self.layout.kernel(probabilities), probabilities, with_stages(policy), start
         return Draw(*drawn)
 

@@ -4,7 +4,6 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpyro
 from jax import Array
 from jaxtyping import Float, Int
 
@@ -51,12 +50,12 @@ class DirichletPolicy(NamedTuple):
             return pooled[None]
         return _normalised(_stage_concentration(self, pooled))
 
-    def program(self) -> Float[Array, "*stage state action"]:
-        """Sample the site `policy`."""
+    def program(self, sites: Any) -> Float[Array, "*stage state action"]:
+        """Sample the site `policy`. `sites` is NumPyro itself, or a `Keyed`."""
         rows = DirichletRows(_sum(self.counts, self.prior))
         if self.stage_counts is not None:
-            rows = DirichletRows(_given(self, numpyro.sample("pooled_policy", rows)))
-        return numpyro.sample("policy", rows)
+            rows = DirichletRows(_given(self, sites.sample("pooled_policy", rows)))
+        return sites.sample("policy", rows)
 
     def from_counts_alone(self) -> "DirichletPolicy":
         """No prior, but in the states where the expert made no decision."""

@@ -27,6 +27,7 @@ from bayes_irl.posterior.predictive import cut_offs, simulate
 from bayes_irl.posterior.rows import DirichletRows
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.explanation import pair_frame
+from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import (
     Shortfalls,
     epsilons,
