@@ -1,8 +1,9 @@
 """Ten screens of simulated logs that span the options, against their stored tables.
 
-Exact columns must agree to rounding. A sampled one must lie within five standard deviations of its
-mean over eight seeds. `python tests/released/test_golden.py COLUMN...` stores those columns afresh,
-for a change of method that is meant to move them.
+Exact columns must agree to rounding. A sampled one must lie in the range that Student's t predicts
+from eight seeds, at 1% for all the figures together.
+`python tests/released/test_golden.py COLUMN...` stores those columns afresh, for a change of method
+that is meant to move them.
 """
 
 import json
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 from small import HORIZON, MDP, POLICY, UNIFORM, rewards, simulated
 
 import bayes_irl as birl
@@ -65,10 +67,11 @@ def test_the_table_is_the_stored_one(name):
     stored, found = json.loads(GOLDEN.read_text())[name], table(name, SEEDS)
     for column in EXACT:
         np.testing.assert_allclose(found[column], stored[column][0], 1e-5, 1e-9, err_msg=column)
+    figures = len(SCREENS) * found[list(SAMPLED)].size
     for column in SAMPLED:
         mean, spread = np.array(stored[column])
-        # Eight seeds can all but agree by chance, so no spread counts as below a small floor.
-        allowed = 5 * np.maximum(spread, 0.003 * (1 + abs(mean)))
+        floor = 0.015 * (1 + abs(mean))  # eight seeds can agree exactly, as on a share of 0
+        allowed = np.maximum(stats.t.isf(0.01 / (2 * figures), SEEDS - 1) * spread, floor)
         assert (abs(found[column] - mean) <= allowed).all(), (column, found[column], mean, allowed)
 
 
