@@ -151,7 +151,7 @@ def test_a_guarded_draw_is_one_jax_program_with_no_call_to_the_host(length):
         ({"behavior": pd.DataFrame()}, "read_log"),
         ({"model": "dirichlet"}, "model must be"),
         ({"executor": 2}, "executor"),
-        ({"horizon": 10**12}, "GB of memory"),
+        ({"horizon": 10**12}, "100,000"),
         ({"model": birl.DirichletModel(support="next_state == 0")}, "outside the support"),
     ],
 )
