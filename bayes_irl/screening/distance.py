@@ -20,8 +20,8 @@ from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.task import Task
 from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import Strategy, look_ahead, occupancy, plan
-from bayes_irl.posterior.inspection import Posterior
-from bayes_irl.posterior.transitions import TransitionPosterior, known_dynamics
+from bayes_irl.posterior.inspection import Posterior, parts_of
+from bayes_irl.posterior.transitions import TransitionPosterior, known_transitions
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
 from bayes_irl.rewards.task import ENDLESS, settle
@@ -38,12 +38,12 @@ def _posed(
 ) -> tuple[RewardProblem, TransitionPosterior, Float[np.ndarray, " state"]]:
     if isinstance(source, MDP):
         problem = pose_known(source, rewards, legal, settings)
-        return problem, known_dynamics(source, problem.space), source.start
+        return problem, known_transitions(source, problem.space), source.start
     if not isinstance(source, Posterior):
         raise InputError(f"distance takes an MDP or fit(log), not {type(source).__name__}.")
     if legal is not None:
         raise InputError("With a posterior, give legal= to fit.")
-    evidence, fitted = source._evidence, source._fitted
+    evidence, fitted = parts_of(source)[:2]
     if 1 < (stages := fitted.transitions.entries.shape[0]) != settings.horizon:
         raise InputError(f"The posterior has dynamics for {stages} stages. Give horizon={stages}.")
     length = {"horizon": settings.horizon, "discount": settings.discount}
@@ -110,7 +110,8 @@ def _by_shape(
     found = dict(zip(("epic", "starc"), both(dynamics.mean, dynamics.rows.mean), strict=True))
     if isinstance(source, MDP):
         return found
-    fitted, draws, seed = source._fitted, min(source._draws, _MOST_DRAWS), source._seed
+    _, fitted, draws, seed = parts_of(source)
+    draws = min(draws, _MOST_DRAWS)
     drawn = [both(*fitted.draw(seed, index)[:2]) for index in range(draws)]
     columns = {}
     ends = np.quantile(drawn, [delta, 1 - delta], axis=0)

@@ -119,11 +119,11 @@ def test_an_interrupted_save_leaves_the_old_file(result, tmp_path, monkeypatch):
     result.save(path)
     before = path.read_bytes()
 
-    def interrupted(tree, draft, **options):
-        draft.write_bytes(b"half")
+    def interrupted(draft, content):
+        draft.write_text("half")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr(Path, "write_bytes", interrupted)
     with pytest.raises(KeyboardInterrupt):
         result.save(path)
     assert path.read_bytes() == before
