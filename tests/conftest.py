@@ -1,8 +1,16 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# The tests spend most of their time compiling, and these flags halve that. With XLA_FLAGS set, even
+# to nothing, programs are compiled as they are for users; CI runs some tests in that way too.
+QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+if version("jax").startswith("0.10."):
+    QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", QUICK)
 
 settings.register_profile(
     "seeded",
