@@ -69,3 +69,52 @@ def test_bad_arguments_are_refused():
         envs.optimal_policy(mdp, reward.T, discount=0.9)
     with pytest.raises(InputError, match="successors"):
         envs.random_mdp(3, 2, successors=4)
+    for mistake in ((envs.chain(), reward), (mdp, "stat"), (mdp, {"a": "state"}), (mdp, [[0], []])):
+        with pytest.raises(InputError):
+            envs.optimal_policy(*mistake, discount=0.9)
+    with pytest.raises(InputError, match="limit of 100,000"):
+        envs.optimal_policy(mdp, reward, horizon=1e7)
+    for make in (lambda: envs.random_mdp(10**6, 9), lambda: envs.river_swim(10**7)):
+        with pytest.raises(InputError, match="GB of memory"):
+            make()
+
+
+def test_the_optimal_policy_takes_a_formula():
+    mdp, _ = envs.river_swim()
+    for reward, action in (("state == 0", 0), ("state == 5", 1), ("-next_state", 0)):
+        assert envs.optimal_policy(mdp, reward, horizon=12)[0, 2, action] == 1
+
+
+def test_a_wrapper_that_transforms_rewards_is_followed():
+    env = gymnasium.wrappers.ClipReward(gymnasium.make("CliffWalking-v1"), -5, 0)
+    env = gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)
+    assert envs.from_gymnasium(env).reward[36].tolist() == [-2, -10, -2, -2]
+
+
+def altered(**changes):
+    env = gymnasium.make("FrozenLake-v1").unwrapped
+    vars(env).update(changes)
+    return env
+
+
+class Windy(type(altered())):
+    def step(self, action):
+        return super().step(0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gymnasium.make("Taxi-v4", fickle_passenger=True), "fickle_passenger"),
+        (lambda: gymnasium.wrappers.StickyAction(altered(), 0.25), "wrapper StickyAction"),
+        (lambda: gymnasium.wrappers.FlattenObservation(altered()), "wrapper FlattenObs"),
+        (lambda: altered(action_space=gymnasium.spaces.Discrete(4, start=1)), "start=1"),
+        (lambda: altered(P={1: {0: [(1, 1, 0, False)]}}), "numbered from 0"),
+        (lambda: altered(P=[[[(0.5, 0, 0, False)]]], initial_state_distrib=[1]), "sum is 0.5"),
+        (Windy, "replaces the step"),
+        (lambda: "FrozenLake-v1", "gymnasium.make"),
+    ],
+)
+def test_a_task_that_may_not_follow_its_table_is_refused(make, message):
+    with pytest.raises(InputError, match=message):
+        envs.from_gymnasium(make())

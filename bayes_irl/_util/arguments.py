@@ -12,11 +12,17 @@ from bayes_irl._util.errors import InputError, suggest
 _SUM_TOLERANCE = 1e-5  # wide enough for float32 rows
 
 
+def _scalar(value: Any) -> Any:
+    """A scalar of NumPy or JAX as Python's."""
+    return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+
+
 def number(
     value: Any, name: str, *, least: float = 0, most: float = math.inf, strict: bool = False
 ) -> float:
     """A finite number between `least` and `most`, and equal to neither if `strict`."""
-    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
+    value = _scalar(value)
+    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e308:
         found = float(value)
         if least < found < most if strict else least <= found <= most:
             return found
@@ -33,7 +39,7 @@ def whole_number(value: Any, name: str, *, least: int = 1, most: float = math.in
 
 def flag(value: Any, name: str) -> bool:
     """True or False, also as NumPy's or as 1 and 0. Text such as "no" would count as true."""
-    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
+    if isinstance(_scalar(value), Real) and value in (0, 1):
         return bool(value)
     raise InputError(f"{name} must be True or False, not {value!r}.")
 
@@ -44,6 +50,14 @@ def choice(value: Any, name: str, choices: Collection[str]) -> str:
     return value
 
 
+def numbers(value: Any, name: str, axes: tuple[str, ...]) -> np.ndarray:
+    """An array of floats, of any shape. `axes` are for the message."""
+    try:
+        return np.asarray(value, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers over ({', '.join(axes)}).") from error
+
+
 def probabilities(
     value: Any,
     name: str,
@@ -52,10 +66,7 @@ def probabilities(
     may_be_empty: Any = False,
 ) -> np.ndarray:
     """A float64 copy whose last axis sums to 1. Empty rows, where allowed, become uniform."""
-    try:
-        table = np.array(value, float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers over ({', '.join(axes)}).") from error
+    table = numbers(value, name, axes).copy()
     if table.ndim != len(axes) or table.size == 0 or table.shape != (shape or table.shape):
         wanted = f"({', '.join(axes)})" + (f" = {shape}" if shape else "")
         raise InputError(f"{name} has shape {table.shape}, but must have shape {wanted}.")

@@ -15,11 +15,12 @@ from bayes_irl.cli.schema import FORMAT_VERSION
 from bayes_irl.cli.study import read_study_logs
 from bayes_irl.data.columns import label_column
 from bayes_irl.data.counts import count_transitions
-from bayes_irl.data.delimited import places
+from bayes_irl.data.frames import Table
+from bayes_irl.data.headers import places
 from bayes_irl.data.log import Log, last_rows
 from bayes_irl.data.read import read_log
 from bayes_irl.data.space import space_of
-from bayes_irl.data.tables import Table, read_table
+from bayes_irl.data.tables import read_table
 from bayes_irl.data.trajectories import read_trajectories
 from bayes_irl.results.text import WIDTH
 

@@ -1,6 +1,5 @@
 """From a table's cells to labels, numbers and flags. The work is done once per distinct cell."""
 
-import unicodedata
 from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,9 +10,10 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data import numerals
-from bayes_irl.data.labels import label_index, sort_labels
+from bayes_irl.data.doubts import doubts, merged
+from bayes_irl.data.frames import Table
+from bayes_irl.data.labels import label_index, plain, sort_labels
 from bayes_irl.data.log import UNKNOWN
-from bayes_irl.data.tables import Table
 
 _BOOLEANS = {"true": True, "false": False}
 _FLAGS = {
@@ -56,28 +56,48 @@ def lookup(values: np.ndarray, codes: Int[np.ndarray, " row"], fill: Any = UNKNO
     return np.append(values, np.array([fill], values.dtype))[codes]
 
 
-def distinct_cells(table: Table, names: str | Sequence[str], missing: Collection = ()) -> Cells:
-    """The cells that are not empty and not among the `missing` codes."""
+def distinct_cells(
+    table: Table, names: str | Sequence[str], missing: Collection = (), *, unused: bool = False
+) -> Cells:
+    """The cells that are not empty and not among the `missing` codes.
+
+    Those of a categorical column come in its order, with its `unused` categories if asked.
+    """
     names = [names] if isinstance(names, str) else names
-    parts, values = [], list[Any]()
+    parts, values, idle = [], list[Any](), list[bool]()
+    absent = {"", *missing, *map(plain, missing), *map(numerals.as_number, missing)}
     for name in names:
-        try:
-            codes, seen = pd.factorize(table.frame[name])
-        except (TypeError, NotImplementedError):
-            codes, seen = pd.factorize(table.frame[name].astype(object).map(_hashable))
-        parts.append(np.where(codes < 0, UNKNOWN, codes + len(values)))
+        codes, seen = _factorize(table.frame[name])
+        stored = table.stored.get(name, {})
+        absent |= {label for label, code in stored.items() if code in absent}
+        declares = unused and not stored and bool(table.categories(name))
+        used = np.zeros(len(seen) + 1, bool)
+        used[codes] = True
+        idle += (seen.isna() | ~(used[:-1] | declares)).tolist()
+        parts.append(np.where(codes < 0, UNKNOWN, codes + len(values)) if values else codes)
         values += _python_values(seen)
-    cells = Cells(table, names, np.concatenate(parts), values)
-    absent = {"", *missing, *map(numerals.as_number, missing)}
+    codes = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    cells = Cells(table, names, codes, values).without(idle)
     if not missing:
-        return cells.without([value == "" for value in values])
-    return cells.without([v in absent or _plain_number(v, table) in absent for v in values])
+        return cells.without([value == "" for value in cells.values])
+    return cells.without([v in absent or _plain_number(v, table) in absent for v in cells.values])
+
+
+def _factorize(column: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Index]:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy(int), column.cat.categories
+    if column.dtype == np.float16:  # as it prints; an index cannot hold it
+        column = pd.Series(column.to_numpy().astype(str).astype(float))
+    try:
+        return pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        return pd.factorize(column.astype(object).map(_hashable))
 
 
 def _python_values(seen: pd.Index) -> list[Any]:
-    if seen.dtype in ("float32", "Float32"):  # as printed: 0.1, not 0.10000000149
-        return [float(str(value)) for value in seen.to_numpy("float32")]
-    return [value.item() if isinstance(value, np.generic) else value for value in seen.tolist()]
+    narrow = getattr(seen.dtype, "numpy_dtype", seen.dtype) == np.float32
+    values = seen.to_numpy("float32", na_value=np.nan) if narrow else seen.tolist()
+    return [plain(value) if isinstance(value, np.generic) else value for value in values]
 
 
 def _hashable(cell: Any) -> Any:
@@ -139,7 +159,7 @@ def cell_numbers(cells: Cells) -> Cells:
 
 
 def number_column(
-    table: Table, name: str, *, missing: Collection = ()
+    table: Table, name: str | Sequence[str], *, missing: Collection = ()
 ) -> Float[np.ndarray, " row"]:
     """A column as numbers, NaN where a cell is missing. Any other text is an error."""
     cells = cell_numbers(distinct_cells(table, name, missing))
@@ -149,7 +169,10 @@ def number_column(
 def flag_column(table: Table, name: str, *, missing: Collection = ()) -> Bool[np.ndarray, " row"]:
     """A column of true and false, 1 and 0, or yes and no. A missing cell is false."""
     cells = _available(distinct_cells(table, name, missing))
-    flags = [_FLAGS.get(str(v).casefold(), _plain_number(v, table)) for v in cells.values]
+    stored = table.stored.get(name, {})
+    flags = [
+        _FLAGS.get(str(v).casefold(), _plain_number(stored.get(v, v), table)) for v in cells.values
+    ]
     for i, flag in enumerate(flags):
         if flag not in (0, 1):
             raise cells.error(
@@ -167,23 +190,42 @@ def label_column(
     missing: Collection = (),
     as_text: bool = False,
     identifiers: bool = False,
+    unused: bool = False,
 ) -> Coded:
     """A column as sorted labels. Several columns get the same labels, and codes laid end to end.
 
     Text becomes numbers only if every cell is one, without leading zeros; then 1 and 1.0 are one
-    label and NA is missing. Among `identifiers`, 1.1 and 1.10 stay apart.
+    label and NA is missing. Among `identifiers`, 1.1 and 1.10 stay apart, as do 1e3 and 1000.
+    A categorical's labels keep their own order, and include its `unused` ones if asked.
     """
-    cells = distinct_cells(table, names, missing)
+    cells = distinct_cells(table, names, missing, unused=unused)
     notes: tuple[str, ...] = ()
     if not as_text:
-        cells, notes = (_reconcile if table.typed else _interpret)(cells, identifiers)
-    return coded(cells)._replace(notes=notes)
+        is_text = not table.typed or _has_decimals(cells)
+        cells, notes = (_interpret if is_text else _reconcile)(cells, identifiers)
+    own_order = not identifiers and bool(table.categories(cells.names[0]))
+    return coded(cells, own_order=own_order)._replace(notes=notes)
 
 
-def coded(cells: Cells) -> Coded:
-    """Cells as sorted labels, equal values being one."""
-    codes, labels = sort_labels(label_index(cells.values, cells.names[0]))
+def coded(cells: Cells, *, own_order: bool = False) -> Coded:
+    """Cells as labels, equal values being one. Numbers are sorted in any case."""
+    values = label_index(cells.values, cells.names[0])
+    if own_order and values.dtype.kind not in "biuf":
+        codes, labels = values.unique().get_indexer(values), values.unique()
+    else:
+        codes, labels = sort_labels(values)
+    if labels.dtype.kind == "f":  # 1/3 and 1 - 2/3 differ in their last bit
+        size = abs(labels.to_numpy()[1:])
+        new = np.append(True, (np.diff(labels) > 1e-15 * size) | (size > 1e9))
+        codes, labels = (np.cumsum(new) - 1)[codes], labels[new]
     return Coded(lookup(codes, cells.codes), labels)
+
+
+def _has_decimals(cells: Cells) -> bool:
+    """Whether a typed column holds numbers as text, with the mark that the user declared."""
+    mark, values = cells.table.decimal, cells.values
+    is_text = mark is not None and all(isinstance(value, str) for value in values)
+    return is_text and any(mark in text and numerals.parse(text, str(mark)) for text in values)
 
 
 def _reconcile(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]:
@@ -194,7 +236,7 @@ def _reconcile(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]
         numbers = [numerals.as_number(value) for value in present.values]
         if all(isinstance(number, Real) for number in numbers):
             return present._replace(values=numbers), _absences(cells)
-    return cells, () if identifiers or not texts else _doubts(cells)
+    return cells, doubts(cells.names[0], cells.values, identifiers)
 
 
 def _absences(cells: Cells) -> tuple[str, ...]:
@@ -210,41 +252,21 @@ def _interpret(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]
         return present._replace(values=[_BOOLEANS[text.casefold()] for text in texts]), notes
     found = {} if any(map(numerals.is_padded, texts)) else _readings(texts, table)
     if not texts or not found or (identifiers and len(found) > 1):
-        return cells, () if identifiers else _doubts(cells)
+        return cells, doubts(name, cells.values, identifiers)
     numbers = _one_reading(present, found)
     commas = "," in found and table.decimal is None
     fractions = {t: n for t, n in zip(texts, numbers, strict=True) if isinstance(n, float)}
     merges = len(set(fractions.values())) < len(fractions)
-    if identifiers and merges:
-        return cells, ()
+    if identifiers and len(set(numbers)) < len(numbers):
+        if merges or any("e" in text.casefold() for text in texts):
+            return cells, doubts(name, cells.values, identifiers)
+        notes += merged(name, texts, numbers)
     if commas and fractions and (merges or table.separator == ","):  # "1,2" may be a grid cell
         return cells, (
             f"Column {name!r} was read as text. If {next(iter(fractions))!r} is a number, "
             'pass decimal=",".',
         )
     return present._replace(values=numbers), notes
-
-
-def _doubts(cells: Cells) -> tuple[str, ...]:
-    """Notes on text labels that look like slips."""
-    name, texts = cells.names[0], sorted({v for v in cells.values if isinstance(v, str)})
-    notes = [
-        f"{text!r} in column {name!r} was read as a label. If it means missing, pass "
-        f"missing={text!r}."
-        for text in sorted(numerals.NOT_AVAILABLE.intersection(texts))
-    ]
-    spellings: dict[object, str] = {}
-    for text in texts:
-        folded = unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".")
-        other = spellings.setdefault(numerals.as_number(folded), text)
-        if other != text:
-            notes.append(f"{other!r} and {text!r} in column {name!r} were read as two labels.")
-            break
-    words = [t for t in texts if numerals.parse(t) is None and numerals.parse(t, ",") is None]
-    words = words or [text for text in texts if numerals.is_padded(text)]
-    if words and 2 * len(words) < len(set(cells.values)):
-        notes.append(f"Column {name!r} was not read as numbers, because it holds {words[0]!r}.")
-    return tuple(notes)
 
 
 def combine(columns: Sequence[Coded]) -> Coded:
@@ -265,38 +287,3 @@ def combine(columns: Sequence[Coded]) -> Coded:
         names=[column.labels.name for column in columns],
     )
     return Coded(codes, labels, tuple(note for column in columns for note in column.notes))
-
-
-def binned(cells: Cells, bins: Any) -> Coded:
-    """Numbers labelled by the lower edge of their bin. `bins` is a width or a list of edges."""
-    cells = cell_numbers(cells)
-    values, edges = np.array(cells.values, float), _checked_bins(cells.names[0], bins)
-    if edges.ndim == 0:
-        # Rounding keeps 0.3 out of the bin below it, although 0.3 / 0.1 < 3 in floating point.
-        steps, codes = np.unique(np.floor(np.round(values / edges, 9)), return_inverse=True)
-        lower = np.array([float(f"{edge:.15g}") for edge in steps * edges])
-    else:
-        outside = (values < edges[0]) | (values > edges[-1])
-        if outside.any():
-            raise cells.error(
-                int(np.argmax(outside)),
-                f"outside the bins, which run from {edges[0]:g} to {edges[-1]:g}. Add an edge, "
-                "or list the value in missing=.",
-            )
-        lower, codes = edges[:-1], np.searchsorted(edges[:-1], values, side="right") - 1
-    return coded(cells._replace(codes=lookup(codes, cells.codes), values=lower.tolist()))
-
-
-def _checked_bins(name: str, bins: Any) -> np.ndarray:
-    try:
-        edges = np.asarray(bins, float)
-    except (TypeError, ValueError):
-        edges = np.array(np.nan)
-    is_width = edges.ndim == 0 and 0 < edges < np.inf
-    are_edges = edges.ndim == 1 and len(edges) > 1 and np.isfinite(edges[:-1]).all()
-    if not (is_width or (are_edges and (np.diff(edges) > 0).all())):
-        raise InputError(
-            f"bins for {name!r} must be a positive width, or rising edges of which only the last "
-            f"may be infinite, not {bins!r}."
-        )
-    return edges

@@ -1,118 +1,66 @@
-"""CSV and TSV files, and finding the header among a file's first rows."""
+"""Text files: their encoding, and CSV and TSV tables."""
 
 import csv
 import io
 import itertools
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 from jaxtyping import Int
 
-from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.frames import Table
+from bayes_irl.data.headers import (
+    HEAD_ROWS,
+    Rows,
+    Wanted,
+    choose_columns,
+    find_header,
+    has_row_names,
+    no_column,
+    tidy,
+)
 
-HEAD_ROWS = 200
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _SPARE = 3  # cells read past the header's width, to catch rows that are too long
 _CHUNK_ROWS = 250_000
+_HEAD_CHARACTERS = 2_000_000
+ENCODINGS = 'its encoding, such as encoding="cp1250" or "gbk"'
 
-Rows = Sequence[Sequence[str]]
+
+class Decoded(NamedTuple):
+    """`assumed` says that the file was taken for Windows-1252, which almost any file can be."""
+
+    text: str
+    assumed: bool = False
+
+
+def decoded(raw: bytes, source: str, encoding: str | None = None) -> Decoded:
+    """By the given encoding, or else by a byte-order mark, as UTF-8 or as Windows-1252."""
+    if encoding is not None:
+        try:
+            return Decoded(raw.decode(encoding).removeprefix("\ufeff"))
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{source} cannot be read with encoding={encoding!r}: {error}. Give {ENCODINGS}."
+            ) from error
+    found = UnicodeDammit(raw or b"\n", user_encodings=["utf-8", "windows-1252"])
+    text, used = found.unicode_markup or "", str(found.original_encoding)
+    lossy = text and found.contains_replacement_characters
+    if lossy or not used.startswith(("utf-", "windows-1252")):
+        raise InputError(
+            f"{source} is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV UTF-8, or give "
+            f"{ENCODINGS}."
+        )
+    return Decoded(text, used == "windows-1252")
 
 
 def decode(raw: bytes, source: str, encoding: str | None = None) -> str:
     """A file's text."""
-    if encoding is not None:
-        try:
-            return raw.decode(encoding)
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{source} cannot be read with encoding={encoding!r}: {error}."
-            ) from error
-    return UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-
-
-def tidy(cell: str) -> str:
-    """A cell without padding, and with one spelling of each accent."""
-    return unicodedata.normalize("NFC", cell.strip().strip("\ufeff\u200b\x1a"))
-
-
-def _key(name: object) -> str:
-    return re.sub(r"[\s_.-]+", "_", tidy(str(name)).lstrip("# ")).casefold()
-
-
-def places(header: Sequence[object], name: object) -> list[int]:
-    """Where a column is. Case and spacing count only if some heading matches exactly."""
-    exact = [i for i, heading in enumerate(header) if heading == name]
-    return exact or [i for i, heading in enumerate(header) if _key(heading) == _key(name)]
-
-
-def choose_columns(
-    header: Sequence[object], columns: Sequence[str], optional: Sequence[str] | None, source: str
-) -> dict[str, int]:
-    """The position of each column to read, under the name that the user gave it."""
-    for name in columns:
-        if not places(header, name):
-            raise no_column(source, name, header)
-    chosen = {}
-    for name in [*columns, *(optional or ())]:
-        found = places(header, name)
-        if len(found) > 1:
-            raise InputError(f"{source} has {len(found)} columns named {name!r}. Rename one.")
-        if found:
-            chosen[name] = found[0]
-    if optional is not None:
-        return chosen
-    for i, heading in enumerate(header):
-        if heading != "" and i not in chosen.values():
-            if str(heading) in chosen:
-                raise InputError(f"{source} has several columns named {heading!r}. Rename one.")
-            chosen[str(heading)] = i
-    return dict(sorted(chosen.items(), key=lambda item: item[1]))
-
-
-def no_column(source: str, name: object, header: Sequence[object]) -> InputError:
-    """The error for a column that is not there."""
-    named = [heading for heading in header if heading != ""]
-    if not named:
-        return InputError(f"{source} is empty. It needs a header line and rows under it.")
-    return InputError(f"{source} has no column {name!r}. {suggest(name, named)}")
-
-
-def find_header(readings: Sequence[Rows], columns: Sequence[str]) -> tuple[int, int]:
-    """Which of several readings of a file (separators, sheets) has the header, and in which row.
-
-    It is the first row that holds all the named columns, or else the one that holds most. With
-    no name to go by, it is the first full row of the most regular reading.
-    """
-    wanted = {_key(name) for name in columns}
-    matches = [
-        (-len(wanted & set(map(_key, row))), sum(map(bool, row)) < 2, line, reading)
-        for reading, rows in enumerate(readings)
-        for line, row in enumerate(rows)
-    ]
-    if matches and min(matches)[0] < 0:
-        *_, line, reading = min(matches)
-        return reading, line
-    reading = max(range(len(readings)), key=lambda i: _regularity(readings[i]))
-    return reading, _first_full_row(readings[reading])
-
-
-def _first_full_row(rows: Rows) -> int:
-    filled = [sum(map(bool, row[1:])) for row in rows]  # an index column has no heading
-    usual = Counter(n for n in filled if n).most_common(1)
-    if not usual:
-        return next((i for i, row in enumerate(rows) if any(row)), 0)
-    line = next(i for i, n in enumerate(filled) if n >= usual[0][0])
-    return line - (line > 0 and _has_row_names(rows[line - 1], rows[line:]))
-
-
-def _regularity(rows: Rows) -> int:
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths.values(), default=0)
+    return decoded(raw, source, encoding).text
 
 
 def _records(text: str, separator: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:
@@ -126,7 +74,7 @@ def _records(text: str, separator: str, strict: bool = False) -> Iterator[tuple[
 def _head(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
     rows, ends = [], []
     try:
-        for row, end in itertools.islice(_records(text[:2_000_000], separator), HEAD_ROWS):
+        for row, end in itertools.islice(_records(text[:_HEAD_CHARACTERS], separator), HEAD_ROWS):
             rows.append([tidy(cell) for cell in row])
             ends.append(end)
     except csv.Error:  # under the wrong separator, a quote can swallow the file
@@ -134,44 +82,56 @@ def _head(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
     return rows, ends
 
 
-def _has_row_names(header: Sequence[str], rows: Rows) -> bool:
-    """R's `write.table` numbers the rows, and gives those numbers no heading."""
-    rows = [row for row in rows if any(row)]
-    return (
-        all(len(row) == len(header) + 1 and row[0].isdecimal() for row in rows)
-        and any(row[-1] for row in rows)
-        and len({row[0] for row in rows}) == len(rows)
-    )
+def _row_names(header: list[str], rows: Rows, lines: list[str], separator: str) -> bool:
+    """Whether the cell that the header lacks is R's row name: quoted, or counting from 1.
+
+    `lines` are the header's text and the first row's.
+    """
+    if not has_row_names(header, rows):
+        return False
+    quoted = [line.startswith('"') for line in lines]
+    names = [row[0] for row in rows if any(row)]
+    counts = names == [str(number + 1) for number in range(len(names))]
+    return all(quoted) or (counts and (quoted[0] or separator != ","))
 
 
-def read_delimited(
-    text: str, source: str, columns: Sequence[str], optional: Sequence[str] | None
-) -> tuple[pd.DataFrame, Int[np.ndarray, " row"], list[str], str]:
-    """The chosen columns as text, each row's line number, the header and the separator."""
+def read_delimited(text: str, source: str, wanted: Wanted) -> Table:
+    """The wanted columns as text. Rows are numbered by the line on which they start."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(
             f"{source}, row {line}: there is a NUL character, so the file is damaged or is not "
-            "text. Save it as CSV UTF-8."
+            'text. Save it as CSV UTF-8; for UTF-16 without its first mark, give encoding="utf-16".'
         )
     heads = [_head(text, separator) for separator in _SEPARATORS]
-    reading, line = find_header([rows for rows, _ in heads], columns)
+    reading, line = find_header([rows for rows, _ in heads], wanted.columns)
     separator, (head, ends) = _SEPARATORS[reading], heads[reading]
     if not any(map(any, head)):
         raise no_column(source, "", [])
-    header, above = head[line], ends[line]
-    quoted = text[:2_000_000].split("\n", above)[above - 1].startswith('"')
-    if (quoted or separator != ",") and _has_row_names(header, head[line + 1 :]):
+    header, above, notes = head[line], ends[line], ()
+    lines = text[:_HEAD_CHARACTERS].split("\n", above + 1)[above - 1 : above + 1]
+    if _row_names(header, head[line + 1 :], lines, separator):
+        notes = (
+            f"The header of {source} is one cell short, so each row's first cell was taken for "
+            f"R's row name, and its second for {header[0]!r}. If that is wrong, add the heading.",
+        )
         header = ["", *header]
-    chosen = choose_columns(header, columns, optional, source)
+    chosen = choose_columns(header, wanted, source)
 
     start = 0
     for _ in range(above):
         start = text.find("\n", start) + 1 or len(text)
     body = text[start:].encode()
     del text
-    spare = range(len(header), len(header) + _SPARE)
+    frame, rows = _read_body(body, separator, chosen, len(header), above, source)
+    return Table(frame, rows, source, tuple(header), typed=False, separator=separator, notes=notes)
+
+
+def _read_body(
+    body: bytes, separator: str, chosen: dict[str, int], width: int, above: int, source: str
+) -> tuple[pd.DataFrame, Int[np.ndarray, " row"]]:
+    spare = range(width, width + _SPARE)
     try:
         cells = _read_cells(body, separator, sorted({*chosen.values(), *spare}))
     except pd.errors.ParserError as error:
@@ -181,14 +141,15 @@ def read_delimited(
     if len(rows) != body.count(b"\n") + (body[-1:] not in (b"", b"\n")):
         rows = _line_numbers(body, separator, above, source)
     if separator == " ":
-        _refuse_short_rows(body, len(header), above, source)
+        _refuse_short_rows(body, width, above, source)
     too_long = np.logical_or.reduce([cells[i] != "" for i in spare])
     if too_long.any():
         raise InputError(
             f"{source}, row {rows[too_long][0]}: there are more cells than the header's "
-            f"{len(header)}. Put quotes round a cell that holds {separator!r}, or name the column."
+            f"{width}. Put quotes round a cell that holds {separator!r}, or give each column a "
+            "heading, a column of row names too."
         )
-    return pd.DataFrame({name: cells[i] for name, i in chosen.items()}), rows, header, separator
+    return pd.DataFrame({name: cells[i] for name, i in chosen.items()}), rows
 
 
 def _read_cells(body: bytes, separator: str, wanted: list[int]) -> dict[int, pd.Categorical]:

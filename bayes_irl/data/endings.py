@@ -1,6 +1,5 @@
 """Declared endings: states in which the process ends, whether or not the log reaches them."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +13,7 @@ from bayes_irl.data.log import UNKNOWN, Log, last_rows, with_states
 
 def declare_endings(log: Log, endings: Any) -> Log:
     """The log with these states as endings. An episode that stops on arriving in one has ended."""
-    several = isinstance(endings, Iterable) and not isinstance(endings, str)
-    endings = list(endings) if several else [] if endings is None else [endings]
-    if not endings:
+    if not len(endings):
         return log
     labels = declared_labels(endings, log.states.names, "endings")
     new = labels[positions(labels, log.states) == UNKNOWN].tolist()
@@ -34,10 +31,11 @@ def declare_endings(log: Log, endings: Any) -> Log:
     arrives = np.zeros(len(log), bool)
     arrives[last] = np.isin(log.next_state[last], np.setdiff1d(at, log.state))
     notes += counted(
-        "Episodes that stop in a declared ending count as ended", log.row[arrives & ~log.terminated]
+        "Episodes that stop in a declared ending count as ended", log, arrives & ~log.terminated
     )
     notes += counted(
         "Decisions are made in a declared ending, so the process may also go on there",
-        log.row[np.isin(log.state, at)],
+        log,
+        np.isin(log.state, at),
     )
     return replace(log, endings=at, terminated=log.terminated | arrives, notes=log.notes + notes)

@@ -1,6 +1,6 @@
 """Rows into episodes: their order, their gaps, and which row leads to which."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,9 @@ from jaxtyping import Bool, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.columns import Coded
-from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.data.frames import Table, row_name
+from bayes_irl.data.log import UNKNOWN, Binned, Log
 from bayes_irl.data.steps import Clock, steps_between
-from bayes_irl.data.tables import Table
 
 
 class Order(NamedTuple):
@@ -36,12 +36,16 @@ class Rows(NamedTuple):
     ends: Bool[np.ndarray, " row"]
     tick: Int[np.ndarray, " row"]
     row: Int[np.ndarray, " row"]
+    file: pd.Categorical | None
     cluster: Coded | None
+    binned: dict[str, Binned]
 
     def part(self, span: slice) -> "Rows":
-        def cut(field: Coded | np.ndarray | None) -> object:
+        def cut(field: Any) -> object:
             if isinstance(field, Coded):
                 return field._replace(codes=field.codes[span])
+            if isinstance(field, dict):
+                return {name: column.take(span) for name, column in field.items()}
             return None if field is None else field[span]
 
         return Rows._make(map(cut, self))
@@ -87,7 +91,7 @@ def order_rows(
             same = continues(key[at])
             _refuse_repeats(table, episode, at[_pair(same & continues(time[at]))])
         tick = np.zeros(len(at), np.int64)
-        steps, remark = steps_between(np.diff(time[at])[same[:-1]], clock.counts)
+        steps, remark = steps_between(np.diff(time[at])[same[:-1]], clock)
         tick[1:][same[:-1]] = steps
         tick = np.cumsum(tick)
         notes += [f"The step column {remark}."] if remark else []
@@ -123,8 +127,9 @@ def _refuse_repeats(table: Table, episode: Coded, pair: np.ndarray) -> None:
         label = episode.labels[episode.codes[pair]].tolist()[0]
         raise table.error(
             pair[1],
-            f"this step appears twice in episode {label!r}, here and in row "
-            f"{table.rows[pair[0]]}. Drop one row, or name more columns in episode=.",
+            f"this step appears twice in episode {label!r}, here and in "
+            f"{table.row_name(pair[0])}. Drop one row, or name more columns in episode="
+            + ("." if table.file is None else ', such as "file", which is the name of the file.'),
         )
 
 
@@ -135,23 +140,31 @@ def link(rows: Rows, source: str) -> Log:
     after = np.where(onward, np.roll(state, -1), UNKNOWN)
     # An ending flagged on the final observation belongs to the decision that led there.
     ends = rows.ends | (onward & np.roll(rows.ends & (action < 0), -1))
-    seen, numbered = np.unique(episode[decides], return_inverse=True)
-    tick = rows.tick[decides]
-    first = np.searchsorted(numbered, np.arange(len(seen)))
+    notes = _notes(rows, decides, onward, after)
+    following = (after if rows.next_state is None else rows.next_state)[decides]
+    del after
+    opens = np.diff(episode[decides], prepend=-1) != 0
+    first, numbered, tick = np.flatnonzero(opens), np.cumsum(opens) - 1, rows.tick[decides]
+    tick -= tick[first][numbered]
+    binned = {name: column.take(decides) for name, column in rows.binned.items()}
+    for column in binned.values():
+        column.next_value[following == UNKNOWN] = np.nan
     return Log(
         states=rows.state.labels,
         actions=rows.action.labels,
-        episodes=rows.episode.labels[seen],
+        episodes=rows.episode.labels[episode[decides][first]],
         episode=numbered,
-        stage=tick - tick[first][numbered],
+        stage=tick,
         state=state[decides],
         action=action[decides],
-        next_state=(after if rows.next_state is None else rows.next_state)[decides],
+        next_state=following,
         terminated=ends[decides],
         row=rows.row[decides],
         source=source,
         clusters=_clusters(rows, decides, first, source),
-        notes=_notes(rows, decides, onward, after),
+        binned=binned,
+        file=None if rows.file is None else rows.file[decides],
+        notes=notes,
     )
 
 
@@ -163,7 +176,8 @@ def _clusters(rows: Rows, decides: np.ndarray, first: np.ndarray, source: str) -
     if len(pair := _pair(continues(rows.episode.codes[decides]) & ~continues(codes))):
         before, after = labels[codes[pair]].tolist()
         raise InputError(
-            f"{source}, row {rows.row[decides][pair[1]]}: the cluster changes from {before!r} to "
+            f"{source}, {row_name(rows.row, rows.file, np.flatnonzero(decides)[pair[1]])}: "
+            f"the cluster changes from {before!r} to "
             f"{after!r} within an episode. Add {', '.join(map(str, labels.names))} to episode=."
         )
     return labels[codes[first]]
@@ -185,12 +199,13 @@ def _notes(
         findings["The next state is not the state of the next row; the former was used"] = differs
         blank = decides & inner & (rows.next_state < 0)
         findings["Rows with a missing next state give no transition"] = blank
-    return tuple(note for text, hit in findings.items() for note in counted(text, rows.row[hit]))
+    return tuple(note for text, hit in findings.items() for note in counted(text, rows, hit))
 
 
-def counted(text: str, rows: np.ndarray) -> tuple[str, ...]:
-    """A note about some rows, or nothing if there are none."""
-    if not len(rows):
+def counted(text: str, rows: Rows | Log, marked: Bool[np.ndarray, " row"]) -> tuple[str, ...]:
+    """A note about the marked rows, or nothing if there are none."""
+    at = np.flatnonzero(marked)
+    if not len(at):
         return ()
-    more = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-    return (f"{text} (row {rows.min()}{more}).",)
+    more = f" and {len(at) - 1:,} more" if len(at) > 1 else ""
+    return (f"{text} ({row_name(rows.row, rows.file, at[rows.row[at].argmin()])}{more}).",)

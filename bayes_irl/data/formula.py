@@ -19,8 +19,10 @@ from jaxtyping import Bool, Float
 from simpleeval import SimpleEval
 
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.numerals import snapped
 
 Columns = Mapping[str, np.ndarray]
+Orders = Mapping[str, tuple[str, ...]]
 
 _LONGEST = 20_000
 _TRUTH = {"true": True, "TRUE": True, "false": False, "FALSE": False}
@@ -92,10 +94,13 @@ _PLAIN = (ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.UnaryOp, ast.In, as
 
 
 class Formula:
-    """A checked formula. `what` names it in messages, as in "reward 'rust'"."""
+    """A checked formula. `what` names it in messages, as in "reward 'rust'".
 
-    def __init__(self, text: str, what: str) -> None:
-        self.text, self.what = text, what
+    Text compares alphabetically, but for the columns whose labels `orders` lists from low to high.
+    """
+
+    def __init__(self, text: str, what: str, orders: Orders | None = None) -> None:
+        self.text, self.what, self.orders = text, what, orders or {}
         if not isinstance(text, str) or not text.strip():
             self.refuse("write a formula, as text.")
         if len(text) > _LONGEST:
@@ -224,8 +229,8 @@ class _Parser:
         if isinstance(node, ast.Name):
             return self.name(node)
         if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float):
-            if isinstance(node.value, int) and node.value.bit_length() > 63:
-                node.value = float(node.value) if node.value.bit_length() < 1024 else np.inf
+            if isinstance(node.value, int) and node.value.bit_length() > 1023:
+                node.value = np.inf
         elif isinstance(node, ast.Call):
             self.check_call(node)
             node.args = [self.visit(argument) for argument in node.args]
@@ -306,7 +311,10 @@ def _labels_in(node: ast.AST) -> list[tuple[str, str]]:
 
 
 def _operand(column: Any) -> np.ndarray:
-    """A column as numbers, or else as objects that are text, numbers or None."""
+    """A column as numbers, or else as objects that are text, numbers or None.
+
+    Integers that floats would round stay Python's.
+    """
     values = _namespace(column).asarray(column)
     if values.dtype.kind in "biuf":
         return values
@@ -316,11 +324,16 @@ def _operand(column: Any) -> np.ndarray:
     labels = [x if isinstance(x, numbers.Real | np.bool_) else str(x) for x in distinct]
     if any(isinstance(label, str) for label in labels):
         return np.array([*labels, None], object)[codes].reshape(values.shape)
-    return np.array([*labels, np.nan] if (codes < 0).any() else labels)[codes].reshape(values.shape)
+    kind = object if any(isinstance(x, int) and abs(x) > 2**53 for x in labels) else None
+    filled = np.array([*labels, np.nan] if (codes < 0).any() else labels, kind)
+    return filled[codes].reshape(values.shape)
 
 
 def _is_text(value: Any) -> bool:
-    return _namespace(value).asarray(value).dtype.kind in "OU"
+    values = _namespace(value).asarray(value)
+    if values.dtype.kind != "O":
+        return values.dtype.kind == "U"
+    return any(isinstance(label, str) for label in values.flat)
 
 
 class _Evaluator(SimpleEval):
@@ -330,7 +343,7 @@ class _Evaluator(SimpleEval):
         names = {name: _operand(columns[name]) for name in formula.names}
         super().__init__(operators={}, functions={}, names=names, allowed_attrs={})
         self.refuse: Callable[[str], NoReturn] = formula.refuse
-        self.unknown = unknown
+        self.unknown, self.orders = unknown, formula.orders
         self.nodes = {
             ast.Constant: self._eval_constant,
             ast.Name: self._eval_name,
@@ -378,8 +391,12 @@ class _Evaluator(SimpleEval):
 
     def side(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Tuple):
-            return [(item, self._eval(item)) for item in node.elts]
-        return self._eval(node)
+            return [(item, self.side(item)) for item in node.elts]
+        match node:
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() as whole)):  # exact, however large
+                return -whole
+        value = self._eval(node)
+        return snapped(value) if np.asarray(value).dtype.kind == "f" else value
 
     def link(self, op: ast.cmpop, left: tuple[ast.expr, Any], right: tuple[ast.expr, Any]) -> Any:
         if isinstance(op, ast.In | ast.NotIn):
@@ -393,9 +410,27 @@ class _Evaluator(SimpleEval):
         if isinstance(op, ast.Eq | ast.NotEq) or not _is_text(left[1]):
             value = compare(left[1], right[1])
         else:
-            value = compare(np.asarray(left[1], str), np.asarray(right[1], str))
+            value = compare(*self.in_order(left, right))
         absent = np.nan if self.unknown else float(isinstance(op, ast.NotEq))
         return np.where(missing, absent, value)
+
+    def in_order(self, *sides: tuple[ast.expr, Any]) -> list[np.ndarray]:
+        """Text as its place in a column's own order, if either side has one."""
+        names = [node.id for node, _ in sides if isinstance(node, ast.Name)]
+        found = (self.orders.get(n) or self.orders.get(n.removeprefix("next_")) for n in names)
+        orders = set(filter(None, found))
+        if not orders:
+            return [np.asarray(labels, str) for _, labels in sides]
+        if len(orders) > 1:
+            self.refuse(f"{' and '.join(names)} have different orders. Compare them with ==.")
+        order, ranks = pd.Index(orders.pop()), []
+        for labels in (np.asarray(labels, object) for _, labels in sides):
+            ranks.append(order.get_indexer(labels.ravel()).reshape(labels.shape))
+            for label in labels[(ranks[-1] < 0) & pd.notna(labels)][:1]:
+                self.refuse(
+                    f"{label!r} has no place in {names[0]}'s order. {suggest(label, order)}"
+                )
+        return ranks
 
     def check_kinds(self, op: ast.cmpop, *sides: tuple[ast.expr, Any]) -> None:
         """Text is never silently unequal to a number."""

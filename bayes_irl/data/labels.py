@@ -1,6 +1,6 @@
 """Labels: their order, matching them across sources, and giving several logs the same ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -10,16 +10,34 @@ import pandas as pd
 from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl.data.log import UNKNOWN, Log, with_states
-from bayes_irl.data.numerals import as_number
+from bayes_irl.data.numerals import as_number, snapped
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's. A narrow float is as it prints: 0.1, not 0.10000000149."""
+    if not isinstance(value, np.generic):
+        return value
+    if isinstance(value, np.datetime64 | np.timedelta64):  # whose `item` may be an integer
+        return pd.Index([value])[0]
+    return float(str(value)) if isinstance(value, np.float32 | np.float16) else value.item()
+
+
+def plain_labels(values: Iterable[Any]) -> list[Any]:
+    """Values as they are compared with labels: 0.1 + 0.2 is 0.3."""
+    labels = [plain(value) if isinstance(value, np.generic) else value for value in values]
+    floats = iter(snapped(np.array([v for v in labels if type(v) is float])).tolist())
+    return [next(floats) if type(label) is float else label for label in labels]
 
 
 def label_index(values: Iterable[Any], name: object) -> pd.Index:
     """Labels for one column. Whole numbers become integers."""
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    values = plain_labels(values)
     if all(type(v) is int or (type(v) is float and v.is_integer()) for v in values):
-        values = [int(value) for value in values]
-    return pd.Index(values, name=name, tupleize_cols=False)
+        return pd.Index([int(value) for value in values], name=name)
+    beyond_floats = any(type(v) is int and abs(v) > 2**53 for v in values)
+    return pd.Index(values, object if beyond_floats else None, name=name, tupleize_cols=False)
 
 
 def sort_labels(values: pd.Index) -> tuple[Int[np.ndarray, " value"], pd.Index]:
@@ -44,15 +62,23 @@ def _joined(columns: Sequence[pd.Index]) -> pd.Index:
 
 def declared_labels(values: Any, names: Sequence[str], argument: str) -> pd.Index:
     """The labels that a user listed, in that order."""
-    if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
+    if isinstance(values, str | set | frozenset) or not np.iterable(values):
         raise InputError(
             f"{argument}= must list the labels in order, like range(90) or ['a', 'b']."
         )
-    rows = [tuple(v) if isinstance(v, list | np.ndarray) else v for v in values]
+    if isinstance(values, Sized):
+        size = check_limit(len(values), "states", f"{argument}=")
+        check_memory(200.0 * size, f"{argument}=, with {size:,} labels,", "Declare fewer.")
+    if isinstance(values, pd.DataFrame):
+        chosen = values[list(names)] if set(names) <= set(values) else values
+        values = chosen.set_index(list(chosen)).index
+    rows = [tuple(v) if isinstance(v, list | np.ndarray) and np.iterable(v) else v for v in values]
     if len(names) == 1:
         rows = [(row,) for row in rows]
     if not rows or any(not isinstance(row, tuple) or len(row) != len(names) for row in rows):
         raise InputError(f"{argument}= must list labels, each with a value for {', '.join(names)}.")
+    for row in (row for row in rows if not pd.api.types.is_hashable(row)):
+        raise InputError(f"{argument}= holds {row[0]!r}. List plain numbers or texts.")
     columns = [label_index([row[i] for row in rows], name) for i, name in enumerate(names)]
     if any(column.hasnans for column in columns):
         raise InputError(f"{argument}= lists a missing value. Remove it.")

@@ -1,16 +1,30 @@
 """A log of decisions, with its labels coded as integers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
+
+from bayes_irl.data.frames import row_name
 
 UNKNOWN = -1
 """The `next_state` of a row that was cut off, or that ended in a state the log does not name."""
 
 _PER_DECISION = ("episode", "stage", "state", "action", "next_state", "terminated", "row")
+
+
+class Binned(NamedTuple):
+    """A state column before it was cut into `bins`, which are a width or edges."""
+
+    bins: Float[np.ndarray, "*edge"]
+    value: Float[np.ndarray, " decision"]
+    next_value: Float[np.ndarray, " decision"]  # NaN where the next state is unknown
+
+    def take(self, keep: Any) -> "Binned":
+        return Binned(self.bins, self.value[keep], self.next_value[keep])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -19,10 +33,14 @@ class Log:
 
     `states`, `actions` and `episodes` hold the labels and are named after the log's columns
     (a `MultiIndex` for several); the arrays hold positions in them. `stage` counts from 0 at
-    each episode's first row. `row` is the row's number in `source`, for messages.
+    each episode's first row. `row` is the row's number in `source`, or in its `file` if there
+    were several, for messages.
 
     `clusters` holds one label for each episode, or is None if each episode stands alone.
     `endings` are the positions, sorted, of the states that were declared to end the process.
+    `orders` lists, from low to high, the text labels of each column that has an order of its own.
+    `endings_show_later` says that an ending is told from the state after it, so that a row with no
+    next state may have ended the process unseen.
     """
 
     states: pd.Index
@@ -40,6 +58,10 @@ class Log:
     declared_actions: bool = False
     clusters: pd.Index | None = None
     endings: Int[np.ndarray, " ending"] = field(default_factory=lambda: np.zeros(0, int))
+    orders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    binned: Mapping[str, Binned] = field(default_factory=dict)
+    file: pd.Categorical | None = None
+    endings_show_later: bool = False
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -68,6 +90,11 @@ class Log:
         return pd.concat(parts, axis=1)
 
 
+def place(log: Log, decision: Any) -> str:
+    """Where a decision stands in the source, to open a message: "bus.csv, row 812"."""
+    return f"{log.source}, {row_name(log.row, log.file, decision)}"
+
+
 def episode_clusters(log: Log) -> Int[np.ndarray, " episode"]:
     """Each episode's cluster, numbered from 0. Index it by `log.episode` for each decision's."""
     return np.arange(len(log.episodes)) if log.clusters is None else log.clusters.factorize()[0]
@@ -91,7 +118,7 @@ def has_outcome(log: Log) -> Bool[np.ndarray, " decision"]:
 
 def went_on(log: Log) -> Bool[np.ndarray, " decision"]:
     """Which rows are known not to have ended the process, though their next state is unknown."""
-    return ~has_outcome(log)
+    return ~has_outcome(log) & (not log.endings_show_later)
 
 
 def last_rows(log: Log) -> Int[np.ndarray, " episode"]:
@@ -101,7 +128,9 @@ def last_rows(log: Log) -> Int[np.ndarray, " episode"]:
 
 def take(log: Log, keep: Bool[np.ndarray, " decision"]) -> Log:
     """Some of a log's decisions, with all its labels."""
-    return replace(log, **{name: getattr(log, name)[keep] for name in _PER_DECISION})
+    kept: dict[str, Any] = {name: getattr(log, name)[keep] for name in _PER_DECISION}
+    binned = {name: column.take(keep) for name, column in log.binned.items()}
+    return replace(log, binned=binned, file=None if log.file is None else log.file[keep], **kept)
 
 
 def concatenate(first: Log, second: Log) -> Log:
@@ -112,9 +141,11 @@ def concatenate(first: Log, second: Log) -> Log:
         for name in _PER_DECISION
     }
     episodes = pd.RangeIndex(len(first.episodes) + len(second.episodes), name="episode")
-    endings = np.union1d(first.endings, second.endings)
-    clusters = _joint_clusters(first, second)
-    return replace(first, episodes=episodes, clusters=clusters, endings=endings, **joined)
+    joined["endings"] = np.union1d(first.endings, second.endings)
+    joined["clusters"] = _joint_clusters(first, second)
+    joined["orders"] = {**second.orders, **first.orders}
+    joined["endings_show_later"] = first.endings_show_later or second.endings_show_later
+    return replace(first, episodes=episodes, binned={}, file=None, **joined)
 
 
 def _joint_clusters(first: Log, second: Log) -> pd.Index | None:

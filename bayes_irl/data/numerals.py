@@ -1,10 +1,12 @@
 """Numbers as people write them."""
 
+import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
+from jaxtyping import Float
 
 NOT_AVAILABLE = frozenset(
     {"NA", "N/A", "n/a", "#N/A", "#NV", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "."}
@@ -26,6 +28,7 @@ _PLAIN = {
     for mark, other in _OTHER.items()
 }
 _NARROW = {code + 0xFEE0: code for code in b"0123456789+-.,"}  # from full-width forms
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # all that are exact
 _PADDED = re.compile(r"[-+]?0[0-9]")
 
 
@@ -37,7 +40,7 @@ def parse(text: str, mark: str = ".") -> int | float | None:
     plain = text.translate(_PLAIN[mark])
     value = float(plain)
     if not value.is_integer():
-        return value if np.isfinite(value) else None
+        return value if math.isfinite(value) else None
     return int(value) if abs(value) < 2**53 else int(Decimal(plain))
 
 
@@ -68,3 +71,28 @@ def readings(texts: Sequence[str], marks: str) -> dict[str, list]:
         else:
             found[mark] = numbers
     return found
+
+
+def snapped(values: Float[np.ndarray, "*cell"]) -> Float[np.ndarray, "*cell"]:
+    """Floats without the error that binary arithmetic leaves on a short decimal.
+
+    0.1 + 0.2 becomes 0.3, float32's 0.1 becomes 0.1, and 0.1 + 0.2 - 0.3 becomes 0. Any other
+    number, such as 1/3, stays as it is.
+    """
+    values = np.asarray(values, float)
+    if (values == np.rint(values)).all():
+        return values
+    size = abs(values)
+    with np.errstate(all="ignore"):
+        power = np.nan_to_num(np.floor(np.log10(size)), posinf=0, neginf=0).astype(int)
+
+        def rounded(digits: int) -> np.ndarray:
+            scale = _POWERS_OF_TEN.take(digits - 1 - power, mode="clip")
+            return np.rint(values * scale) / scale
+
+        long, short = rounded(9), rounded(6)
+        found = np.where((abs(long - values) <= 1e-13 * size) & (size < 1e9), long, values)
+        found = np.where(
+            (short.astype(np.float32) == values) & (rounded(12) != values), short, found
+        )
+        return np.where((size < 1e-13) & (values * 2.0**64 % 1 == 0), 0.0, found)

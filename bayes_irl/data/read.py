@@ -9,18 +9,29 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.limits import check_memory
 from bayes_irl.data import strays
-from bayes_irl.data.columns import Coded, binned, combine, distinct_cells, label_column, lookup
-from bayes_irl.data.conditions import holds
+from bayes_irl.data.bins import binned, checked_bins
+from bayes_irl.data.columns import (
+    Coded,
+    combine,
+    distinct_cells,
+    label_column,
+    lookup,
+    number_column,
+)
+from bayes_irl.data.conditions import holds, orders_of
 from bayes_irl.data.endings import declare_endings
 from bayes_irl.data.episodes import Order, Rows, continues, counted, follows, link, order_rows
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.frames import Table, row_name
 from bayes_irl.data.labels import declared_labels, levels, positions
-from bayes_irl.data.log import UNKNOWN, Log
-from bayes_irl.data.request import Request, column_names, open_source
+from bayes_irl.data.log import UNKNOWN, Binned, Log, place
+from bayes_irl.data.request import Request, column_names, listed, open_source
 from bayes_irl.data.steps import read_clock
-from bayes_irl.data.tables import Table
 
 Names = str | Sequence[str]
+_BYTES_PER_ROW = 130  # at the peak, beyond the table itself
 
 
 def read_log(
@@ -45,8 +56,10 @@ def read_log(
     """Read a log with one row per decision.
 
     Args:
-        source: A DataFrame; a CSV, TSV, xlsx, Parquet or JSON Lines file; a Minari data set or
-            its folder; or a list of trajectories with T + 1 observations and T actions each.
+        source: A pandas, polars or Arrow table; a CSV, TSV, xlsx, Parquet, Feather, JSON Lines,
+            Stata, SPSS or SAS file, by its path or open; a list or pattern of files, whose names
+            are the column "file"; a Minari data set or its folder; or a list of trajectories
+            with T + 1 observations and T actions each.
         episode, state, action: One column or several. `episode=None` makes one episode.
         step: A column of step numbers, dates or times. Without it, rows are in order.
         next_state: Columns that match `state`. Without them, a row leads to the episode's next
@@ -55,7 +68,8 @@ def read_log(
             episode's last row does; False if each log just stops. It must be given, unless the
             source is Minari's or trajectories that carry their own flags.
         where: A formula that picks rows. No transition crosses a row that it drops.
-        states, actions: All the labels, in order. By default, those seen, sorted.
+        states, actions: All the labels, in order. By default they are those seen, sorted, or
+            a categorical column's categories.
         bins: For each continuous column, a width or edges. A bin's label is its lower edge.
         missing: Codes that mean "missing", or a mapping from columns to their codes.
         decimal: "." or ",", for a file in which a number such as 1,234 is ambiguous.
@@ -106,20 +120,32 @@ def read_logs(
         next_state=column_names(next_state, "next_state"),
         by=column_names(by, "by"),
         cluster=column_names(cluster, "cluster"),
-        endings=list(endings) if isinstance(endings, Iterator) else endings, encoding=encoding,
-        terminated=terminated, where=where, states=states, actions=actions,
-        bins={} if bins is None else bins, missing=missing, decimal=decimal,
+        endings=listed(endings), encoding=encoding,
+        terminated=terminated, where=where, decimal=decimal,
+        states=listed(states) if isinstance(states, Iterator) else states,
+        actions=listed(actions) if isinstance(actions, Iterator) else actions,
+        bins={} if bins is None else bins,
+        missing={name: [*listed(codes)] for name, codes in missing.items()}
+        if isinstance(missing, Mapping) else [*listed(missing)],
     )  # fmt: skip
     table, request = open_source(source, request)
+    what = f"{table.source}, with {len(table):,} rows,"
+    check_memory(_BYTES_PER_ROW * len(table), what, "Read fewer rows at a time.")
     episodes, groups, order = _arrange(table, request)
     rows = _code(table, request, episodes, order)
     bounds = np.searchsorted(groups.codes[order.position], np.arange(len(groups.labels) + 1))
-    logs, notes = {}, (*table.notes, *rows.state.notes, *rows.action.notes, *order.notes)
+    columns = (episodes, groups, rows.cluster, rows.state, rows.action)
+    found = [note for column in columns if column is not None for note in column.notes]
+    logs, notes = {}, tuple(dict.fromkeys([*table.notes, *found, *order.notes]))
+    orders = orders_of(table, request, [*request.state, *request.action])
+    later = _endings_show_later(table, request, rows)
     for label, start, stop in zip(groups.labels.tolist(), bounds, bounds[1:], strict=False):
         name = f"{table.source} ({', '.join(map(str, request.by))} {label})"
         if start < stop:
             log = link(rows.part(slice(start, stop)), name if request.by else table.source)
-            logs[label] = _finish(log, request, notes)
+            logs[label] = _finish(
+                replace(log, orders=orders, endings_show_later=later), request, notes
+            )
     if not any(logs.values()):
         raise InputError(f"{table.source} has no row with both a state and an action.")
     return {key: declare_endings(log, request.endings) for key, log in logs.items() if len(log)}
@@ -143,7 +169,23 @@ def _arrange(table: Table, request: Request) -> tuple[Coded, Coded, Order]:
     if clock is not None:
         _require(table, request.step, kept & ~clock.known)
     order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
+    if table.file is not None:
+        order = order._replace(notes=order.notes + _across_files(table, request, episodes, order))
     return episodes, groups, order
+
+
+def _across_files(table: Table, request: Request, episodes: Coded, order: Order) -> tuple[str, ...]:
+    """One label in two files may be two episodes. Only their steps can show that it is one."""
+    at, mend = order.position, 'add "file", which is the name of the file, to episode='
+    crosses = continues(episodes.codes[at]) & ~continues(pd.Categorical(table.file).codes[at])
+    crosses &= ~order.last
+    if not crosses.any():
+        return ()
+    last, first = at[np.argmax(crosses) + np.arange(2)]
+    text = f"The episode of {table.row_name(last)} goes on in {table.row_name(first)}"
+    if not request.step:
+        raise InputError(f"{text}. If these are two episodes, {mend}; if they are one, give step=.")
+    return (f"{text}. If these are two episodes, {mend}.",)
 
 
 def _identifiers(table: Table, names: list[str], request: Request) -> Coded:
@@ -182,7 +224,20 @@ def _code(table: Table, request: Request, episodes: Coded, order: Order) -> Rows
     cluster = _identifiers(kept, request.cluster, request) if request.cluster else None
     if cluster is not None:
         _require(kept, request.cluster, (cluster.codes < 0) & (action.codes >= 0))
-    return Rows(episode, state, action, following, ends, order.tick, kept.rows, cluster)
+    raw = {
+        name: _unbinned(kept, [name, *rest], request)
+        for name, *rest in pairs
+        if name in request.bins
+    }
+    return Rows(
+        episode, state, action, following, ends, order.tick, kept.rows, kept.file, cluster, raw
+    )
+
+
+def _unbinned(table: Table, names: list[str], request: Request) -> Binned:
+    values = number_column(table, names, missing=request.missing_in(*names)).reshape(len(names), -1)
+    following = values[1] if len(names) > 1 else np.roll(values[0], -1)
+    return Binned(checked_bins(names[0], request.bins[names[0]]), values[0], following)
 
 
 def _labels(table: Table, columns: list[list[str]], request: Request, kind: str) -> Coded:
@@ -197,10 +252,13 @@ def _labels(table: Table, columns: list[list[str]], request: Request, kind: str)
             parts.append(binned(distinct_cells(table, shared, missing), request.bins[shared[0]]))
         else:
             as_text = declared is not None and levels(declared)[i].inferred_type == "string"
-            parts.append(label_column(table, shared, missing=missing, as_text=as_text))
+            unused = declared is None and len(columns) == 1
+            parts.append(
+                label_column(table, shared, missing=missing, as_text=as_text, unused=unused)
+            )
     seen = combine(parts)
     if declared is None:
-        return seen
+        return seen._replace(notes=seen.notes + _unused(table, seen))
     codes = lookup(positions(seen.labels, declared), seen.codes)
     outside = (seen.codes >= 0) & (codes < 0)
     if outside.any():
@@ -212,6 +270,16 @@ def _labels(table: Table, columns: list[list[str]], request: Request, kind: str)
             f"Or add it to {kind}=, or to missing=.",
         )
     return Coded(codes, declared)
+
+
+def _unused(table: Table, column: Coded) -> tuple[str, ...]:
+    name = column.labels.name
+    if name is None or not table.categories(name):
+        return ()
+    unused = column.labels.delete(np.unique(column.codes[column.codes >= 0])).tolist()
+    text = f"{', '.join(map(repr, unused[:3]))}{', ...' * (len(unused) > 3)}"
+    note = f"Column {name!r} has categories that no row uses ({text}). They count as declared."
+    return (note,) if unused else ()
 
 
 def _next_columns(
@@ -235,25 +303,39 @@ def _ends(
     return holds(request.terminated, "terminated", table, request, spread)[order.position]
 
 
+def _endings_show_later(table: Table, request: Request, rows: Rows) -> bool:
+    """Whether `terminated` reads the next state, or marks final observations alone."""
+    if not isinstance(request.terminated, str):
+        return False
+    following = {*request.next_state, *(f"next_{name}" for name in request.state)}
+    if request.terminated not in table.frame and following & Formula(request.terminated, "").names:
+        return True
+    return bool(rows.ends.any() and (rows.action.codes[rows.ends] < 0).all())
+
+
 def _finish(log: Log, request: Request, notes: tuple[str, ...]) -> Log:
     inner = continues(log.episode)[: len(log)]
     if (early := log.terminated & inner).any():
         at = int(np.argmax(early))
         raise InputError(
-            f"{log.source}, row {log.row[at]}: the process ends here, yet the episode goes on in "
-            f"row {log.row[at + 1]}. Mend terminated=, name more columns in episode=, or drop "
-            "the later rows with where=."
+            f"{place(log, at)}: the process ends here, yet the episode goes on in "
+            f"{row_name(log.row, log.file, at + 1)}. Mend terminated=, name more columns in "
+            "episode=, or drop the later rows with where=."
         )
     if not isinstance(request.terminated, str) and request.terminated:
         text = "Episodes whose last row was dropped or gives no decision count as cut off"
-        notes += counted(text, log.row[~inner & ~log.terminated])
+        notes += counted(text, log, ~inner & ~log.terminated)
     elif request.terminated and not log.terminated.any():
         notes += (f'No row has terminated, "{request.terminated}": every episode is cut off.',)
-    fractional = [level.name for level in levels(log.states) if level.dtype.kind == "f"]
-    if fractional and len(log) > 50 and 2 * len(np.unique(log.state)) > len(log):
-        notes += (
-            f"Most states occur once. If {fractional[0]!r} is continuous, cut it with bins=.",
-        )
+    for kind, labels, codes in (
+        ("states", log.states, log.state),
+        ("actions", log.actions, log.action),
+    ):
+        fractional = [level.name for level in levels(labels) if level.dtype.kind == "f"]
+        if fractional and len(log) > 50 and 2 * np.count_nonzero(np.bincount(codes)) > len(log):
+            notes += (
+                f"Most {kind} occur once. If {fractional[0]!r} is continuous, cut it with bins=.",
+            )
     return replace(
         log,
         declared_states=request.states is not None,

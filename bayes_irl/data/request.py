@@ -1,15 +1,17 @@
 """The arguments of `read_log`, checked, and the table that they point to."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.data.delimited import no_column
 from bayes_irl.data.formula import Formula
-from bayes_irl.data.tables import Table, read_table
+from bayes_irl.data.frames import Table
+from bayes_irl.data.headers import no_column
+from bayes_irl.data.tables import FILE, check_decimal, is_table, read_table, refuse_encoding
 from bayes_irl.data.trajectories import read_trajectories
 
 _HOW_EPISODES_END = (
@@ -19,11 +21,19 @@ _HOW_EPISODES_END = (
 )
 
 
+def listed(values: Any) -> Any:
+    """None, one value or several, as a collection that can be read again."""
+    if isinstance(values, Iterator):
+        return list(values)
+    many = np.iterable(values) and not isinstance(values, str | bytes)
+    return values if many else [] if values is None else [values]
+
+
 def column_names(value: Any, argument: str, *, required: bool = False) -> list[str]:
     """One column's name or several, as a list."""
-    many = isinstance(value, Iterable) and not isinstance(value, str)
-    names = list(value) if many else [] if value is None else [value]
-    if (required and not names) or not all(isinstance(name, str | int) for name in names):
+    names = [name.item() if isinstance(name, np.generic) else name for name in listed(value)]
+    are_names = all(isinstance(name, str | int) for name in names)
+    if (required and not names) or not are_names or isinstance(value, Mapping):
         raise InputError(f"{argument}= must name a column or list several, not {value!r}.")
     if len(set(names)) < len(names):
         raise InputError(f"{argument}= names a column twice: {names}.")
@@ -54,18 +64,14 @@ class Request:
     def missing_in(self, *names: str) -> Collection:
         """The codes for a missing value. General ones spare episodes, steps and groups."""
         if isinstance(self.missing, Mapping):
-            return [code for name in names for code in _listed(self.missing.get(name))]
+            return [code for name in names for code in self.missing.get(name, ())]
         spared = (*self.episode, *self.step, *self.by, *self.cluster)
-        return [] if names[0] in spared else _listed(self.missing)
-
-
-def _listed(codes: Any) -> list:
-    many = isinstance(codes, Iterable) and not isinstance(codes, str)
-    return list(codes) if many else [] if codes is None else [codes]
+        return [] if names[0] in spared else self.missing
 
 
 def open_source(source: Any, request: Request) -> tuple[Table, Request]:
     """The source as a table, and the request in terms of that table."""
+    source = list(source) if isinstance(source, Iterator) and not is_table(source) else source
     made = read_trajectories(
         source, request.state, request.action, [*request.episode, "episode"][0]
     )
@@ -84,10 +90,13 @@ def open_source(source: Any, request: Request) -> tuple[Table, Request]:
         others = [*_mentioned(r.where), *_mentioned(r.terminated), *_keys(r.missing)]
         table = read_table(source, columns, optional=others, decimal=r.decimal, encoding=r.encoding)
     else:
-        table = made.table
+        refuse_encoding(r.encoding, made.table.source)
+        table = replace(made.table, decimal=r.decimal)
     for name in [*columns, *_keys(r.missing)]:
         if name not in table.frame:
             raise no_column(table.source, name, table.header)
+    if table.file is not None and FILE in (*r.by, *r.cluster) and FILE not in r.episode:
+        request = replace(r, episode=[FILE, *r.episode])
     return table, request
 
 
@@ -110,16 +119,10 @@ def _check(request: Request) -> None:
         raise InputError(_HOW_EPISODES_END)
     if not isinstance(request.where, str | None):
         raise InputError('where= must be a formula, such as "group == 4".')
-    codes = request.missing_in(*_keys(request.missing) or [""])
-    for name, labels in (
-        ("missing", codes),
-        ("states", request.states),
-        ("actions", request.actions),
-    ):
-        for label in labels if isinstance(labels, list | tuple) else ():
-            parts = label if name != "missing" and isinstance(label, list | tuple) else [label]
-            if not all(isinstance(part, Hashable) for part in parts):
-                raise InputError(f"{name}= holds {label!r}. List plain numbers or texts.")
+    for code in request.missing_in(*_keys(request.missing) or [""]):
+        if not pd.api.types.is_hashable(code):
+            raise InputError(f"missing= holds {code!r}. List plain numbers or texts.")
+    check_decimal(request.decimal)
     if len(request.step) > 1:
         raise InputError("step= must name one column.")
     if request.next_state and len(request.next_state) != len(request.state):

@@ -1,11 +1,13 @@
 """The states, actions and outcomes that a problem is written over."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from bayes_irl._util.limits import MENDS, check_limit, check_memory
 from bayes_irl.data.log import UNKNOWN, Log
 
 
@@ -16,7 +18,7 @@ class Space:
     With S states, outcome s < S goes on to state s, and outcome S + i ends the process in state
     `endings[i]` (sorted; `UNKNOWN` where the log does not name it). `goes_on` is false for the
     states seen or declared solely as endings. `declared` says that the user fixed the order of
-    both the states and the actions.
+    both the states and the actions. `orders` is as in a `Log`.
     """
 
     states: pd.Index
@@ -24,6 +26,7 @@ class Space:
     endings: Int[np.ndarray, " ending"]
     goes_on: Bool[np.ndarray, " state"]
     declared: bool
+    orders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -52,6 +55,10 @@ class Space:
 def space_of(*logs: Log) -> Space:
     """The space of logs that have the same labels."""
     first = logs[0]
+    states, actions = len(first.states), len(first.actions)
+    what = f"{first.source}, with {states:,} states and {actions:,} actions"
+    check_limit(states * actions, "state-action pairs", what)
+    check_memory(24.0 * states * actions, f"{what},", MENDS["state-action pairs"])
     logged = [log.next_state[log.terminated] for log in logs]
     endings = np.unique(np.concatenate([*logged, *(log.endings for log in logs)]))
     goes_on = np.ones(len(first.states), bool)
@@ -60,4 +67,5 @@ def space_of(*logs: Log) -> Space:
         goes_on[log.state] = True
         goes_on[log.next_state[~log.terminated & (log.next_state != UNKNOWN)]] = True
     declared = first.declared_states and first.declared_actions
-    return Space(first.states, first.actions, endings, goes_on, declared)
+    orders = {name: order for log in reversed(logs) for name, order in log.orders.items()}
+    return Space(first.states, first.actions, endings, goes_on, declared, orders)

@@ -4,8 +4,8 @@ import numpy as np
 
 from bayes_irl.data import numerals
 from bayes_irl.data.columns import Coded
+from bayes_irl.data.frames import Table
 from bayes_irl.data.request import Request
-from bayes_irl.data.tables import Table
 
 _MEND = "Delete the row if it holds units, a total or a remark"
 

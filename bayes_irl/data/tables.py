@@ -1,201 +1,277 @@
-"""Tables from files and DataFrames, with the row numbers that the user sees.
+"""`read_table`: from a DataFrame, a file or several files to one `Table`.
 
-`read_table` gives the cells; `label_column` and `number_column` in `columns.py` give their values.
+`label_column` and `number_column` in `columns.py` give the values of its cells.
 """
 
 import bz2
+import glob
 import gzip
 import io
-import json
 import lzma
 import os
+import re
 import zipfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
 
-from bayes_irl._util.errors import InputError, require
-from bayes_irl.data import delimited
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory, read_unpacked
+from bayes_irl.data import formats
+from bayes_irl.data.delimited import ENCODINGS, Decoded, decoded, read_delimited
+from bayes_irl.data.frames import Table, from_frame, stack, without_blank_rows
+from bayes_irl.data.headers import Wanted
 
-_DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": gzip.decompress,
-    ".bz2": bz2.decompress,
-    ".xz": lzma.decompress,
+FILE = "file"
+"""The column that holds the name of each row's file."""
+
+_BINARY = {
+    **dict.fromkeys((".parquet", ".pq"), formats.read_parquet),
+    **dict.fromkeys((".feather", ".arrow", ".ipc"), formats.read_feather),
+    **dict.fromkeys((".xlsx", ".xlsm"), formats.read_workbook),
 }
+_PACKED: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".rds", ".rdata", ".mat", ".pkl", ".pickle")
+# How the formats start, for an open file, whose name may be absent or may no longer be true.
+_SIGNATURES = {
+    b"PAR1\x15": ".parquet", b"ARROW1\0": ".feather", b"PK\3\4": ".xlsx", b"<stata_dta>": ".dta",
+    b"$FL2@": ".sav", b"$FL3@": ".zsav", b"HEADER RECORD*": ".xpt", b'{"': ".jsonl",
+    b"\x1f\x8b": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz",
+}  # fmt: skip
+_UNREADABLE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_MEMORY_PER_BYTE = 6.0
+_SMALLER = "Save the columns that you need as Parquet."
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    """Cells, and where they came from.
+class Held(NamedTuple):
+    """What an open file held: its bytes, or its text if it was opened as text."""
 
-    `rows` numbers the rows as an editor or spreadsheet does (from 0 for a DataFrame or Parquet
-    file). `header` lists all the source's columns, read or not. A `typed` source keeps its own
-    types; in the others every cell is text, "" when empty. `decimal` is the mark that the user
-    declared, if any.
-    """
+    name: str
+    content: bytes | str
 
-    frame: pd.DataFrame
-    rows: Int[np.ndarray, " row"]
-    source: str
-    header: tuple[object, ...]
-    typed: bool = True
-    separator: str = ""
-    decimal: str | None = None
-    notes: tuple[str, ...] = ()
 
-    def __len__(self) -> int:
-        return len(self.rows)
+def is_table(source: Any) -> bool:
+    """Whether this is one table, file or pattern of files."""
+    kind = type(source)  # a table's columns may pass for attributes of the table itself
+    arrow = hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "collect_schema")
+    known = isinstance(source, pd.DataFrame | str | os.PathLike | Held) or _is_open(source)
+    return known or (arrow and not hasattr(kind, "dtype") and not hasattr(kind, "type"))
 
-    def take(self, positions: Int[np.ndarray, " kept"]) -> "Table":
-        return replace(self, frame=self.frame.iloc[positions], rows=self.rows[positions])
 
-    def error(self, position: int | np.integer, message: str) -> InputError:
-        """An error about the row at this position."""
-        return InputError(f"{self.source}, row {self.rows[position]}: {message}")
+def _is_open(source: Any) -> bool:
+    return not isinstance(source, pd.DataFrame) and callable(getattr(source, "read", None))
+
+
+def held(source: Any) -> Any:
+    """The source in a form that can be read twice."""
+    if not _is_open(source):
+        several = np.iterable(source) and not (
+            is_table(source) or isinstance(source, Mapping | bytes)
+        )
+        return [*map(held, source)] if several else source
+    name = getattr(source, "name", None)
+    name = Path(name).name if isinstance(name, str | os.PathLike) and name else "the open file"
+    try:
+        chunks = [source.read(1 << 24)]
+        while chunks[-1]:
+            check_memory(_MEMORY_PER_BYTE * sum(map(len, chunks)), name, _SMALLER)
+            chunks.append(source.read(1 << 24))
+    except InputError:
+        raise
+    except (*_UNREADABLE, ValueError) as error:
+        raise InputError(
+            f'Cannot read {name}: {error}. Give its path, or open it with "rb".'
+        ) from error
+    return Held(name, chunks[0][:0].join(chunks))
+
+
+def matching_files(path: str | os.PathLike) -> list[Path]:
+    """The files that a pattern such as data/*.csv matches, sorted. Any other path gives itself."""
+    text = os.path.expanduser(os.fspath(path))
+    if os.path.exists(text) or not re.search(r"[*?]|\[(\[|\w-\w)", text):  # not g[1].csv
+        return [Path(text)]
+    found = [Path(name) for name in glob.glob(text, recursive=True) if os.path.isfile(name)]
+    found = [file for file in found if not file.name.startswith("~$")]  # Excel's lock files
+    if not found:
+        raise InputError(f"No file matches {text}. Check the path and the pattern.")
+    return sorted(found, key=_natural_order)
+
+
+def _natural_order(path: Path) -> list[tuple[int, str]]:
+    """So that p2.csv comes before p10.csv."""
+    pieces = re.split(r"([0-9]+)", str(path))
+    return [(int(piece) if i % 2 else 0, piece) for i, piece in enumerate(pieces)]
 
 
 def read_table(
-    source: str | os.PathLike | pd.DataFrame,
+    source: Any,
     columns: Sequence[str] = (),
     *,
     optional: Sequence[str] | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> Table:
-    """Read a DataFrame or a CSV, TSV, xlsx, Parquet or JSON Lines file whose header has `columns`.
+    """Read a table, or a list or pattern of them, whose header has `columns`.
 
-    All columns are read, unless `optional` lists the only others that are wanted.
+    All columns are read, unless `optional` lists the only others that are wanted. Those may
+    include `FILE`.
     """
-    if decimal not in (None, ".", ","):
-        raise InputError(f'decimal must be "." or ",", not {decimal!r}.')
-    if isinstance(source, pd.DataFrame):
-        table = _from_frame(source, "DataFrame", columns, optional)
-    elif isinstance(source, str | os.PathLike):
-        table = _from_file(Path(source).expanduser(), columns, optional, encoding)
-    else:
-        raise InputError(f"Expected a path or a DataFrame, not {type(source).__name__}.")
-    if not table.typed:
-        table = _without_blank_rows(table)
+    check_decimal(decimal)
+    named = FILE in (*columns, *(optional or ()))
+    wanted = Wanted(columns, optional)
+    if named:
+        others = None if optional is None else [*optional, FILE]
+        wanted = Wanted([name for name in columns if name != FILE], others)
+    parts = _parts(held(source))
+    tables = [_read(part, name, wanted, encoding) for name, part in parts.items()]
+    tables = [table if table.typed else without_blank_rows(table) for table in tables]
+    table = tables[0]
+    if len(tables) > 1:
+        more = f"{len(tables) - 1:,} more file{'s' * (len(tables) > 2)}"
+        empty = [f"{table.source} has no rows." for table in tables if not len(table)]
+        table = stack([t for t in tables if len(t)] or tables, f"{table.source} and {more}")
+        table = replace(table, notes=(*table.notes, *empty[:3]))
     if not len(table):
         raise InputError(f"{table.source} has no rows under its header.")
-    return replace(table, decimal=decimal)
+    in_files = len(parts) > 1 or isinstance(*parts.values(), Path | Held)
+    return replace(_with_file_column(table) if named and in_files else table, decimal=decimal)
+
+
+def check_decimal(decimal: Any) -> None:
+    if not isinstance(decimal, str | None) or decimal not in (None, ".", ","):
+        raise InputError(f'decimal must be "." or ",", not {decimal!r}.')
+
+
+def _with_file_column(table: Table) -> Table:
+    if FILE in table.frame:
+        note = f"{FILE!r} is the files' own column of that name, and not their names."
+        return replace(table, notes=table.notes + (note,) * (table.file is not None))
+    alone = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [table.source])
+    names = alone if table.file is None else table.file
+    return replace(table, frame=table.frame.assign(**{FILE: names}), header=(*table.header, FILE))
+
+
+def _parts(source: Any) -> dict[str, Any]:
+    """Each table under a name of its own. A file's name starts below the folder that all share."""
+    parts: list[Any] = []
+    for item in source if isinstance(source, list) and source else [source]:
+        if not is_table(item):
+            raise InputError(f"Expected a path or a DataFrame, not {type(item).__name__}.")
+        parts += matching_files(item) if isinstance(item, str | os.PathLike) else [item]
+    folders = [os.path.abspath(part.parent) for part in parts if isinstance(part, Path)]
+    shared, named = Path(os.path.commonpath(folders or ["."])), {}
+    for number, part in enumerate(parts):
+        if isinstance(part, Path):
+            name = Path(os.path.relpath(part, shared)).as_posix()
+            if name in named:
+                raise InputError(f"{part} is given twice. Drop one.")
+        else:
+            name = part.name if isinstance(part, Held) else type(part).__name__
+            unnamed = name in named or not (isinstance(part, Held) and "." in name)
+            name = f"{name} {number}" if unnamed and len(parts) > 1 else name
+        named[name] = part
+    return named
+
+
+def _read(part: Any, name: str, wanted: Wanted, encoding: str | None) -> Table:
+    try:
+        if isinstance(part, Path):
+            return _from_file(part, part.suffixes, name, wanted, encoding)
+        if isinstance(part, Held):
+            return _from_held(part, name, wanted, encoding)
+    except _UNREADABLE as error:
+        path, reason = part if isinstance(part, Path) else name, getattr(error, "strerror", None)
+        raise InputError(
+            f"Cannot read {path}: {reason or error}. Check the path and the file."
+        ) from error
+    refuse_encoding(encoding, name)
+    if isinstance(part, pd.DataFrame):
+        return from_frame(part, name, wanted)
+    is_lazy = not hasattr(part, "__arrow_c_stream__")
+    return formats.from_arrow(part.collect() if is_lazy else part, name, wanted)
+
+
+def refuse_encoding(encoding: str | None, name: str) -> None:
+    if encoding is not None:
+        raise InputError(
+            f"encoding= does not apply to {name}, whose text is settled. Leave it out."
+        )
+
+
+def _from_held(file: Held, name: str, wanted: Wanted, encoding: str | None) -> Table:
+    raw = file.content
+    if isinstance(raw, str):
+        refuse_encoding(encoding, name)
+        raw = raw.encode(errors="replace")
+    suffixes = [suffix for suffix in Path(file.name).suffixes if suffix.lower() not in _PACKED]
+    if suffixes[-1:] != [".zip"]:
+        suffixes += [suffix for start, suffix in _SIGNATURES.items() if raw.startswith(start)]
+    return _from_file(io.BytesIO(raw), suffixes, name, wanted, encoding)
 
 
 def _from_file(
-    path: Path, columns: Sequence[str], optional: Sequence[str] | None, encoding: str | None
+    file: Path | io.BytesIO, suffixes: list[str], name: str, wanted: Wanted, encoding: str | None
 ) -> Table:
-    name, suffix = path.name, path.suffix.lower()
-    if suffix in (".parquet", ".pq") and path.exists():
-        return _from_parquet(path, columns, optional)
-    if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".zip"):
+    suffix = suffixes[-1].lower() if suffixes else ""
+    if suffix in _UNREAD:
         raise InputError(f"{name}: {suffix} files are not read. Save the table as xlsx or CSV.")
-    try:
-        raw = path.read_bytes()
-        if suffix in _DECOMPRESS:
-            raw, suffix = _DECOMPRESS[suffix](raw), Path(path.stem).suffix.lower()
-    except (OSError, EOFError, lzma.LZMAError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {reason}. Check the path and the file.") from error
-    if suffix in (".xlsx", ".xlsm"):
-        return _from_workbook(raw, name, columns, optional)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return _from_json_lines(delimited.decode(raw, name, encoding), name, columns, optional)
-    frame, rows, header, separator = delimited.read_delimited(
-        delimited.decode(raw, name, encoding), name, columns, optional
-    )
-    return Table(frame, rows, name, tuple(header), typed=False, separator=separator)
+    size = file.stat().st_size if isinstance(file, Path) else len(file.getvalue())
+    if suffix in _PACKED or suffix == ".zip":
+        stream, inner = (
+            (_PACKED[suffix](file), suffixes[:-1]) if suffix in _PACKED else _member(file, name)
+        )
+        with stream:
+            file = io.BytesIO(read_unpacked(stream, name))
+        return _from_file(file, inner, name, wanted, encoding)
+    if suffix in _BINARY:
+        refuse_encoding(encoding, name)
+        return _BINARY[suffix](file, name, wanted)
+    check_memory(_MEMORY_PER_BYTE * size, name, _SMALLER)
+    if suffix in formats.STATISTICAL:
+        return formats.read_statistical(file, suffix, name, wanted, encoding)
+    read = formats.read_json_lines if suffix in (".jsonl", ".ndjson", ".json") else read_delimited
+    text = decoded(file.read_bytes() if isinstance(file, Path) else file.read(), name, encoding)
+    return _from_text(text, read, name, wanted)
 
 
-def _from_frame(
-    frame: pd.DataFrame, name: str, columns: Sequence[str], optional: Sequence[str] | None
+def _from_text(
+    text: Decoded, read: Callable[[str, str, Wanted], Table], name: str, wanted: Wanted
 ) -> Table:
-    levels = [level for level in frame.index.names if level is not None and level not in frame]
-    if levels:
-        frame = frame.reset_index(levels)
-    header = tuple(frame.columns)
-    chosen = delimited.choose_columns(header, columns, optional, name)
-    cells = frame.iloc[:, list(chosen.values())].set_axis(list(chosen), axis=1)
-    return Table(cells.reset_index(drop=True), np.arange(len(frame)), name, header)
-
-
-def _from_parquet(path: Path, columns: Sequence[str], optional: Sequence[str] | None) -> Table:
-    arrow = require("pyarrow", "parquet")
+    """An encoding that was only assumed is named in a note, or in the error that it may cause."""
+    warning = f"{name} is not UTF-8, and was read as Windows-1252"
     try:
-        frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
-    except (OSError, arrow.ArrowException) as error:
-        raise InputError(f"{path.name} cannot be read as Parquet: {error}") from error
-    return _from_frame(frame, path.name, columns, optional)
+        table = read(text.text, name, wanted)
+    except InputError as error:
+        if not text.assumed:
+            raise
+        raise InputError(f"{error} {warning}; if that is wrong, give {ENCODINGS}.") from None
+    if text.assumed and (label := _beyond_ascii(table)):
+        note = f"{warning}, which gives {label!r}. If that is garbled, give {ENCODINGS}."
+        return replace(table, notes=(*table.notes, note))
+    return table
 
 
-def _from_json_lines(
-    text: str, name: str, columns: Sequence[str], optional: Sequence[str] | None
-) -> Table:
-    records, rows = [], []
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if not delimited.tidy(line):
-            continue
+def _member(file: Path | io.BytesIO, name: str) -> tuple[IO[bytes], list[str]]:
+    """The one file in a zip archive, and its suffixes."""
+    with zipfile.ZipFile(file) as archive:
+        files = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
         try:
-            record = json.loads(delimited.tidy(line))
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
+            (member,) = files
+            return archive.open(member), Path(member.filename).suffixes
+        except (ValueError, RuntimeError) as error:
             raise InputError(
-                f"{name}, row {number}: this is not one whole JSON object. Write one per line, as "
-                'DataFrame.to_json(orient="records", lines=True) does.'
-            )
-        records.append(
-            {k: delimited.tidy(v) if isinstance(v, str) else v for k, v in record.items()}
-        )
-        rows.append(number)
-    table = _from_frame(pd.DataFrame(records, dtype=object), name, columns, optional)
-    return replace(table, rows=np.array(rows, int))
+                f"{name} does not hold just one file that can be opened. Unpack it, and give the "
+                'files as a pattern such as "data/*.csv".'
+            ) from error
 
 
-def _from_workbook(
-    raw: bytes, name: str, columns: Sequence[str], optional: Sequence[str] | None
-) -> Table:
-    """The one sheet that has the columns; the first full one when no column is named."""
-    require("openpyxl", "excel")
-    try:
-        book = pd.read_excel(
-            io.BytesIO(raw), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise InputError(f"{name} cannot be read as a workbook. Save it again as xlsx.") from error
-    sheets = {title: sheet.map(_cell_text) for title, sheet in book.items() if sheet.size}
-    if not sheets:
-        raise delimited.no_column(name, "", [])
-    heads = [sheet.head(delimited.HEAD_ROWS).to_numpy().tolist() for sheet in sheets.values()]
-    holders = [
-        title
-        for title, head in zip(sheets, heads, strict=True)
-        if columns and any(all(delimited.places(row, c) for c in columns) for row in head)
-    ]
-    if len(holders) > 1:
-        raise InputError(
-            f"{name}: sheets {holders[0]!r} and {holders[1]!r} both have these columns. "
-            "Put the rows on one sheet, or save the sheet you mean by itself."
-        )
-    which, line = delimited.find_header(heads, columns)
-    body = list(sheets.values())[which].iloc[line + 1 :].set_axis(heads[which][line], axis=1)
-    table = _from_frame(body, name, columns, optional)
-    return replace(table, rows=table.rows + line + 2, typed=False)
-
-
-def _cell_text(cell: object) -> str:
-    return "#N/A" if pd.isna(cell) else delimited.tidy(str(cell))
-
-
-def _without_blank_rows(table: Table) -> Table:
-    """Drop empty rows, and repeats of the header, which files get when they are joined."""
-    blank = np.ones(len(table), bool)
-    heading = np.full(len(table), table.frame.shape[1] > 1)
-    for name, cells in table.frame.items():
-        blank &= np.asarray(cells == "")
-        heading &= np.asarray(cells == table.header[delimited.places(table.header, name)[0]])
-    drop = blank | heading
-    return table.take(np.flatnonzero(~drop)) if drop.any() else table
+def _beyond_ascii(table: Table) -> str | None:
+    """A cell, or else a heading, that shows how the text was decoded."""
+    columns = [getattr(cells.array, "categories", cells) for _, cells in table.frame.items()]
+    texts = (str(cell) for cells in (*columns, table.frame.columns) for cell in cells)
+    return next((text for text in texts if not text.isascii()), None)

@@ -1,8 +1,9 @@
 """Lists of trajectories and Minari data sets, as tables with a final observation per episode."""
 
+import itertools
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayes_irl._util.arguments import flag
 from bayes_irl._util.errors import InputError, require
-from bayes_irl.data.tables import Table, read_table
+from bayes_irl.data.frames import Table
+from bayes_irl.data.tables import is_table, read_table
+
+Key = tuple[str | int, ...]
+"""Where a part lies in an observation or action: its keys and positions, from the outside in."""
 
 
 class Trajectories(NamedTuple):
@@ -25,35 +31,32 @@ class Trajectories(NamedTuple):
 def read_trajectories(
     source: Any, state: list[str], action: list[str], episode: str
 ) -> Trajectories | None:
-    """None if the source is a table. `state` and `action` name the columns that are made."""
-    if isinstance(source, pd.DataFrame):
-        return None
+    """None if the source is a table or several. `state` and `action` name the columns made."""
     name = "trajectories"
     if isinstance(source, str | os.PathLike):
-        source = _open_minari(Path(source).expanduser())
-        if source is None:
-            return None
+        source = _open_minari(source)
+    if is_table(source):
+        return None
     if hasattr(source, "iterate_episodes"):
-        name = str(source.id)
-        source = [
-            (e.observations, e.actions, bool(np.any(e.terminations[-1:])))
-            for e in source.iterate_episodes()
-        ]
-    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        name, source = str(source.id), source.iterate_episodes()
+    if isinstance(source, Mapping | bytes) or not np.iterable(source):
         raise InputError(
-            "A log is read from a path, a pandas DataFrame, a Minari data set or a list of "
+            "A log is read from a path, a DataFrame, a Minari data set or a list of files or "
             f"trajectories, not from a {type(source).__name__}."
         )
-    parts = [_unpack(item, i, state, action) for i, item in enumerate(source)]
-    if not parts:
-        raise InputError("There are no trajectories. Give at least one.")
-    return _tabulate(parts, name, episode)
+    if not (items := list(source)):
+        raise InputError("There are no trajectories or files. Give at least one.")
+    if is_table(items[0]):
+        return None
+    return _tabulate(_episodes(items), name, episode, state, action)
 
 
-def _open_minari(path: Path) -> Any:
+def _open_minari(source: str | os.PathLike) -> Any:
+    """The data set in this folder, or else the path as it is."""
+    path = Path(os.path.expanduser(source))
     found = [d for d in (path / "data", path) if os.path.isfile(d / "metadata.json")]
     if not found:
-        return None
+        return source
     minari = require("minari", "minari")
     try:
         metadata = json.loads((found[0] / "metadata.json").read_bytes())
@@ -68,24 +71,43 @@ def _open_minari(path: Path) -> Any:
 
 
 class _Episode(NamedTuple):
-    states: dict[str, np.ndarray]
-    actions: dict[str, np.ndarray]
+    states: dict[Key, np.ndarray]
+    actions: dict[Key, np.ndarray]
     length: int
     terminal: bool | None
 
 
-def _unpack(item: Any, number: int, state: list[str], action: list[str]) -> _Episode:
+def _episodes(items: Sequence[Any]) -> list[_Episode]:
+    """A tuple of arrays holds one for each part, as in Minari, or else one for each step."""
+    errors = []
+    for by_part in itertools.product((True, False), repeat=2):
+        try:
+            return [_unpack(item, number, by_part) for number, item in enumerate(items)]
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _unpack(item: Any, number: int, by_part: Sequence[bool]) -> _Episode:
     if hasattr(item, "obs") and hasattr(item, "acts"):
         item = (item.obs, item.acts, getattr(item, "terminal", None))
+    elif all(hasattr(item, name) for name in ("observations", "actions", "terminations")):
+        item = (item.observations, item.actions, bool(np.any(item.terminations[-1:])))
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         raise InputError(
             f"Trajectory {number} must have .obs and .acts, or be a pair (observations, actions)."
         )
     terminal = item[2] if len(item) == 3 else None
-    if terminal is not None and (np.ndim(terminal) or terminal not in (0, 1)):
-        raise InputError(f"Trajectory {number}: whether it is terminal must be True or False.")
-    states, actions = _named(item[0], state, number), _named(item[1], action, number)
-    seen, acted = ({len(column) for column in part.values()} for part in (states, actions))
+    if terminal is not None:
+        terminal = flag(terminal, f"Trajectory {number}: whether it is terminal")
+    try:
+        states, actions = _parts(item[0], by_part[0]), _parts(item[1], by_part[1])
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Trajectory {number}: each observation and action must be a label, or equally many "
+            "labels."
+        ) from error
+    seen, acted = ({len(column) for column in part.values()} or {0} for part in (states, actions))
     if len(acted) != 1 or seen != {max(acted) + 1}:
         raise InputError(
             f"Trajectory {number} has {max(seen)} observations and {max(acted)} actions. It needs "
@@ -94,62 +116,118 @@ def _unpack(item: Any, number: int, state: list[str], action: list[str]) -> _Epi
     return _Episode(states, actions, max(acted), terminal)
 
 
-def _named(values: Any, names: list[str], number: int) -> dict[str, np.ndarray]:
-    """One column for each part of an observation or action."""
-    try:
-        columns = _split(values, names[0])
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Trajectory {number}: each {names[0]} must be a label, or equally many labels."
-        ) from error
-    if len(names) == 1 or not len(next(iter(columns.values()))):
-        return columns
-    if set(names) <= set(columns):
-        return {name: columns[name] for name in names}
-    if len(names) != len(columns) or isinstance(values, Mapping):
-        raise InputError(f"Trajectory {number} has the parts {list(columns)}, not {names}.")
-    return dict(zip(names, columns.values(), strict=True))
-
-
-def _split(values: Any, name: str) -> dict[str, np.ndarray]:
+def _parts(values: Any, by_part: bool) -> dict[Key, np.ndarray]:
+    """One column for each part of a sequence of observations or actions."""
     if isinstance(values, Mapping):
-        return {k: v for key in values for k, v in _split(values[key], str(key)).items()}
-    if isinstance(values, tuple) and values and all(isinstance(v, np.ndarray) for v in values):
-        return _split({f"{name}_{i}": part for i, part in enumerate(values)}, name)  # as in Minari
-    array = np.asarray(values, object if isinstance(values, list | tuple) else None)
-    if array.ndim == 1 and array.dtype == object:
-        shapes = {np.shape(value) for value in array if value is not None}
-        if shapes - {()}:  # vectors, and None for an unknown one
-            gap = np.full(shapes.pop(), None)
-            array = np.stack([gap if v is None else np.asarray(v, object) for v in array])
-    if not len(array) or array.size == len(array):
-        return {name: array.reshape(len(array))}
-    return {f"{name}_{i}": column for i, column in enumerate(array.reshape(len(array), -1).T)}
+        return _nested({str(key): _parts(values[key], by_part) for key in values})
+    if by_part and isinstance(values, tuple) and _holds_arrays(values):
+        return _nested({i: _parts(part, by_part) for i, part in enumerate(values)})
+    if not isinstance(values, list | tuple) and np.asarray(values).dtype != object:
+        array = np.asarray(values)
+        columns = array.reshape(len(array), -1).T if len(array) else [array.ravel()]
+        return _numbered({(i,): column for i, column in enumerate(columns)})
+    steps = [step.tolist() if hasattr(step, "tolist") else step for step in values]
+    known = [step for step in steps if step is not None]  # None stands for an unknown one
+    shapes = {_keys(step) for step in known}
+    if shapes <= {None}:
+        return {(): np.array(steps, object)}
+    if len(shapes) > 1:
+        raise ValueError("the steps differ in shape")
+    keys = known[0] if isinstance(known[0], Mapping) else range(len(known[0]))
+    inner = {key: [None if step is None else step[key] for step in steps] for key in keys}
+    if isinstance(known[0], Mapping):
+        return _parts(inner, by_part=False)
+    return _numbered(_nested({i: _parts(part, by_part=False) for i, part in inner.items()}))
 
 
-def _tabulate(parts: Sequence[_Episode], source: str, episode: str) -> Trajectories:
+def _keys(step: Any) -> frozenset | int | None:
+    if isinstance(step, Mapping):
+        return frozenset(step)
+    return len(step) if isinstance(step, list | tuple) else None
+
+
+def _holds_arrays(values: Any) -> bool:
+    if isinstance(values, tuple | Mapping):
+        parts = values.values() if isinstance(values, Mapping) else values
+        return bool(values) and all(map(_holds_arrays, parts))
+    return isinstance(values, np.ndarray) and values.ndim > 0
+
+
+def _nested(parts: Mapping[Any, dict[Key, np.ndarray]]) -> dict[Key, np.ndarray]:
+    return {(outer, *key): column for outer in parts for key, column in parts[outer].items()}
+
+
+def _numbered(parts: dict[Key, np.ndarray]) -> dict[Key, np.ndarray]:
+    """The cells of a vector or a matrix are counted straight through, and a lone one not at all."""
+    if any(isinstance(piece, str) for key in parts for piece in key):
+        return parts
+    return {(i,) if len(parts) > 1 else (): column for i, column in enumerate(parts.values())}
+
+
+def _names(keys: Sequence[Key], given: list[str], role: str, taken: list[str]) -> dict[Key, str]:
+    """A part is named from its innermost key, or from all its keys if that name is taken."""
+
+    def name(key: Key, inner: bool) -> str:
+        words = [i for i, piece in enumerate(key) if isinstance(piece, str)]
+        pieces = (
+            key[words[-1] :] if words and inner else key if words[:1] == [0] else (given[0], *key)
+        )
+        return "_".join(map(str, pieces))
+
+    short = [name(key, inner=True) for key in keys]
+    names = {key: name(key, inner=short.count(s) == 1) for key, s in zip(keys, short, strict=True)}
+    names = {key: f"{role}_{n}" if n in taken and key else n for key, n in names.items()}
+    own = {name: key for key, name in names.items()}
+    if given != [role] and set(given) <= set(own) and len(own) == len(names):
+        return {own[name]: name for name in given}
+    if len(given) == 1:
+        return names
+    if len(given) != len(keys) or any(isinstance(key[0], str) for key in keys):
+        raise InputError(f"The trajectories have the parts {list(names.values())}, not {given}.")
+    return dict(zip(keys, given, strict=True))
+
+
+def _tabulate(
+    parts: Sequence[_Episode], source: str, episode: str, state: list[str], action: list[str]
+) -> Trajectories:
     acting = [part for part in parts if part.length]
     if not acting:
         raise InputError(f"{source}: no trajectory has an action.")
-    state, action = list(acting[0].states), list(acting[0].actions)
-    for number, part in enumerate(parts):
-        if list(part.states) != state or (part.length and list(part.actions) != action):
-            raise InputError(f"Trajectory {number} has other parts than {state} and {action}.")
-    names = [episode, "step", "terminated", *state, *action]
+    first, names = acting[0], [episode, "step", "terminated"]
+    states = _names(list(first.states), state, "state", names)
+    actions = _names(list(first.actions), action, "action", [*names, *states.values()])
+    names += [*states.values(), *actions.values()]
     if len(set(names)) < len(names):
         raise InputError(f"{source}: the columns {names} need different names.")
+    for number, part in enumerate(parts):
+        acts_alike = not part.length or part.actions.keys() == first.actions.keys()
+        if part.states.keys() != first.states.keys() or not acts_alike:
+            raise InputError(f"Trajectory {number} has other parts than {names[3:]}.")
     sizes = np.array([part.length + 1 for part in parts])
     final = np.zeros(sizes.sum(), bool)
     final[np.cumsum(sizes) - 1] = True
     columns: dict[str, Any] = {
         episode: np.repeat(np.arange(len(parts)), sizes),
         "step": np.arange(len(final)) - np.repeat(np.cumsum(sizes) - sizes, sizes),
-        **{name: np.concatenate([part.states[name] for part in parts]) for name in state},
+        **{name: _joined([part.states[key] for part in parts]) for key, name in states.items()},
     }
-    for name in action:
-        played = pd.Series(np.concatenate([part.actions[name] for part in acting]))
-        columns[name] = played.astype(object).set_axis(np.flatnonzero(~final))
+    for key, name in actions.items():
+        played = pd.Series(_joined([part.actions[key] for part in acting]), np.flatnonzero(~final))
+        columns[name] = played if played.dtype.kind == "f" else played.astype(object)
     if all(part.terminal is not None for part in parts):
         columns["terminated"] = final & np.repeat([bool(part.terminal) for part in parts], sizes)
+    notes = tuple(
+        f"The {role} columns are {', '.join(made.values())}: none is called {given[0]!r}."
+        for role, given, made in (("state", state, states), ("action", action, actions))
+        if given != [role] and not any(name.startswith(given[0]) for name in made.values())
+    )
     table = read_table(pd.DataFrame(columns, index=pd.RangeIndex(len(final))))
-    return Trajectories(replace(table, source=source), state, action)
+    return Trajectories(
+        replace(table, source=source, notes=notes), [*states.values()], [*actions.values()]
+    )
+
+
+def _joined(columns: list[np.ndarray]) -> np.ndarray:
+    """NumPy would make text of numbers that meet text, and floats of large integers."""
+    alike = len({column.dtype.kind for column in columns}) == 1
+    return np.concatenate(columns, dtype=None if alike else object)

@@ -1,5 +1,6 @@
 """A known model, for ground truth and simulation."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,20 +9,22 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl._util.arguments import probabilities, whole_number
+from bayes_irl._util.arguments import numbers, probabilities, whole_number
 from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
 from bayes_irl.data.counts import Entries
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
 from bayes_irl.dp.kernel import Kernel
 from bayes_irl.mdp.layout import kernel_of, lay_out
+from bayes_irl.mdp.listed import listed_model
 from bayes_irl.mdp.simulation import Sampler, roll_out
 
 
 class MDP:
     """States 0..S-1, actions 0..A-1, their dynamics and a start distribution, with no reward.
 
-    `transitions[s, a, t]` is the chance of moving from s to t under a. Entering one of the
+    `transitions[s, a, t]` is the probability of moving from s to t under a. Entering one of the
     `terminal` states ends the process, and nothing is earned afterwards.
     """
 
@@ -37,31 +40,26 @@ class MDP:
 
     @classmethod
     def from_gymnasium(cls, env: Any) -> Self:
-        """The model of a Gymnasium task that lists its dynamics in `P`, as the toy-text ones do."""
-        inner = getattr(env, "unwrapped", env)
-        if not (hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")):
+        """The model of a Gymnasium task that lists its dynamics in `P`, as the toy-text ones do.
+
+        A task that may not follow its `P`, because of a wrapper or an option, is refused.
+        """
+        shape, row, following, ends, probability, _, start = listed_model(env)
+        mdp = from_cells(shape, row, following, ends, probability, start, cls)
+        total = np.bincount(row, probability, np.prod(shape)).reshape(shape[1:])
+        for state, action in np.argwhere((abs(total - 1) > 1e-5) & mdp._space.goes_on[:, None]):
             raise InputError(
-                f"{inner} does not list its dynamics in P and initial_state_distrib. "
-                "Collect a log from it with explore(), or build an MDP from arrays."
+                f"P, state {state}, action {action}: the sum is {total[state, action]:.6g}. "
+                "Give probabilities that sum to 1."
             )
-        states, actions = len(inner.P), len(inner.P[0])
-        cells = [
-            (state * actions + action, following, ends, chance)
-            for state in range(states)
-            for action in range(actions)
-            for chance, following, _, ends in inner.P[state][action]
-            if chance > 0
-        ]
-        row, following, ends, chance = map(np.array, zip(*cells, strict=True))
-        return from_cells(
-            (1, states, actions), row, following, ends, chance, inner.initial_state_distrib, cls
-        )
+        return mdp
 
     def _from_dense(
         self, transitions: Any, axes: tuple[str, ...], start: Any, terminal: Iterable[int]
     ) -> None:
+        transitions = numbers(transitions, "transitions", axes)
         states = np.shape(transitions)[-1] if np.ndim(transitions) else 0
-        terminal = list(terminal) if isinstance(terminal, Iterable) else [terminal]
+        terminal = list(terminal) if np.iterable(terminal) else [terminal]
         ends = np.zeros(states, bool)
         for state in terminal:
             ends[whole_number(state, "a terminal state", least=0, most=states - 1)] = True
@@ -74,8 +72,8 @@ class MDP:
         table = probabilities(transitions, "transitions", axes, may_be_empty=unused)
         table = table if len(axes) == 4 else table[None]
         row, following = np.nonzero(table.reshape(-1, states))
-        chance = table.reshape(-1, states)[row, following]
-        self._fill(table.shape[:3], row, following, ends[following], chance, start, terminal)
+        probability = table.reshape(-1, states)[row, following]
+        self._fill(table.shape[:3], row, following, ends[following], probability, start, terminal)
         self._by_stage = len(axes) == 4
         if self.start[ends].any():
             raise InputError("start gives weight to a terminal state. Set that weight to 0.")
@@ -86,7 +84,7 @@ class MDP:
         row: Int[np.ndarray, " cell"],
         following: Int[np.ndarray, " cell"],
         ends: Bool[np.ndarray, " cell"],
-        chance: Float[np.ndarray, " cell"],
+        probability: Float[np.ndarray, " cell"],
         start: Any,
         terminal: Iterable[int] = (),
     ) -> None:
@@ -100,7 +98,7 @@ class MDP:
         cell = row * outcomes + space.outcome(following, ends)
         cell, where = np.unique(cell, return_inverse=True)
         self._entries = Entries(cell // outcomes, cell % outcomes, tuple(shape))
-        self._probability, self._by_stage = np.bincount(where, chance), shape[0] > 1
+        self._probability, self._by_stage = np.bincount(where, probability), shape[0] > 1
         while True:  # an ending's state may also be reached by going on
             live = goes_on[self._entries.row // actions % states] & (cell % outcomes < states)
             if goes_on[reached := self._entries.outcome[live]].all():
@@ -124,7 +122,9 @@ class MDP:
     @property
     def transitions(self) -> Float[np.ndarray, "*stage state action next_state"]:
         """The dynamics as a dense array, with a stage axis if they were given by stage."""
-        table = np.zeros((np.prod(self._entries.shape), self.n_states))
+        rows = math.prod(self._entries.shape)
+        check_memory(8.0 * rows * self.n_states, "The dense table", "Use the MDP as it is.")
+        table = np.zeros((rows, self.n_states))
         following = self._space.next_state[self._entries.outcome]
         np.add.at(table, (self._entries.row, following), self._probability)
         table = table.reshape(*self._entries.shape, self.n_states)
@@ -140,6 +140,9 @@ class MDP:
         """A simulated log of an (S, A) or (H, S, A) policy, cut off after `horizon` decisions."""
         episodes, horizon = whole_number(episodes, "episodes"), whole_number(horizon, "horizon")
         check_stages(self, horizon)
+        steps = 1 if len(self._space.endings) else horizon  # that are sure to be taken
+        what = f"Simulating {episodes:,} episodes of up to {horizon:,} decisions"
+        check_memory(steps * (150.0 * episodes + 200), what, "Lower episodes= or horizon=.")
         rng = np.random.default_rng(whole_number(seed, "seed", least=0))
         dynamics = Sampler(self._entries.row, self._entries.outcome, self._probability)
 
@@ -177,13 +180,13 @@ def from_cells(
     row: Int[np.ndarray, " cell"],
     following: Int[np.ndarray, " cell"],
     ends: Bool[np.ndarray, " cell"],
-    chance: Float[np.ndarray, " cell"],
+    probability: Float[np.ndarray, " cell"],
     start: Any,
     kind: Any = MDP,
 ) -> Any:
     """An MDP from sparse cells, rows numbered as in `Entries`. Repeated cells add up."""
     mdp = kind.__new__(kind)
-    mdp._fill(shape, row, following, ends.astype(bool), chance, start)
+    mdp._fill(shape, row, following, ends.astype(bool), probability, start)
     return mdp
 
 
@@ -200,7 +203,8 @@ def staged_policy(
 ) -> Float[np.ndarray, "#stage state action"]:
     """A user's policy, checked, with a stage axis. Rows of terminal states may be empty."""
     shape, unused = (mdp.n_states, mdp.n_actions), ~mdp._space.goes_on
-    if np.ndim(policy) != 3:
+    policy = numbers(policy, "policy", ("state", "action"))
+    if policy.ndim != 3:
         return probabilities(policy, "policy", ("state", "action"), shape, unused)[None]
     if horizon is None or len(policy) < horizon:
         raise InputError(

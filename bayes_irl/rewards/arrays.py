@@ -8,6 +8,7 @@ import xarray as xr
 from jaxtyping import Float
 
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.labels import levels, plain_labels
 from bayes_irl.rewards.cells import Cells, Domain, Term, unnamed_ending
 
 
@@ -64,7 +65,8 @@ def _numbers(array: Any, what: str) -> np.ndarray:
     try:
         values = np.asarray(array)
         if values.dtype.kind in "biufO" and values.size:
-            return values.astype(float, copy=False)
+            values = values.astype(float, copy=False)
+            return np.where(array.mask, np.nan, values) if np.ma.is_masked(array) else values
     except (TypeError, ValueError):
         pass
     raise InputError(f"{what} is not an array of real numbers. Give a number in every cell.")
@@ -80,14 +82,15 @@ def _positions(
         own = _index([domain.labels[name] for name in names])
         _check_order(array.sizes[dimension], dimension, names, domain, what)
     if isinstance(own, pd.MultiIndex):
-        levels = [str(level) for level in own.names]
-        for renamed in (levels, [f"next_{level}" for level in levels]):
+        parts = [str(name) for name in own.names]
+        for renamed in (parts, [f"next_{name}" for name in parts]):
             if sorted(renamed) == sorted(names):
                 own = own.reorder_levels([renamed.index(name) for name in names])
+    own = _index([pd.Series(plain_labels(level.to_numpy()), dtype=object) for level in levels(own)])
     if own.has_duplicates:
         raise InputError(f"{what} has {dimension} {own[own.duplicated()].tolist()[0]!r} twice.")
     wanted = _index([cells.labels[name].ravel() for name in names])
-    found = pd.Index(own.tolist(), dtype=object, tupleize_cols=False).get_indexer(wanted)
+    found = own.get_indexer(wanted)
     if len(found) and (found < 0).all():
         raise InputError(
             f"{what} has none of the labels of {dimension}, such as {wanted[0]!r}. "
@@ -96,7 +99,7 @@ def _positions(
     return found.reshape(cells.labels[names[0]].shape)
 
 
-def _index(columns: list[np.ndarray]) -> pd.Index:
+def _index(columns: list[Any]) -> pd.Index:
     lists = [column.tolist() for column in columns]
     labels = lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
     return pd.Index(labels, dtype=object, tupleize_cols=False)

@@ -1,6 +1,5 @@
 """Rewards in any form, as one batch for the planner."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from jaxtyping import Bool, Float
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.space import Space
+from bayes_irl.data.tables import is_table
 from bayes_irl.rewards.arrays import array_terms
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, Term, classes, equal_rows
 from bayes_irl.rewards.factored import Rewards
@@ -106,7 +106,7 @@ def _terms(form: Any, domain: Domain, what: str) -> list[Term]:
         ]
     if isinstance(form, str):
         terms = formula_terms(form, domain, what)
-    elif isinstance(form, pd.DataFrame | pd.Series | os.PathLike | RewardColumn):
+    elif is_table(form) or isinstance(form, pd.Series | RewardColumn):
         terms = table_terms(form, domain, what)
     elif callable(form):
         terms = function_terms(form, domain, what)

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +11,12 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl._util.limits import check_limit, check_memory
-from bayes_irl.data.delimited import places
+from bayes_irl._util.limits import LIMITS, check_limit, check_memory
 from bayes_irl.data.formula import Formula, substitute
-from bayes_irl.data.tables import read_table
+from bayes_irl.data.headers import places
+from bayes_irl.data.labels import plain
+from bayes_irl.data.request import column_names
+from bayes_irl.data.tables import held, read_table
 from bayes_irl.rewards.tables import RewardColumn, reward_values
 
 _KEYS = ("stage", "state", "action", "next_state", "terminated")
@@ -56,6 +57,12 @@ def linear_rewards(features: Any, weights: Any) -> dict[Any, Linear]:
 
 
 def _weight_rows(weights: Any) -> dict[Any, Any]:
+    if isinstance(weights, Sized) and np.iterable(weights):
+        check_limit(len(weights), "rewards", "linear_rewards")
+    if isinstance(weights, xr.DataArray) and weights.ndim == 2 and "feature" in weights.dims:
+        weights = weights.transpose(..., "feature")
+        if "feature" in weights.coords:
+            weights = {f"w{i}": row for i, (_, row) in enumerate(weights.to_pandas().iterrows())}
     if isinstance(weights, pd.DataFrame):
         for labels in (weights.index, weights.columns):
             if labels.has_duplicates:
@@ -122,9 +129,10 @@ def reward_grid(formula: str, /, **parameters: Any) -> dict[str, str]:
         parsed.refuse("name a parameter and its values, as in theta=[0.1, 0.2].")
     for name in sorted(parameters.keys() - parsed.names):
         parsed.refuse(f"it has no parameter {name!r}. {suggest(name, sorted(parsed.names))}")
-    choices = [_choices(name, values) for name, values in parameters.items()]
-    size = check_limit(math.prod(map(len, choices)), "rewards", "reward_grid")
+    lists = {name: _values(values) for name, values in parameters.items()}
+    size = check_limit(math.prod(map(len, lists.values())), "rewards", "reward_grid")
     check_memory(1000.0 * size, f"A grid of {size:,} rewards", "Give fewer values.")
+    choices = [_choices(name, values) for name, values in lists.items()]
     grid: dict[str, str] = {}
     for combination in itertools.product(*(values.items() for values in choices)):
         labels, values = zip(*combination, strict=True)
@@ -134,13 +142,18 @@ def reward_grid(formula: str, /, **parameters: Any) -> dict[str, str]:
     return grid
 
 
-def _choices(name: str, values: Any) -> dict[str, Any]:
+def _values(values: Any) -> Collection:
+    """One value or several, uncopied, so that too many are refused at once."""
+    if isinstance(values, Iterator):
+        return list(itertools.islice(values, LIMITS["rewards"] + 1))
+    values = np.atleast_1d(values) if hasattr(values, "__array__") else values
+    return values if np.iterable(values) and not isinstance(values, str | Mapping) else [values]
+
+
+def _choices(name: str, values: Collection) -> dict[str, Any]:
     """A parameter's values, each under its part of the reward's name."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
     choices: dict[str, Any] = {}
-    for value in values if many else [values]:
-        value = value.item() if isinstance(value, np.generic) else value
+    for value in map(plain, values):
         if not (isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 1e308)):
             raise InputError(f"reward_grid: {name} has {value!r}. Give finite numbers or labels.")
         label = f"{name}={value:.12g}" if isinstance(value, float) else f"{name}={value}"
@@ -153,21 +166,25 @@ def _choices(name: str, values: Any) -> dict[str, Any]:
 
 
 def read_rewards(
-    source: str | os.PathLike | pd.DataFrame,
+    source: Any,
     *,
     keys: str | Sequence[str] | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> dict[str, RewardColumn]:
     """The rewards of a table that has one column for each, named by its heading.
 
-    `keys` are the columns that say which cell a row is about, named as in a formula. By default
-    they are those called stage, state, action, next_state or terminated. `decimal` is "." or
-    ",", for a file in which 1.234 could be either.
+    Args:
+        source: A table, a file or several files, in any form that `read_log` takes.
+        keys: The columns that say which cell a row is about, named as in a formula. By default
+            they are those called stage, state, action, next_state or terminated.
+        decimal: "." or ",", for a file in which 1.234 could be either.
+        encoding: For a text file that is not UTF-8, UTF-16 or Windows-1252, such as "gbk".
     """
-    named = [keys] if isinstance(keys, str) else list(keys or ())
-    table = read_table(source, named, decimal=decimal)
+    source, named = held(source), column_names(keys, "keys")
+    table = read_table(source, named, decimal=decimal, encoding=encoding)
     if not named and (named := _usual_keys(table.frame.columns)):
-        table = read_table(source, named, decimal=decimal)
+        table = read_table(source, named, decimal=decimal, encoding=encoding)
     headings = list(table.frame.columns)
     if not named:
         raise InputError(

@@ -38,7 +38,7 @@ def formula_terms(text: str, domain: Domain, what: str) -> list[Term]:
 
 def checked(text: str, domain: Domain, what: str) -> Formula:
     """A formula whose columns and labels are all the domain's."""
-    formula = Formula(text, what)
+    formula = Formula(text, what, domain.space.orders)
     domain.require(formula.names, what)
     formula.check(domain.labels)
     return formula

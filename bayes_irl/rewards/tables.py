@@ -1,6 +1,7 @@
 """Rewards given as tables: a row for each cell, matched to the log by its labels."""
 
 import numbers
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,10 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data import columns as reading
-from bayes_irl.data.delimited import places
-from bayes_irl.data.tables import Table, read_table
+from bayes_irl.data.frames import Table
+from bayes_irl.data.headers import places
+from bayes_irl.data.labels import plain_labels
+from bayes_irl.data.tables import read_table
 from bayes_irl.rewards.arrays import columns_of
 from bayes_irl.rewards.cells import Cells, Domain, Term, classes, unnamed_ending
 
@@ -26,7 +29,8 @@ class RewardColumn:
     values: Float[np.ndarray, " row"]
 
     def __repr__(self) -> str:
-        return f"column {self.name!r} of {self.table.source}"
+        notes = "".join(f" ({note})" for note in self.table.notes)
+        return f"column {self.name!r} of {self.table.source}{notes}"
 
 
 def table_terms(source: Any, domain: Domain, what: str) -> list[Term]:
@@ -63,7 +67,11 @@ def _read(source: Any, what: str) -> RewardColumn:
         table = read_table(source, ["reward"])
         values = reward_values(table, "reward")
     except InputError as error:
-        mend = " read_rewards takes that option." if "decimal=" in str(error) else ""
+        mend = (
+            " read_rewards takes that option."
+            if re.search("decimal=|encoding=", str(error))
+            else ""
+        )
         raise InputError(f"{what}: {error}{mend}") from error
     return RewardColumn(table, tuple(table.frame.columns.drop("reward")), "reward", values)
 
@@ -134,6 +142,8 @@ def _codes(table: Table, key: str, labels: np.ndarray) -> Int[np.ndarray, " labe
     cells = reading.distinct_cells(table, key)
     numeric = labels.dtype != bool and all(isinstance(label, numbers.Real) for label in known)
     if numeric:
+        stored = table.stored.get(key, {})
+        cells = cells._replace(values=[stored.get(value, value) for value in cells.values])
         cells = reading.cell_numbers(cells)
     if (cells.codes < 0).any():
         raise table.error(np.argmax(cells.codes < 0), f"{key} is missing. Fill it or drop the row.")
@@ -142,7 +152,8 @@ def _codes(table: Table, key: str, labels: np.ndarray) -> Int[np.ndarray, " labe
         return np.concatenate([own, flags[reading.flag_column(table, key).astype(int)]])
     if not numeric:
         known = {str(label): code for label, code in known.items()} | known
-    found = np.array([known.get(value, known.get(str(value), -1)) for value in cells.values])
+    values = plain_labels(cells.values)
+    found = np.array([known.get(value, known.get(str(value), -1)) for value in values])
     return np.concatenate([own, found[cells.codes]])
 
 
@@ -151,5 +162,6 @@ def _stranger(table: Table, headings: dict[str, str], codes: dict[str, np.ndarra
     for name, key in headings.items():
         for row in np.flatnonzero(codes[name][-len(table) :] < 0)[:1]:
             cell = table.frame[key].tolist()[row]
-            return f" Row {table.rows[row]} has {key} {cell!r}, which matches nothing."
+            found = f" R{table.row_name(row)[1:]} has {key} {cell!r}, which matches nothing."
+            return " ".join([found, *table.notes])
     return ""

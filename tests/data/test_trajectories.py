@@ -96,3 +96,50 @@ def test_pairs_need_terminated_and_may_hold_vectors():
 def test_faulty_trajectories_are_refused(source, message):
     with pytest.raises(birl.InputError, match=message):
         birl.read_log(source, terminated=False)
+
+
+BAG, DOOR = np.array([0, 1, 1]), np.array([5, 5, 6])
+PLACE, HELD = np.array([[0, 1], [2, 3], [4, 5]]), np.array([[6], [7], [8]])
+
+
+@pytest.mark.parametrize(
+    ("observations", "names", "first"),
+    [
+        ({"bag": {"key": BAG}, "door": {"key": DOOR}}, ["bag_key", "door_key"], (0, 5)),
+        ({"bag": {"key": BAG}, "door": {"open": DOOR}}, ["key", "open"], (0, 5)),
+        ([{"bag": {"key": b}, "door": {"key": 5}} for b in BAG], ["bag_key", "door_key"], (0, 5)),
+        ({"step": BAG, "action": DOOR}, ["state_step", "action"], (0, 5)),
+        ((PLACE, HELD), ["state_0_0", "state_0_1", "state_1"], (0, 1, 6)),
+        (((BAG, DOOR), HELD), ["state_0_0", "state_0_1", "state_1"], (0, 5, 6)),
+        (list(zip(PLACE, HELD, strict=True)), ["state_0", "state_1", "state_2"], (0, 1, 6)),
+        (tuple(PLACE), ["state_0", "state_1"], (0, 1)),
+    ],
+)
+def test_each_part_of_an_observation_is_a_column(observations, names, first):
+    log = birl.read_log([(observations, [0, 1])], terminated=False, action="move")
+    assert log.states.names == names and log.states[log.state[0]] == first
+
+
+def test_a_part_is_picked_by_name_and_a_name_that_fits_none_is_noted():
+    pairs = [({"bag": BAG, "door": DOOR}, [0, 1])]
+    assert birl.read_log(pairs, state="door", terminated=False).states.tolist() == [5, 6]
+    assert "none is called 'dor'" in birl.read_log(pairs, state="dor", terminated=False).notes[0]
+
+
+def test_minari_keeps_each_part_of_a_nested_space(folder):
+    key = gym.spaces.Dict({"key": gym.spaces.Discrete(9)})
+    episode = minari.data_collector.EpisodeBuffer(
+        observations={"bag": {"key": BAG}, "door": {"key": DOOR}},
+        actions=np.float32([[0.1], [0.2]]), rewards=[0, 0],
+        terminations=[False, True], truncations=[False, False],
+    )  # fmt: skip
+    data = minari.create_dataset_from_buffers(
+        "nested-v0",
+        [episode],
+        observation_space=gym.spaces.Dict({"bag": key, "door": key}),
+        action_space=gym.spaces.Box(0, 1, (1,)),
+    )
+    for source in (data, list(data)):
+        log = birl.read_log(source)
+        assert log.states.tolist() == [(0, 5), (1, 5), (1, 6)]
+        assert log.actions.tolist() == [0.1, 0.2] and log.terminated.tolist() == [False, True]

@@ -29,3 +29,12 @@ def test_dynamics_by_stage():
     assert not mdp.simulate(late, episodes=5, horizon=3).next_state.any()
     with pytest.raises(birl.InputError, match="3 stages"):
         birl.noncompatibility(mdp, late, {"in": "state"}, horizon=4)
+
+
+def test_ragged_arrays_and_vast_simulations_are_refused():
+    with pytest.raises(birl.InputError, match="transitions must be an array"):
+        birl.MDP([[[1.0]], [[0.5, 0.5]]], [1])
+    with pytest.raises(birl.InputError, match="policy must be an array"):
+        MDP.simulate([[1], [1, 0]], episodes=1, horizon=1)
+    with pytest.raises(birl.InputError, match="GB of memory"):
+        MDP.simulate(POLICY, episodes=10**7, horizon=10**7)

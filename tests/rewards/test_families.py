@@ -105,3 +105,14 @@ def test_parameters_survive_merging_and_pickling():
     assert table.index.tolist() == list(rewards) and list(table) == ["theta", "wear"]
     np.testing.assert_equal(table.values.T, [[1, 2, np.nan, np.nan], [np.nan, np.nan, np.nan, 5]])
     assert parameters_of({"other": "0"}) is None
+
+
+def test_too_many_values_are_refused_before_they_are_listed():
+    for values in (range(10**7), np.zeros(10**7), iter(int, 1)):
+        with pytest.raises(InputError, match="limit of 500,000"):
+            reward_grid("a*state", a=values)
+
+
+def test_labelled_weights_are_matched_by_feature():
+    weights = xr.DataArray([[1], [2]], {"feature": ["b", "a"]}, ("feature", "draw"))
+    assert linear_rewards({"a": "state", "b": "1"}, weights)["w0"].weights == (2, 1)
