@@ -22,34 +22,49 @@ from jaxtyping import Float, Int
 
 from bayes_irl.dp.confidence import ball_share
 from bayes_irl.dp.kernel import Kernel, take
+from bayes_irl.dp.products import (
+    ActionValues,
+    Table,
+    Values,
+    each_action,
+    expectation,
+    over_actions,
+)
 from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
-Values = Float[Array, "state reward"]
-ActionValues = Float[Array, "action state reward"]
-Table = Float[Array, "group outcome reward"]
+Model = tuple[Task, Kernel, Play]
 
 
 class Row(NamedTuple):
     """One action's values, and the shares of its rows that go to an extreme outcome."""
 
     value: Values
-    share: Float[Array, "state #reward"] | None
+    share: Float[Array, "state #reward"] | None = None
+    target: Int[Array, "state reward"] | None = None  # that outcome, if it was asked for
+
+
+class Backup(NamedTuple):
+    """A backup, with the choices that it made. Each array but `image` has an action axis."""
+
+    image: Values
+    choice: ActionValues | None  # the policy of the free decisions
+    row: Row
 
 
 def of_stage(array: Any, stage: Any) -> Any:
-    return None if array is None else array[0] if len(array) == 1 else array[stage]
+    return array[0] if len(array) == 1 else array[stage]
 
 
-def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> tuple[Task, Kernel, Play]:
-    def pick(array: Any) -> Any:
-        return of_stage(array, stage)
+def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> Model:
+    def pick(tree: Any) -> Any:
+        return jax.tree.map(lambda array: of_stage(array, stage), tree)
 
     task = replace(
         task, pair=pick(task.pair), arrival=pick(task.arrival), allowed=pick(task.allowed)
     )
-    kernel = Kernel._make([*map(pick, kernel[:-1]), kernel.shared])
-    return task, kernel, Play._make([*map(pick, play[:5]), *play[5:]])
+    kernel = pick(kernel._replace(shared=None))._replace(shared=kernel.shared)
+    return task, kernel, Play(*pick(play[:5]), *play[5:])
 
 
 def with_endings(task: Task, values: Values) -> Float[Array, "outcome reward"]:
@@ -60,134 +75,149 @@ def outcome_values(task: Task, values: Values) -> Table:
     return task.arrival + task.discount * with_endings(task, values)
 
 
-def _signed(task: Task, table: Table, sign: Any) -> Table:
-    """The table with its extreme on top, and outcomes outside the support at the bottom."""
-    return jnp.where(task.support[..., None], sign * table, -jnp.inf)
+def _top(signed: Array, sign: Any, located: bool) -> tuple[Array, Any]:
+    """The extreme over the second last axis, and if `located`, where it is."""
+    if not located:
+        return sign * signed.max(axis=-2), None
+    at = signed.argmax(axis=-2, keepdims=True).astype(jnp.int32)
+    return sign * jnp.take_along_axis(signed, at, -2)[..., 0, :], at[..., 0, :]
 
 
-def extreme(task: Task, table: Table, sign: Any) -> Float[Array, "group reward"]:
-    return sign * _signed(task, table, sign).max(axis=1)
+def group_extreme(task: Task, table: Table, sign: Any, located: bool) -> tuple[Array, Any]:
+    """The extreme over each group's support, and if `located`, its outcome."""
+    return _top(jnp.where(task.support[..., None], sign * table, -jnp.inf), sign, located)
 
 
-def extreme_outcome(task: Task, table: Table, sign: Any) -> Int[Array, "group reward"]:
-    return _signed(task, table, sign).argmax(axis=1).astype(jnp.int32)
+def _by_action(task: Task, by_group: Any) -> Callable[[Any], Any]:
+    def own(array: Array, action: Any) -> Array:
+        return array if len(array) == 1 else take(array, task.group[action])
+
+    return lambda action: jax.tree.map(lambda array: own(array, action), by_group)
 
 
-def elsewhere(task: Task, kernel: Kernel) -> Float[Array, "group outcome"]:
-    """The shared distribution, within each group's support."""
-    weight = task.support * kernel.shared
-    return weight / weight.sum(axis=1, keepdims=True)
+def _row_extreme(
+    task: Task, kernel: Kernel, table: Table, sign: Any, located: bool
+) -> Callable[[Any], tuple[Array, Any]]:
+    """The function from an action to the extreme over each of its rows' supports."""
+    if kernel.successors is None:
+        return _by_action(task, group_extreme(task, table, sign, located))
 
+    def own(action: Any) -> tuple[Array, Any]:
+        listed = kernel.successors[action]
+        far, at = _top(sign * table[task.group[action][..., None], listed], sign, located)
+        return far, jnp.take_along_axis(listed, at, -1) if located else None
 
-def _of_group(task: Task, array: Float[Array, "group reward"], action: Any) -> Array:
-    return array if len(array) == 1 else take(array, task.group[action])
-
-
-def expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Values]:
-    """The function from an action to the table's mean under each of its rows."""
-    rest = jnp.einsum("go,gor->gr", elsewhere(task, kernel), table)
-    cells = jnp.concatenate([table, rest[:, None]], axis=1)
-    groups, stride, rewards = cells.shape
-    cells = cells.reshape(-1, rewards)
-
-    def total(outcome: Any, probability: Any, group: Any) -> Array:
-        index = outcome if groups == 1 else outcome + stride * group[:, None]
-        # Unrolled: XLA vectorises this over rewards, and does not vectorise a reduction.
-        terms = [take(cells, i) * p[:, None] for i, p in zip(index.T, probability.T, strict=True)]
-        return sum(terms[1:], terms[0])
-
-    def main(action: Any) -> Values:
-        return total(kernel.outcome[action], kernel.probability[action], task.group[action])
-
-    if not (chunks := len(kernel.spill_row)):
-        return main
-    group = task.group.ravel()[kernel.spill_row]
-    spill = total(kernel.spill_outcome, kernel.spill_probability, group)
-    spill = jax.ops.segment_sum(spill, kernel.spill_head, chunks, mode="promise_in_bounds")
-    return lambda action: main(action) + take(spill, kernel.head[action])
+    return own
 
 
 def rows(
-    task: Task, kernel: Kernel, play: Play, table: Table, extreme: Callable = extreme
+    task: Task, kernel: Kernel, play: Play, table: Table, located: bool = False
 ) -> Callable[[Any], Row]:
     """The function from an action to its `Row`."""
     mean = expectation(task, kernel, table)
     if play.share is None and play.radius is None:
-        return lambda action: Row(task.pair[action] + mean(action), None)
-    end = extreme(task, table, play.share_to)
+        return lambda action: Row(task.pair[action] + mean(action))
+    end = _row_extreme(task, kernel, table, play.share_to, located)
     if play.radius is not None:
-        edge = extreme(task, table, play.radius_to)
-        square = expectation(task, kernel, (table - edge[:, None]) ** 2)
+        edge = group_extreme(task, table, play.radius_to, located)
+        square = expectation(task, kernel, (table - edge[0][:, None]) ** 2)
 
     def row(action: Any) -> Row:
-        expected, far = mean(action), _of_group(task, end, action)
-        share = jnp.zeros(()) if play.share is None else play.share[action][:, None]
+        expected, (far, target) = mean(action), end(action)
+        share = jnp.zeros(()) if play.share is None else play.share[action][..., None]
         if play.radius is not None:  # a row has a ball, or a share, and never both
-            top, inside = _of_group(task, edge, action), share == 0
-            moved = ball_share(top - expected, square(action), play.radius[action][:, None])
+            (top, at), inside = _by_action(task, edge)(action), share == 0
+            moved = ball_share(top - expected, square(action), play.radius[action][..., None])
             share, far = jnp.where(inside, moved, share), jnp.where(inside, top, far)
-        return Row(task.pair[action] + (1 - share) * expected + share * far, share)
+            target = jnp.where(inside, at, target) if located else None
+        value = task.pair[action] + (1 - share) * expected + share * far
+        return Row(value, share, jnp.broadcast_to(target, value.shape)) if located else Row(value)
 
     return row
 
 
-def fold_actions(task: Task, step: Callable[[Any, Any], Any], first: Any) -> Any:
-    """Reduce with `step(carry, action)`. XLA runs this faster than a reduction."""
-    return jax.lax.fori_loop(0, len(task.pair), lambda action, carry: step(carry, action), first)
-
-
 def entropy(policy: Float[Array, "action *batch"]) -> Float[Array, "*batch"]:
     """Written so that an action which is never taken adds nothing to a gradient either."""
-    return -(policy * jnp.log(jnp.where(policy > 0, policy, 1))).sum(axis=0)
+    return -over_actions(jnp.add, policy * jnp.log(jnp.where(policy > 0, policy, 1)))
 
 
 def soft_maximum(task: Task, value: ActionValues) -> tuple[Values, ActionValues]:
     """The soft maximum over the allowed actions, and the log-probabilities that attain it."""
     allowed = task.allowed[..., None]
-    top = jax.lax.stop_gradient(jnp.where(allowed, value, -jnp.inf).max(axis=0))
+    top = over_actions(jnp.maximum, jnp.where(allowed, jax.lax.stop_gradient(value), -jnp.inf))
     logit = jnp.where(allowed, jnp.where(allowed, value - top, 0) / task.temperature, -jnp.inf)
-    total = jnp.log(jnp.exp(logit).sum(axis=0))
+    total = jnp.log(over_actions(jnp.add, jnp.exp(logit)))
     return top + task.temperature * total, logit - total
 
 
-def followed(play: Play, action: Any) -> Float[Array, "state #reward"]:
-    """The probability that the given policy puts on an action."""
-    return play.actions == action if play.policy is None else play.policy[action]
+def given_policy(task: Task, play: Play) -> Float[Array, "action state #reward"]:
+    if play.actions is None:
+        return play.policy
+    taken = play.actions == jnp.arange(len(task.pair))[:, None, None]
+    return taken.astype(task.pair.dtype) + (0 if play.policy is None else play.policy)
 
 
-def blend(task: Task, play: Play, given: Any, chosen: Any) -> Values:
-    """V, from the mean of Q under the given policy and from the value of a free decision."""
+def _choose(task: Task, play: Play, value: ActionValues) -> tuple[Values, ActionValues]:
+    """The value of a free decision, and its policy. A tie goes to the first action."""
+    offers = jnp.where(task.allowed[..., None], play.free_to * value, -jnp.inf)
+    top, count = over_actions(jnp.maximum, offers), len(value)
+    action = jnp.arange(count, dtype=value.dtype)[:, None, None]
+    first = over_actions(jnp.minimum, jnp.where(offers == top, action, count - 1))
+    choice = (action == first).astype(value.dtype)
+    chosen = _as_chosen(play.free_to * jax.lax.stop_gradient(top), choice, value)
+    if task.temperature is None:
+        return chosen, choice
+    soft, log_choice = soft_maximum(task, value)
+    best = play.free_to > 0
+    return jnp.where(best, soft, chosen), jnp.where(best, jnp.exp(log_choice), choice)
+
+
+@jax.custom_jvp
+def _as_chosen(top: Values, choice: ActionValues, value: ActionValues) -> Values:
+    """`top`, with a derivative that breaks ties as `choice` does."""
+    return top
+
+
+@_as_chosen.defjvp
+def _chosen_change(primals: tuple, tangents: tuple) -> tuple[Values, Values]:
+    return _as_chosen(*primals), over_actions(jnp.add, primals[1] * tangents[2])
+
+
+def open_backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Backup:
+    """The backup, with every action's values stored."""
+    row = each_action(task, kernel, rows(task, kernel, play, outcome_values(task, values), True))
+    return _decide(task, play, row)
+
+
+def _decide(task: Task, play: Play, row: Row) -> Backup:
+    # Without the barrier, XLA may compute Q twice and round it two ways, so that none is the top.
+    value = jax.lax.optimization_barrier(row.value)
+    chosen, choice = _choose(task, play, value) if play.chooses else (None, None)
     if play.optimal:
-        return chosen
+        return Backup(chosen, choice, row._replace(value=value))
+    image = over_actions(jnp.add, given_policy(task, play) * value)
     if task.temperature is not None and play.policy is not None:
-        given += task.temperature * entropy(play.policy)
-    return given if play.free is None else given + play.free[:, None] * (chosen - given)
-
-
-def state_values(task: Task, play: Play, value: Callable[[Any], Values]) -> Values:
-    """V from Q, which is given action by action so that it need not be stored."""
-    soft, given, chosen = task.temperature is not None and play.chooses, None, None
-    if soft or play.free is not None:  # Q is read twice, so here it is cheaper to store it
-        stored = jax.lax.map(value, jnp.arange(len(task.pair)))
-        value = stored.__getitem__
-
-    def choose(best: Values, action: Any) -> Values:
-        offer = jnp.where(task.allowed[action][:, None], play.free_to * value(action), -jnp.inf)
-        return jnp.maximum(best, offer)
-
-    def follow(total: Values, action: Any) -> Values:
-        return total + followed(play, action) * value(action)
-
-    zero = jnp.zeros_like(task.pair[0])
-    if play.chooses:
-        chosen = play.free_to * fold_actions(task, choose, zero - jnp.inf)
-    if soft:
-        chosen = jnp.where(play.free_to > 0, soft_maximum(task, stored)[0], chosen)
-    if not play.optimal:
-        given = fold_actions(task, follow, zero)
-    return blend(task, play, given, chosen)
+        image += task.temperature * entropy(play.policy)
+    if play.free is not None:
+        image = (1 - play.free[:, None]) * image + play.free[:, None] * chosen
+    return Backup(image, choice, row._replace(value=value))
 
 
 def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
+    """The backup alone. Where one pass over the actions will do, their values are not stored."""
     row = rows(task, kernel, play, outcome_values(task, values))
-    return state_values(task, play, lambda action: row(action).value)
+    if kernel.dense or play.free is not None or task.temperature is not None:
+        return _decide(task, play, each_action(task, kernel, row)).image
+
+    def choose(action: Any, best: Values) -> Values:
+        offer = play.free_to * row(action).value
+        return jnp.maximum(best, jnp.where(task.allowed[action][:, None], offer, -jnp.inf))
+
+    def follow(action: Any, total: Values) -> Values:
+        taken = play.actions == action if play.policy is None else play.policy[action]
+        return total + taken * row(action).value
+
+    zero = jnp.zeros_like(task.pair[0])
+    if play.optimal:
+        return play.free_to * jax.lax.fori_loop(0, len(task.pair), choose, zero - jnp.inf)
+    return jax.lax.fori_loop(0, len(task.pair), follow, zero)

@@ -1,51 +1,76 @@
-"""Sparse transition probabilities, in the fixed-width form that XLA multiplies fastest.
+"""Transition probabilities, in the forms that XLA multiplies fastest.
 
-Every row (state, action) has `width` slots. A longer row spills into extra chunks of the same
-width. With O outcomes, the outcome numbered O is "elsewhere": it leads to one shared distribution.
+With O outcomes, the outcome numbered O is "elsewhere": it leads to one shared distribution.
+A sparse kernel gives each row (state, action) the same number of slots. A longer row spills: some
+of its entries move to a chunk, and one slot of probability 1 points to that chunk, as if it were
+an outcome with a number above O. Chunks are summed first, one level after another.
+A dense kernel has a slot for every outcome, in order, and lists none.
 Arrays are action-major, so that a sweep folds over the actions without storing their values.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Int
 
 from bayes_irl._util.compiled import compiled
 
 
-class Kernel(NamedTuple):
-    """One model of the dynamics. The stage axis has length 1 unless they change with it."""
+class Chunks(NamedTuple):
+    """Slots that belong to the given rows."""
 
-    outcome: Int[ArrayLike, "#stage action state slot"]
-    probability: Float[ArrayLike, "#stage action state slot"]
-    spill_outcome: Int[ArrayLike, "#stage chunk slot"]
-    spill_probability: Float[ArrayLike, "#stage chunk slot"]
-    spill_row: Int[ArrayLike, "#stage chunk"]  # action * S + state
-    spill_head: Int[ArrayLike, "#stage chunk"]  # the first chunk of the same row
-    head: Int[ArrayLike, "#stage action state"]  # a row's first chunk; the last is always empty
-    shared: Float[ArrayLike, " outcome"]
+    row: Any  # [#stage chunk]: action * S + state
+    outcome: Any  # [#stage chunk slot]
+    probability: Any  # [#stage chunk slot]
+
+
+class Kernel(NamedTuple):
+    """One model of the dynamics. The stage axis has length 1 unless they change with it.
+
+    `successors`, if given, is each row's own support, padded by repetition.
+    """
+
+    outcome: Any  # [#stage action state slot], with no slot if the kernel is dense
+    probability: Any  # [#stage action state slot]
+    shared: Any  # [outcome]
+    spill: tuple[Chunks, ...] = ()
+    successors: Any = None  # [#stage action state successor]
+
+    @property
+    def dense(self) -> bool:
+        return self.outcome.shape[-1] == 0
+
+    @property
+    def slots(self) -> int:
+        return self.probability.size + sum(level.probability.size for level in self.spill)
+
+    def holding(self, main: Any, *spilt: Any) -> "Kernel":
+        """The same slots with other probabilities."""
+        levels = zip(self.spill, spilt, strict=True)
+        spill = tuple(level._replace(probability=own) for level, own in levels)
+        return self._replace(probability=main, spill=spill)
 
 
 class Layout(NamedTuple):
-    """Where each entry of some sparse rows lies in a `Kernel`. A posterior's draws share one."""
+    """Where each entry of some sparse rows lies in a `Kernel`. A posterior's draws share one.
+
+    `source` has an array for the main slots, then one for each level of chunks. It indexes the
+    entries' probabilities after a 0, for unused slots, and a 1, for those that point to a chunk.
+    """
 
     empty: Kernel
-    entry: Int[ArrayLike, " slot"]  # counted from 1, and 0 in an unused slot; spilt slots last
+    source: tuple[Any, ...]
 
-    def kernel(self, probability: Float[ArrayLike, " entry"]) -> Kernel:
-        main, spill = _place(self, probability)
-        return self.empty._replace(probability=main, spill_probability=spill)
+    def kernel(self, probability: Any) -> Kernel:
+        """The kernel with these probabilities of the entries. Any beyond the last are ignored."""
+        return self.empty.holding(*_place(self.source, probability))
 
 
 @compiled
-def _place(layout: Layout, probability: Float[ArrayLike, " entry"]) -> tuple[Array, Array]:
-    main, spill = layout.empty.outcome, layout.empty.spill_outcome
-    padded = jnp.append(0.0, probability)
-    return (
-        take(padded, layout.entry[: main.size].reshape(main.shape)),
-        take(padded, layout.entry[main.size :].reshape(spill.shape)),
-    )
+def _place(source: tuple[Any, ...], probability: Any) -> list[Array]:
+    padded = jnp.append(jnp.arange(2.0), probability)
+    return [take(padded, index) for index in source]
 
 
 def take(table: Array, index: Int[ArrayLike, "*shape"]) -> Array:
@@ -53,9 +78,10 @@ def take(table: Array, index: Int[ArrayLike, "*shape"]) -> Array:
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def blocks(kernel: Kernel) -> list[tuple[Array, Array, Array]]:
-    """One stage's slots as (row [chunk], outcome [chunk slot], probability [chunk slot])."""
-    actions, states, width = kernel.outcome.shape
-    main = (array.reshape(-1, width) for array in (kernel.outcome, kernel.probability))
-    spill = kernel.spill_row, kernel.spill_outcome, kernel.spill_probability
-    return [(jnp.arange(actions * states), *main), *([spill] if len(kernel.spill_row) else [])]
+def blocks(kernel: Kernel) -> list[Chunks]:
+    """All of one stage's slots, the main ones first."""
+    actions, states, width = kernel.probability.shape
+    probability = kernel.probability.reshape(-1, width)
+    outcome = jnp.arange(width) if kernel.dense else kernel.outcome.reshape(-1, width)
+    main = jnp.arange(actions * states), jnp.broadcast_to(outcome, probability.shape), probability
+    return [Chunks(*main), *kernel.spill]

@@ -1,20 +1,23 @@
 """Solving (I - γP) x = b, or its transpose, for each reward's chain."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from bayes_irl.dp.bellman import Values
+from bayes_irl.dp import krylov
 from bayes_irl.dp.chain import Chain, backward, forward, matrix
 from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.products import Values
 from bayes_irl.dp.task import Task
 
 DENSE_STATES = 1500
 """Above this, nothing of size S x S is built."""
 
+_FEW_REWARDS = 8  # so few that looking for equal chains does not repay its compiling
 _BLOCK = 32  # rewards solved with one factorisation
 
 
@@ -22,7 +25,7 @@ def _factor_and_solve(
     task: Task, kernel: Kernel, chain: Chain, right: Float[Array, "block state"], transposed: bool
 ) -> Float[Array, "block state"]:
     """The diagonal dominates each row, so LU of the transpose swaps nothing: no pivot is read."""
-    factors = jax.lax.linalg.lu(matrix(task, kernel, chain).T)[0]
+    factors = jax.lax.linalg.lu((jnp.eye(right.shape[1]) - matrix(task, kernel, chain)).T)[0]
     upper = partial(jax.lax.linalg.triangular_solve, factors, transpose_a=transposed)
     lower = partial(upper, lower=True, unit_diagonal=True)
     return upper(lower(right)) if transposed else lower(upper(right))
@@ -40,17 +43,21 @@ def _runs(chain: Chain, wanted: Bool[Array, " reward"]) -> tuple[Array, Array]:
     return order, jnp.cumsum(differs)
 
 
-def _direct(
-    task: Task, kernel: Kernel, chain: Chain, right: Values, transposed: bool = False
-) -> Values:
+def _direct(task: Task, kernel: Kernel, chain: Chain, right: Values, transposed: bool) -> Values:
     """By dense LU. Rewards whose chains are equal share one factorisation."""
 
     def solve_for(reward: Array | int, right: Array) -> Array:
         own = jax.tree.map(lambda array: array[..., reward], chain)
         return _factor_and_solve(task, kernel, own, right, transposed)
 
+    def unless_zero(reward: Array | int, right: Array) -> Array:
+        return jax.lax.cond(right.any(), lambda: solve_for(reward, right), lambda: right)
+
     if (rewards := chain.kept.shape[-1]) == 1:
-        return solve_for(0, right.T).T
+        return unless_zero(0, right.T).T
+    if rewards <= _FEW_REWARDS:
+        each = jnp.arange(rewards), right.T[:, None]
+        return jax.lax.map(lambda own: unless_zero(*own), each)[:, 0].T
     wanted, block = (right != 0).any(axis=0), min(_BLOCK, rewards)
     order, run = _runs(chain, wanted)
     run = jnp.pad(run, (0, block), constant_values=-1)
@@ -67,40 +74,33 @@ def _direct(
     return jnp.zeros_like(right.T).at[order].set(found[:rewards]).T
 
 
-def _iterative(
-    task: Task, kernel: Kernel, chain: Chain, right: Values, transposed: bool = False
-) -> Values:
-    step = partial(forward if transposed else backward, task, kernel, chain)
-
-    def advance(carry: tuple) -> tuple:
-        count, total, term = carry
-        return count + 1, total + term, step(term)
-
-    def small(term: Values) -> Array:
-        return abs(term).sum(axis=0) <= 1e-12 * abs(right).sum(axis=0)
-
-    _, total, term = jax.lax.while_loop(
-        lambda c: (c[0] < 10**6) & ~small(c[2]).all(), advance, (0, 0 * right, right)
-    )
-    return jnp.where(small(term), total, jnp.nan)
-
-
 def solve_once(
-    task: Task, kernel: Kernel, chain: Chain, right: Values, transposed: bool = False
+    task: Task,
+    kernel: Kernel,
+    chain: Chain,
+    right: Values,
+    tolerance: Any,
+    transposed: bool = False,
 ) -> Values:
     """The solution, or NaN for a reward whose iteration failed. It has no derivative."""
-    solver = _direct if len(right) <= DENSE_STATES else _iterative
-    return solver(task, kernel, chain, right, transposed)
+    if len(right) <= DENSE_STATES:
+        return _direct(task, kernel, chain, right, transposed)
+    return krylov.solve(task, kernel, chain, right, tolerance, transposed)
 
 
 def solve(
-    task: Task, kernel: Kernel, chain: Chain, right: Values, transposed: bool = False
+    task: Task,
+    kernel: Kernel,
+    chain: Chain,
+    right: Values,
+    tolerance: Any,
+    transposed: bool = False,
 ) -> Values:
     """The solution, with derivatives of any order."""
     step, fixed = forward if transposed else backward, jax.lax.stop_gradient((task, kernel, chain))
     return jax.lax.custom_linear_solve(
         lambda x: x - step(task, kernel, chain, x),
         right,
-        solve=lambda _, b: solve_once(*fixed, b, transposed),
-        transpose_solve=lambda _, b: solve_once(*fixed, b, not transposed),
+        solve=lambda _, b: solve_once(*fixed, b, tolerance, transposed),
+        transpose_solve=lambda _, b: solve_once(*fixed, b, tolerance, not transposed),
     )

@@ -13,14 +13,16 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from bayes_irl.dp import bellman, linear
-from bayes_irl.dp.bellman import ActionValues, Values
-from bayes_irl.dp.chain import Backup, chain_of, open_backup
+from bayes_irl.dp.bellman import Backup, open_backup
+from bayes_irl.dp.chain import chain_of
 from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.products import ActionValues, Values, over_actions
 from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
 _FREE_STEPS = 4
 _ROUNDING = 450  # in units of the last place: 1e-13 in float64
+_STEP_ERROR = 1e-9  # of an iterative linear solve; the next step mends it
 _BALL_STEPS = 40  # a certificate adds what error is left, so it need not converge
 
 
@@ -34,7 +36,7 @@ class _Iterate(NamedTuple):
 
 def _hold(task: Task, play: Play, last: _Iterate, backup: Backup, slack: Values) -> Backup:
     """The backup, with the last step's actions where the outcomes have yet to settle."""
-    change = ((last.choice - backup.choice) * backup.action_values).sum(axis=0)
+    change = over_actions(jnp.add, (last.choice - backup.choice) * backup.row.value)
     if task.temperature is not None:
         change += task.temperature * (bellman.entropy(last.choice) - bellman.entropy(backup.choice))
     image = backup.image + (change if play.free is None else play.free[:, None] * change)
@@ -63,11 +65,7 @@ def solve(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values
         if opposed:
             backup = _hold(task, play, last, backup, slack)
         right = jnp.where(done, 0, backup.image - last.values)
-        change = jax.lax.cond(
-            done.all(),
-            lambda: right,
-            lambda: linear.solve_once(task, kernel, chain_of(task, play, backup), right),
-        )
+        change = linear.solve_once(task, kernel, chain_of(task, play, backup), right, _STEP_ERROR)
         values = jnp.where(jnp.isnan(backup.image), jnp.nan, last.values + change)
         return _Iterate(values, backup.choice if opposed else None, largest, done, last.steps + 1)
 

@@ -4,7 +4,6 @@ Every function is compiled, and works under `jit`, `vmap` and `grad`. Call them 
 `jax.enable_x64(True)`. A solve that does not converge gives NaN.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +13,13 @@ from jaxtyping import ArrayLike, Float, Int
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.dp import bellman, linear
-from bayes_irl.dp.bellman import Values, at_stage, of_stage
-from bayes_irl.dp.chain import Chain, arrivals, chain_of, forward, given_policy, open_backup
+from bayes_irl.dp.bellman import at_stage, given_policy, of_stage, open_backup
+from bayes_irl.dp.chain import Chain, chain_of, forward, matrix
 from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Play, Strategy, as_play, in_full
+from bayes_irl.dp.products import Values, arrivals
+from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Strategy, as_play
 from bayes_irl.dp.task import Task
-from bayes_irl.dp.values import EXACT, SWEEP_STATES, Model, fixed_point, induct
+from bayes_irl.dp.values import EXACT, Stages, fixed_point, induct
 
 __all__ = [
     "BEST",
@@ -28,6 +28,7 @@ __all__ = [
     "WORST",
     "Lookahead",
     "Strategy",
+    "backup",
     "greedy_policy",
     "log_policy",
     "look_ahead",
@@ -38,32 +39,8 @@ __all__ = [
     "state_occupancy",
 ]
 
-Stages = Float[Array, "#stage state reward"]
 Start = Float[ArrayLike, " state"]
-_FEW_VALUES = 500_000  # so few that keeping every stage is cheaper than compiling twice
-
-
-def _traced(*arguments: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
-
-
-@compiled
-def _prepare(task: Task, strategy: Strategy, guess: Any, *, alike: bool) -> tuple[Play, Any]:
-    """The solver's arguments. Strategies that are made `alike` share one compiled solver."""
-    play = as_play(strategy)
-    if task.horizon is not None:
-        if alike and play.share is None:
-            play = play._replace(share=jnp.zeros((1, *task.group.shape)))
-        return play, None
-    first = jnp.zeros(task.pair.shape[2:]) if guess is None else jnp.asarray(guess[0], float)
-    return in_full(task, play) if alike and len(first) <= SWEEP_STATES else play, first
-
-
-@compiled
-def _solve(model: Model, tolerance: Any, guess: Any, *, every_stage: bool) -> Stages:
-    if model[0].horizon is None:
-        return fixed_point(at_stage(*model, 0), tolerance, guess)[None]
-    return induct(model, every_stage)
+_MATRIX_CELLS = 6  # for each slot; up to here, a product with the matrix beats a scatter
 
 
 def plan(
@@ -80,17 +57,15 @@ def plan(
     `guess` and `tolerance` serve problems with no horizon, which have one stage. The tolerance
     is spent only where that saves much time: on many states, and on KL balls.
     """
-    alike = not _traced(task, kernel, strategy, guess)  # inside a caller's program none is shared
-    play, first = _prepare(task, strategy, guess, alike=alike)
-    few = alike and (task.horizon or 1) * math.prod(task.pair.shape[2:]) <= _FEW_VALUES
-    every = task.horizon is not None and bool(every_stage or few)
-    values = _solve((task, kernel, play), tolerance, first, every_stage=every)
-    return _first(values) if every and not every_stage else values
+    if task.horizon is None:
+        return fixed_point((task, kernel, strategy), tolerance, guess)
+    return induct(task, kernel, strategy, every_stage)
 
 
 @compiled
-def _first(values: Stages) -> Stages:
-    return values[:1]
+def backup(task: Task, kernel: Kernel, strategy: Strategy, later: Values) -> Values:
+    """The first stage's values, given the values one step later."""
+    return bellman.backup(*at_stage(task, kernel, as_play(strategy), 0), later)
 
 
 def _later(task: Task, values: Stages, stage: Any) -> Values:
@@ -113,10 +88,12 @@ def _look_ahead(
 ) -> Lookahead:
     later = _later(task, values, stage)
     task, kernel, play = at_stage(task, kernel, as_play(strategy), stage)
-    backup = open_backup(task, kernel, play, later)
-    target = bellman.extreme_outcome(task, bellman.outcome_values(task, later), play.share_to)
-    value = jnp.where(task.allowed[..., None], backup.action_values, -jnp.inf)
-    return Lookahead(value.swapaxes(0, 1), backup.image, target)
+    found = open_backup(task, kernel, play, later)
+    _, target = bellman.group_extreme(
+        task, bellman.outcome_values(task, later), play.share_to, True
+    )
+    value = jnp.where(task.allowed[..., None], found.row.value, -jnp.inf)
+    return Lookahead(value.swapaxes(0, 1), found.image, target)
 
 
 def look_ahead(
@@ -136,7 +113,7 @@ def _greedy(task: Task, kernel: Kernel, values: Stages, strategy: Strategy, *, l
 
     def decide(stage: Any) -> Array:
         now, *rest = at_stage(task, kernel, as_play(strategy), stage)
-        value = open_backup(now, *rest, _later(task, values, stage)).action_values
+        value = open_backup(now, *rest, _later(task, values, stage)).row.value
         if task.temperature is None:
             return jnp.where(now.allowed[..., None], value, -jnp.inf).argmax(0).astype(jnp.int32)
         found = bellman.soft_maximum(now, value)[1].swapaxes(0, 1)
@@ -175,29 +152,47 @@ def log_policy(
 
 @compiled
 def _occupancy(
-    task: Task, kernel: Kernel, strategy: Strategy, start: Start, values: Any, *, pairs: bool
+    task: Task,
+    kernel: Kernel,
+    strategy: Strategy,
+    start: Start,
+    values: Any,
+    tolerance: Any,
+    *,
+    pairs: bool,
 ) -> Array:
     def stage_of(stage: Any) -> tuple[Task, Kernel, Chain]:
         now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
         if values is None:
             return now, moves, Chain(given_policy(now, play))
-        backup = open_backup(now, moves, play, _later(task, values, stage))
-        return now, moves, chain_of(now, play, backup)
+        found = open_backup(now, moves, play, _later(task, values, stage))
+        return now, moves, chain_of(now, play, found)
 
     def report(chain: Chain, mass: Values) -> Array:
         return (chain.policy * mass).swapaxes(0, 1) if pairs else mass
 
     def step(mass: Values, stage: Any) -> tuple[Values, Array]:
         now, moves, chain = stage_of(stage)
-        return forward(now, moves, chain, mass), report(chain, mass)
+        later = forward(now, moves, chain, mass) if steady is None else (mass.T @ steady).T
+        return later, report(chain, mass)
 
     now, moves, chain = stage_of(0)
     first = jnp.broadcast_to(jnp.asarray(start, float)[:, None], chain.kept.shape[1:])
     if task.horizon is None:
-        found = report(chain, linear.solve(now, moves, chain, first, transposed=True))[None]
+        found = report(chain, linear.solve(now, moves, chain, first, tolerance, True))[None]
     else:
+        use_matrix = values is None and _one_small_matrix(kernel, strategy)
+        steady = matrix(now, moves, Chain(chain.kept[..., 0])) if use_matrix else None
         found = jax.lax.scan(step, first, jnp.arange(task.horizon))[1]
     return found if values is None else jnp.where(jnp.isnan(values[0, 0]), jnp.nan, found)
+
+
+def _one_small_matrix(kernel: Kernel, strategy: Strategy) -> bool:
+    """Whether one chain serves every stage and reward, and is worth building as a matrix."""
+    stages, actions, states, _ = kernel.probability.shape
+    steady = strategy.policy is not None and strategy.policy.size == actions * states
+    small = states <= linear.DENSE_STATES and states**2 <= _MATRIX_CELLS * kernel.slots
+    return stages == 1 and steady and small
 
 
 def _values_behind(task: Task, kernel: Kernel, strategy: Strategy) -> Stages | None:
@@ -216,7 +211,7 @@ def occupancy(
     Free decisions and unseen shares go where `plan` sends them.
     """
     values = _values_behind(task, kernel, strategy)
-    return _occupancy(task, kernel, strategy, start, values, pairs=True)
+    return _occupancy(task, kernel, strategy, start, values, EXACT, pairs=True)
 
 
 def state_occupancy(
@@ -224,13 +219,13 @@ def state_occupancy(
 ) -> Float[Array, "#stage state #reward"]:
     """`occupancy`, summed over the actions without storing them."""
     values = _values_behind(task, kernel, strategy)
-    return _occupancy(task, kernel, strategy, start, values, pairs=False)
+    return _occupancy(task, kernel, strategy, start, values, EXACT, pairs=False)
 
 
 @compiled
-def _policy_return(task: Task, kernel: Kernel, policy: Any, start: Start) -> Array:
+def _policy_return(task: Task, kernel: Kernel, policy: Any, start: Start, tolerance: Any) -> Array:
     play = as_play(Strategy(policy=policy))
-    mass = state_occupancy(task, kernel, Strategy(policy=policy), start)
+    mass = _occupancy(task, kernel, Strategy(policy=policy), start, None, tolerance, pairs=False)
 
     def earned(stage: Any, pairs: Array) -> Array:
         now, moves, _ = at_stage(task, kernel, play, stage)
@@ -238,7 +233,9 @@ def _policy_return(task: Task, kernel: Kernel, policy: Any, start: Start) -> Arr
         return sum(d.ravel() @ reward.reshape(d.size, -1) for d, reward in parts)
 
     if max(len(task.pair), len(task.arrival), len(kernel.outcome)) == 1:
-        total = earned(0, (play.policy * mass[:, None]).sum(axis=0))
+        steady = len(play.policy) == 1
+        pairs = play.policy[0] * mass.sum(0) if steady else (play.policy * mass[:, None]).sum(0)
+        total = earned(0, pairs)
     else:
         stages = jnp.arange(len(mass))
         total = jax.lax.map(lambda h: earned(h, of_stage(play.policy, h) * mass[h]), stages).sum(0)
@@ -248,7 +245,15 @@ def _policy_return(task: Task, kernel: Kernel, policy: Any, start: Start) -> Arr
 
 
 def policy_return(
-    task: Task, kernel: Kernel, policy: Float[ArrayLike, "#stage state action"], start: Start
+    task: Task,
+    kernel: Kernel,
+    policy: Float[ArrayLike, "#stage state action"],
+    start: Start,
+    *,
+    tolerance: Any = EXACT,
 ) -> Float[Array, " reward"]:
-    """One policy's return under every reward, from one pass for its occupancy."""
-    return _policy_return(task, kernel, policy, start)
+    """One policy's return under every reward, from one pass for its occupancy.
+
+    `tolerance` is as in `plan`.
+    """
+    return _policy_return(task, kernel, policy, start, tolerance)

@@ -70,21 +70,18 @@ def as_play(strategy: Strategy) -> Play:
     if policy is not None and policy.ndim == 3:
         policy = policy[..., None]
     signs = map(real, (strategy.free_to, strategy.share_to, strategy.radius_to))
-    play = Play(policy, strategy.actions, real(strategy.free), share, radius, *signs)
+    actions = None if strategy.actions is None else jnp.asarray(strategy.actions, jnp.int32)
+    play = Play(policy, actions, real(strategy.free), share, radius, *signs)
     return play._replace(free=None) if play.optimal else play
 
 
 def in_full(task: Task, play: Play) -> Play:
-    """The same play with a policy for each reward and both shares, so that all compile as one."""
-    _, actions, states, _ = task.pair.shape
-    policy, free = jnp.zeros(task.pair.shape), jnp.full((1, states), play.optimal, float)
-    if play.policy is not None:
-        policy += play.policy
-    if play.actions is not None:
-        policy += play.actions[:, None] == jnp.arange(actions)[:, None, None]
-    return play._replace(
-        policy=policy,
-        actions=None,
-        free=free if play.free is None else play.free,
-        share=jnp.zeros((1, actions, states)) if play.share is None else play.share,
-    )
+    """The same play with every part present, so that all plays compile as one."""
+    _, actions, states, rewards = task.pair.shape
+    neutral = {
+        "policy": jnp.zeros((1, actions, states, 1)),
+        "actions": jnp.full((1, states, rewards), -1, jnp.int32),
+        "free": jnp.full((1, states), play.optimal, float),
+        "share": jnp.zeros((1, actions, states)),
+    }
+    return play._replace(**{k: v for k, v in neutral.items() if getattr(play, k) is None})

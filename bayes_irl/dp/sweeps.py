@@ -15,8 +15,8 @@ from jax import Array
 from jaxtyping import Bool
 
 from bayes_irl.dp import bellman
-from bayes_irl.dp.bellman import Values
 from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.products import Values
 from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
@@ -118,7 +118,7 @@ def _rough(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values
 
 def solve(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values) -> Solved:
     """Values within `tolerance` of the largest possible one, and whether they got there."""
-    products = (kernel.outcome.size + kernel.spill_outcome.size) * guess.shape[1]
+    products = kernel.slots * guess.shape[1]
     if products < _ROUGH_PRODUCTS or play.radius is not None:
         return _iterate(task, kernel, play, tolerance, guess, 0.0)
     rough = _rough(task, kernel, play, tolerance, guess)

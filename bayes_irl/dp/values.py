@@ -4,6 +4,7 @@ The fixed point's derivative is implicit: (I - γP) dV = ∂B/∂θ dθ, where P
 choices made at V. No iteration is differentiated, and the rule can itself be differentiated.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -12,61 +13,110 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Float
 
-from bayes_irl.dp import bellman, linear, newton, sweeps
-from bayes_irl.dp.bellman import Values
-from bayes_irl.dp.chain import chain_of, open_backup
+from bayes_irl._util.compiled import compiled
+from bayes_irl.dp import linear, newton, sweeps
+from bayes_irl.dp.bellman import Model, at_stage, backup, open_backup
+from bayes_irl.dp.chain import chain_of
 from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.strategy import Play
+from bayes_irl.dp.strategy import Strategy, as_play, in_full
 from bayes_irl.dp.task import Task
 
 EXACT = 1e-11
 """The default error of an endless problem's values, as a share of the largest possible value."""
 
-SWEEP_STATES = 200
-"""Above this, sweeps are tried before linear solves."""
+_SWEEP_STATES = 200  # above this, sweeps are tried before linear solves
+_FEW_VALUES = 500_000  # so few that keeping every stage is cheaper than compiling twice
 
-Model = tuple[Task, Kernel, Play]
+Stages = Float[Array, "#stage state reward"]
 
 
-def induct(model: Model, every_stage: bool) -> Float[Array, "#stage state reward"]:
-    def step(later: Values, stage: Any) -> tuple[Values, Values | None]:
-        values = bellman.backup(*bellman.at_stage(*model, stage), later)
+def _traced(*arguments: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
+
+
+@compiled
+def _prepare(task: Task, strategy: Strategy, guess: Any, *, alike: bool) -> tuple:
+    """The play for sweeps, the play for Newton's method, and the first values.
+
+    Plays that are made `alike` share compiled solvers, and do a little more arithmetic.
+    """
+    play = as_play(strategy)
+    full = in_full(task, play) if alike else play
+    play = play._replace(share=full.share)
+    if task.horizon is not None:
+        return play, None, None
+    first = jnp.zeros((1, *task.pair.shape[2:])) if guess is None else jnp.asarray(guess, float)
+    return play, full, jnp.where(jnp.isfinite(first), first, 0)
+
+
+@compiled
+def _induct(model: Model, *, every_stage: bool) -> tuple[Stages, Stages | None]:
+    def step(later: Array, stage: Any) -> tuple[Array, Array | None]:
+        values = backup(*at_stage(*model, stage), later)
         return values, values if every_stage else None
 
-    task = model[0]
-    last = jnp.zeros(task.pair.shape[2:])
-    first, stages = jax.lax.scan(step, last, jnp.arange(task.horizon), reverse=True)
-    return first[None] if stages is None else stages
+    last = jnp.zeros(model[0].pair.shape[2:])
+    first, stages = jax.lax.scan(step, last, jnp.arange(model[0].horizon), reverse=True)
+    return first[None], stages
+
+
+def induct(task: Task, kernel: Kernel, strategy: Strategy, every_stage: bool) -> Stages:
+    alike = not _traced(task, kernel, strategy)  # inside a caller's program, nothing is shared
+    few = alike and (task.horizon or 1) * math.prod(task.pair.shape[2:]) <= _FEW_VALUES
+    model = task, kernel, _prepare(task, strategy, None, alike=alike)[0]
+    first, stages = _induct(model, every_stage=bool(every_stage or few))
+    return stages if every_stage else first
+
+
+@compiled
+def _sweep(model: Model, tolerance: Any, guess: Stages) -> tuple[Stages, Array]:
+    values, done = sweeps.solve(*at_stage(*model, 0), tolerance, guess[0])
+    return jnp.where(jnp.isfinite(values) | done, values, guess), done
+
+
+@compiled
+def _finish(model: Model, tolerance: Any, guess: Stages, done: Any) -> Stages:
+    def solve() -> Stages:
+        return newton.solve(*at_stage(*model, 0), tolerance, guess[0])[None]
+
+    return solve() if done is None else jax.lax.cond(done, lambda: guess, solve)
 
 
 @jax.custom_jvp
-def fixed_point(model: Model, tolerance: Any, guess: Values) -> Values:
-    """The values of one stage's model repeated forever, or NaN where they were not found."""
-    task, _, play = model
-    guess = jnp.where(jnp.isfinite(guess), guess, 0)
-    if len(guess) <= SWEEP_STATES or task.undiscounted:
-        return newton.solve(*model, EXACT if play.radius is None else tolerance, guess)
-    swept, done = sweeps.solve(*model, tolerance, guess)
-    if play.radius is not None:
-        return swept
-    return jax.lax.cond(done, lambda: swept, lambda: newton.solve(*model, EXACT, swept))
+def fixed_point(problem: tuple[Task, Kernel, Strategy], tolerance: Any, guess: Any) -> Stages:
+    """The values with no horizon, or NaN where they were not found."""
+    task, kernel, strategy = problem
+    play, full, values = _prepare(task, strategy, guess, alike=not _traced(problem, guess))
+    done, balls = None, strategy.radius is not None
+    if values.shape[1] > _SWEEP_STATES and not task.undiscounted:
+        values, done = _sweep((task, kernel, play), tolerance, values)
+        if balls:
+            return values
+    return _finish((task, kernel, full), tolerance if balls else EXACT, values, done)
 
 
-def _implicit(primals: tuple, tangents: tuple) -> tuple[Values, Values]:
-    (task, kernel, play), values = primals[0], fixed_point(*primals)
-    if play.radius is not None:
+@compiled
+def _derivative(problem: tuple, values: Stages, changes: dict[int, Array]) -> Stages:
+    """The change in the values, from the changes in some leaves of the problem."""
+    leaves, tree = jax.tree.flatten(problem)
+
+    def image(moved: dict[int, Array]) -> tuple[Array, tuple]:
+        task, kernel, strategy = tree.unflatten(moved.get(*each) for each in enumerate(leaves))
+        task, kernel, play = at_stage(task, kernel, as_play(strategy), 0)
+        found = open_backup(task, kernel, play, values[0])
+        return found.image, (task, kernel, chain_of(task, play, found))
+
+    _, push, chain = jax.jvp(image, ({at: leaves[at] for at in changes},), (changes,), has_aux=True)
+    return linear.solve(*chain, push, EXACT)[None]
+
+
+def _implicit(primals: tuple, tangents: tuple) -> tuple[Stages, Stages]:
+    problem, values = primals[0], fixed_point(*primals)
+    if problem[2].radius is not None:
         raise NotImplementedError("With no horizon, values under KL balls have no gradient.")
-    leaves, tree = jax.tree.flatten(primals[0])
-    changes = dict(enumerate(tree.flatten_up_to(tangents[0])))
-    changes = {at: dot for at, dot in changes.items() if not isinstance(dot, SymbolicZero)}
-
-    def image(moved: dict[int, Array]) -> tuple:
-        model = tree.unflatten(moved.get(at, leaf) for at, leaf in enumerate(leaves))
-        backup = open_backup(*model, values)
-        return backup.image, backup
-
-    _, push, backup = jax.jvp(image, ({at: leaves[at] for at in changes},), (changes,), True)
-    return values, linear.solve(task, kernel, chain_of(task, play, backup), push)
+    changes = enumerate(jax.tree.leaves(tangents[0]))
+    moving = {at: change for at, change in changes if not isinstance(change, SymbolicZero)}
+    return values, _derivative(problem, values, moving) if moving else jnp.zeros_like(values)
 
 
 fixed_point.defjvp(_implicit, symbolic_zeros=True)

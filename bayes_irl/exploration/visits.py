@@ -1,7 +1,7 @@
 """Running counts of transitions, kept in the planner's fixed-width form."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.space import Space
@@ -62,15 +62,9 @@ class Visits:
         """Rows in proportion to `weight`. A row with none goes on to any state alike."""
         total = weight.sum(axis=-1, keepdims=True)
         empty, width = total == 0, weight.shape[-1]
-        chunks: Int[np.ndarray, "1 0"] = np.zeros((1, 0), np.int32)
         return Kernel(
             outcome=np.where(empty, np.int32(self.free), self.outcome),
             probability=np.where(empty, 1 / width, weight / (total + empty)),
-            spill_outcome=np.zeros((1, 0, width), np.int32),
-            spill_probability=np.zeros((1, 0, width)),
-            spill_row=chunks,
-            spill_head=chunks,
-            head=chunks,
             shared=1.0 - self.space.terminated,
         )
 

@@ -19,10 +19,12 @@ class Flow:
     def __init__(self, task: Task, kernel: Kernel, stage: int = 0) -> None:
         stage = min(stage, len(kernel.outcome) - 1)
         (groups, outcomes), (_, self.states) = task.support.shape, task.group.shape
-        width, group = kernel.outcome.shape[-1], task.group.ravel()
-        row = np.repeat(np.concatenate([np.arange(len(group)), kernel.spill_row[stage]]), width)
-        outcome = np.append(kernel.outcome[stage], kernel.spill_outcome[stage])
-        chance = np.append(kernel.probability[stage], kernel.spill_probability[stage])
+        group, width = task.group.ravel(), kernel.probability.shape[-1]
+        listed = np.tile(np.arange(width), len(group)) if kernel.dense else kernel.outcome[stage]
+        parts = [(np.arange(len(group)), listed, kernel.probability[stage])]
+        parts += [[array[stage] for array in level] for level in kernel.spill]
+        row = np.concatenate([np.repeat(own, p.shape[-1]) for own, _, p in parts])
+        outcome, chance = (np.concatenate([part[i].ravel() for part in parts]) for i in (1, 2))
         keep = (chance > 0) & ((outcome < self.states) | (outcome == outcomes))
         column = np.where(outcome == outcomes, self.states + group[row], outcome)
         shape = len(group), self.states + groups

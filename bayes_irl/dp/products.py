@@ -1,0 +1,118 @@
+"""One stage's kernel times a table of outcomes, and its transpose times a mass on the pairs."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from bayes_irl.dp.kernel import Chunks, Kernel, blocks, take
+from bayes_irl.dp.task import Task
+
+Values = Float[Array, "state reward"]
+ActionValues = Float[Array, "action state reward"]
+Table = Float[Array, "group outcome reward"]
+
+_UNROLLED = 32  # actions
+_FEW_GROUPS = 8
+
+
+def over_actions(combine: Any, array: Float[Array, "action *rest"]) -> Float[Array, "*rest"]:
+    """Reduce the first axis with a ufunc. Written out, that is many times faster in XLA."""
+    return reduce(combine, array) if len(array) <= _UNROLLED else combine.reduce(array)
+
+
+def each_action(task: Task, kernel: Kernel, function: Callable[[Any], Any]) -> Any:
+    """`function(action)` for every action, stacked. A dense kernel takes them all at once."""
+    if kernel.dense:
+        return function(slice(None))
+    return jax.lax.map(function, jnp.arange(len(task.pair)))
+
+
+def elsewhere(task: Task, kernel: Kernel) -> Float[Array, "group outcome"]:
+    """The shared distribution, within each group's support."""
+    weight = task.support * kernel.shared
+    return weight / weight.sum(axis=1, keepdims=True)
+
+
+def _dense_mean(task: Task, kernel: Kernel, cells: Table) -> ActionValues:
+    if len(cells) == 1:
+        return kernel.probability @ cells[0]
+    if len(cells) <= _FEW_GROUPS:
+        means = jnp.einsum("aso,gor->asgr", kernel.probability, cells)
+        return jnp.take_along_axis(means, task.group[..., None, None], axis=2)[:, :, 0]
+    return jax.lax.map(
+        lambda own: jnp.einsum("so,sor->sr", own[0], take(cells, own[1])),
+        (kernel.probability, task.group),
+    )
+
+
+def expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Values]:
+    """The function from an action to the table's mean under each of its rows."""
+    rest = jnp.einsum("go,gor->gr", elsewhere(task, kernel), table)
+    cells = jnp.concatenate([table, rest[:, None]], axis=1)
+    if kernel.dense:
+        return _dense_mean(task, kernel, cells).__getitem__
+    groups, stride, rewards = cells.shape
+
+    def total(cells: Array, outcome: Array, probability: Array, group: Array) -> Array:
+        if groups > 1:  # chunks come after the last group's cells
+            outcome += stride * jnp.where(outcome < stride, group[:, None], groups - 1)
+        # Unrolled: XLA vectorises this over rewards, and does not vectorise a reduction.
+        slots = range(outcome.shape[1])
+        return reduce(
+            jnp.add, (take(cells, outcome[:, j]) * probability[:, j, None] for j in slots)
+        )
+
+    cells = cells.reshape(-1, rewards)
+    for row, outcome, probability in kernel.spill:
+        sums = total(cells, outcome, probability, task.group.ravel()[row])
+        # Without the barrier, XLA sums a chunk again in every slot that might point to it.
+        cells = jax.lax.optimization_barrier(jnp.concatenate([cells, sums]))
+    return lambda action: total(
+        cells, kernel.outcome[action], kernel.probability[action], task.group[action]
+    )
+
+
+def arrivals(task: Task, kernel: Kernel, pairs: ActionValues) -> Table:
+    """The mass that reaches each outcome, by the group of the pair that it left."""
+    (groups, outcomes), (actions, states, batch) = task.support.shape, pairs.shape
+    pairs = pairs.reshape(-1, batch)
+
+    def add(cells: Array, block: Chunks) -> tuple[Array, None]:
+        mass = block.probability[..., None] * take(pairs, block.row)[:, None]
+        group = 0 if groups == 1 else task.group.ravel()[block.row, None]
+        return cells.at[group, block.outcome].add(mass, mode="drop"), None
+
+    if kernel.dense and groups == 1:
+        cells = (kernel.probability.reshape(-1, outcomes + 1).T @ pairs)[None]
+    else:
+        main, *spill = blocks(kernel)
+        main = jax.tree.map(lambda array: array.reshape(actions, states, *array.shape[1:]), main)
+        cells, _ = jax.lax.scan(add, jnp.zeros((groups, outcomes + 1, batch)), main)
+        for level in spill:
+            cells, _ = add(cells, level)
+    return cells[:, :-1] + elsewhere(task, kernel)[..., None] * cells[:, -1:]
+
+
+def mixture(
+    task: Task, kernel: Kernel, weight: Float[Array, "action state"]
+) -> Float[Array, "state state"]:
+    """The weighted sum of each state's rows. Endings have no column."""
+    states, (groups, outcomes) = weight.shape[1], task.support.shape
+    shared = elsewhere(task, kernel)[:, :states]
+    if kernel.dense:
+        rest = kernel.probability[..., -1:] * (shared if groups == 1 else take(shared, task.group))
+        return over_actions(jnp.add, weight[..., None] * (kernel.probability[..., :states] + rest))
+    moves = jnp.zeros((states, states + groups))  # with a column for each group's "elsewhere"
+    for row, outcome, probability in blocks(kernel):
+        other = states + (0 if groups == 1 else task.group.ravel()[row, None])
+        column = jnp.where(outcome < states, outcome, states + groups)
+        column = jnp.where(outcome == outcomes, other, column)
+        mass = weight.ravel()[row, None] * probability
+        moves = moves.at[row[:, None] % states, column].add(mass, mode="drop")
+    rest = moves[:, states:]
+    return moves[:, :states] + (rest * shared if groups == 1 else rest @ shared)
