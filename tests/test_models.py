@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 import bayes_irl as birl
 from examples import compare_models
-from models import pooled_experts, pooled_groups, shared_steps, slippery_grid
+from models import learning_expert, pooled_experts, pooled_groups, shared_steps, slippery_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 COSTS = {"rust": (0.002293, 10.075), "cheap": (0.002293, 2)}
@@ -53,6 +53,14 @@ def test_the_slippery_grid_is_frozen_lake():
     np.testing.assert_allclose(dense(sites)[live], lake.transitions[live])
     logged = lake.transitions[log.state, log.action, log.next_state]
     assert score == pytest.approx(np.log(logged).sum())
+
+
+def test_a_learner_moves_from_its_first_policy_to_its_last():
+    frame = pd.DataFrame({"episode": [0, 1, 2], "state": 0, "action": [0, 0, 1]})
+    log, first, change = birl.read_log(frame, terminated=True), [[np.log(3), 0]], [[0, np.log(9)]]
+    sites, score = run(learning_expert.program, log, first=np.array(first), change=np.array(change))
+    np.testing.assert_allclose(sites["policy"], [[0.25, 0.75]])
+    assert score == pytest.approx(np.log(0.75 * 0.5 * 0.75))
 
 
 def test_groups_deviate_from_common_rows():

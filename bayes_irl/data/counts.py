@@ -8,8 +8,23 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl.data.log import Log, has_outcome, went_on
+from bayes_irl.data.log import Log, episode_clusters, has_outcome, went_on
 from bayes_irl.data.space import Space
+
+
+class ExpertRows(NamedTuple):
+    """One entry for each of the expert's decisions within the horizon, as positions."""
+
+    episode: Int[np.ndarray, " decision"]
+    cluster: Int[np.ndarray, " decision"]
+    stage: Int[np.ndarray, " decision"]
+    state: Int[np.ndarray, " decision"]
+    action: Int[np.ndarray, " decision"]
+
+
+def expert_rows(log: Log, horizon: int | None) -> ExpertRows:
+    columns = log.episode, episode_clusters(log)[log.episode], log.stage, log.state, log.action
+    return ExpertRows._make(column[log.stage < (horizon or np.inf)] for column in columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +38,9 @@ class Counts:
     `went_on` counts the rows that did not end the process and whose next state is unknown, as at
     the end of a window. Each has the likelihood 1 - P(ending), and a model that leaves them out
     finds endings too common. It is 0 where the process cannot end.
+
+    `expert` lists the decisions one by one, with their episodes (whose labels are `episodes`),
+    clusters and stages, so that a program can model people or learning.
     """
 
     state: Int[np.ndarray, " transition"]
@@ -36,6 +54,9 @@ class Counts:
     states: pd.Index
     actions: pd.Index
     went_on: Int[np.ndarray, "state action"] | int = 0
+    expert: ExpertRows | None = None
+    episodes: pd.Index | None = None
+    horizon: int | None = None
 
 
 class Entries(NamedTuple):

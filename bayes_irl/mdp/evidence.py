@@ -8,7 +8,13 @@ import pandas as pd
 from jaxtyping import Bool
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import Counts, count_decisions, count_starts, count_transitions
+from bayes_irl.data.counts import (
+    Counts,
+    count_decisions,
+    count_starts,
+    count_transitions,
+    expert_rows,
+)
 from bayes_irl.data.labels import positions, unite
 from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, with_states
 from bayes_irl.data.space import Space, space_of
@@ -58,6 +64,9 @@ class Evidence:
             states=self.space.states,
             actions=self.space.actions,
             went_on=np.reshape(seen.went_on, self.space.shape),
+            expert=expert_rows(self.expert, horizon),
+            episodes=self.expert.episodes,
+            horizon=horizon,
         )
 
 

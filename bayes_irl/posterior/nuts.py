@@ -12,6 +12,7 @@ from numpyro.infer import MCMC, NUTS
 from tqdm.auto import tqdm
 
 from bayes_irl._util.arviz_data import CHAINS, arviz_module
+from bayes_irl.posterior.coordinates import in_site_order
 from bayes_irl.posterior.tracing import Bound, Site, Values
 
 SHORTEST_CHAIN = 250
@@ -90,7 +91,11 @@ def given_chains(bound: Bound, sites: dict[str, Site]) -> Chains:
         samples, leading = samples.get_samples(group_by_chain=True), 2
     elif hasattr(samples, "posterior"):
         stored = getattr(samples, "sample_stats", {})
-        statistics = {name: stored[name] for name in _STATISTICS.values() if name in stored}
+        statistics = {
+            name: stored[name].transpose("chain", "draw")
+            for name in _STATISTICS.values()
+            if name in stored
+        }
         samples, leading = samples.posterior, 2
     elif isinstance(samples, Mapping):
         leading = 2 if "chain" in getattr(samples, "dims", ()) else 1
@@ -103,7 +108,9 @@ def given_chains(bound: Bound, sites: dict[str, Site]) -> Chains:
         key = name if name in samples else name.replace("/", ".")
         if key not in samples:
             raise bound.error(f"samples has no draws of the latent site {name!r}. Add them.")
-        latent[name] = array = np.array(samples[key], None if site.discrete else float)
+        own = samples[key]
+        own = in_site_order(own, name, site, bound) if isinstance(own, xr.DataArray) else own
+        latent[name] = array = np.array(own, None if site.discrete else float)
         wanted = (*next(iter(latent.values())).shape[:leading], *site.value.shape)
         if array.shape != wanted or array.ndim != leading + site.value.ndim or not array.size:
             axes = ", ".join(["chain", "draw"][-leading:] + list(map(str, site.value.shape)))

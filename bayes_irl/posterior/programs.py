@@ -7,7 +7,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.arguments import flag, number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import Counts
 
@@ -44,9 +44,8 @@ class Program:
             raise InputError(
                 f"A program is a function, def program(data), and not {self.function!r}."
             )
-        if self.dense_mass not in (True, False):
-            raise InputError("dense_mass must be True or False.")
         checked = {
+            "dense_mass": flag(self.dense_mass, "dense_mass"),
             "warmup": whole_number(self.warmup, "warmup", least=0),
             "target_accept": number(self.target_accept, "target_accept", most=1, strict=True),
             "max_tree_depth": whole_number(self.max_tree_depth, "max_tree_depth", most=20),

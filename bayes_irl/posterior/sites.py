@@ -67,8 +67,13 @@ class Recorder:
         table /= np.where(read, total, 1)[..., None]
         return table
 
-    def _policy(self, values: np.ndarray) -> Float[np.ndarray, "draw state action"]:
+    def _policy(self, values: np.ndarray) -> Float[np.ndarray, "draw *stage state action"]:
         legal, live = self.evidence.legal, self.evidence.space.goes_on
+        if values.ndim == 4 and self.bound.data.horizon is not None:
+            self._shaped(
+                "policy", values, "stage, state, action", (self.bound.data.horizon, *legal.shape)
+            )
+            return self._policy(values.reshape(-1, *legal.shape)).reshape(values.shape)
         self._shaped("policy", values, "state, action", legal.shape)
         policy = self._rows("policy", values, live)
         if (wrong := policy.any(axis=0) & ~legal).any():
@@ -170,6 +175,6 @@ class Recorder:
             if count.any():
                 place = self._place(tuple(np.argwhere(count)[0]))[2:]
                 yield (
-                    f"The program gives no chance to {count.sum():,} of the logged {events} (first "
-                    f"at {place}), so the verdict rests on a model that the log contradicts."
+                    f"The program gives no probability to {count.sum():,} of the logged {events} "
+                    f"(first at {place}), so the verdict rests on a model that the log contradicts."
                 )

@@ -79,7 +79,15 @@ class Bound:
         with self.blamed():
             trace = handlers.trace(started).get_trace()
             kinds = ("sample", "deterministic")
-            return {name: _site(site) for name, site in trace.items() if site["type"] in kinds}
+            found = {name: _site(site) for name, site in trace.items() if site["type"] in kinds}
+        for name, site in trace.items():
+            if site["type"] == "param" and site["value"] is site["args"][0]:
+                raise self.error(
+                    f"nothing here fits the numpyro.param {name!r}, so it would keep its first "
+                    "value. Give it a prior with numpyro.sample, or fix its value with "
+                    "handlers.substitute(program, fitted_params)."
+                )
+        return found
 
     def _mapped(self, given: Callable[[Any], Any], inputs: Any, names: list[str]) -> Values:
         def run(one: Any) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import xarray as xr
+from numpyro import handlers
 from scipy import stats
 
 import bayes_irl as birl
@@ -138,6 +140,54 @@ def test_latent_sites_are_labelled_and_the_prior_is_drawn():
     assert idata.posterior["by.place"]["state"].to_numpy().tolist() == ["007", "NA"]
     assert idata.posterior["spare"].dims == ("chain", "draw", "spare_dim_0")
     assert stats.kstest(idata.prior["by.place"].to_numpy().ravel(), "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("dims", [("state", "action"), ("place", "move")])
+def test_labelled_draws_are_matched_by_label(dims):
+    def program(data):
+        numpyro.sample("policy", dist.Dirichlet(np.ones((2, 2))))
+
+    def policy(drawn):
+        model = birl.Program(program, samples=xr.Dataset({"policy": drawn}))
+        return birl.fit(log, model=model, draws=4).sample()["policy"][0, 0].to_numpy()
+
+    log = small_log([(0, "high", "go", "low", False), (0, "low", "stay", "low", False)])
+    table, labels = np.array([[0.9, 0.1], [0.3, 0.7]]), (["high", "low"], ["go", "stay"])
+    drawn = xr.DataArray(table, list(zip(dims, labels, strict=True))).expand_dims(draw=4, chain=1)
+    np.testing.assert_allclose(policy(drawn[..., ::-1, ::-1]), table)
+    np.testing.assert_allclose(policy(drawn.drop_vars(dims)), table)
+    if dims[0] == "state":
+        np.testing.assert_allclose(policy(drawn.transpose()), table)
+    with pytest.raises(birl.InputError, match="'mid'"):
+        policy(drawn.assign_coords({dims[0]: ["high", "mid"]}))
+
+
+def test_a_param_is_refused_unless_its_value_is_given():
+    def program(data):
+        lean = numpyro.param("lean", 0.5)
+        numpyro.deterministic("policy", jnp.array([[lean, 1 - lean]] * 3))
+
+    with pytest.raises(birl.InputError, match=r"numpyro\.param 'lean'"):
+        birl.fit(LOG, model=program)
+    fit = birl.fit(LOG, model=handlers.substitute(program, {"lean": 0.25}), draws=4)
+    assert (fit.sample()["policy"][..., 0] == 0.25).all()
+
+
+def test_a_program_sees_episodes_and_stages_and_may_mind_the_stage():
+    staged = np.eye(2)[[[0, 0, 0], [1, 1, 1], [0, 1, 0], [1, 0, 1]]]
+    log = MDP.simulate(staged, episodes=30, horizon=4)
+
+    def program(data):
+        made = np.zeros((data.horizon, 3, 2))
+        np.add.at(made, (data.expert.stage, data.expert.state, data.expert.action), 1)
+        assert np.bincount(data.expert.episode).tolist() == [4] * len(data.episodes)
+        numpyro.deterministic("policy", made / made.sum(axis=2, keepdims=True))
+        numpyro.deterministic("transitions", MDP.transitions)
+        numpyro.deterministic("start", MDP.start)
+
+    table = birl.screen(log, REWARDS, model=program, draws=4, **ASKED).table
+    exact = birl.noncompatibility(MDP, staged, REWARDS, horizon=4)
+    np.testing.assert_allclose(table["posterior"], exact)
 
 
 def test_an_improper_prior_has_no_prior_groups():
