@@ -56,7 +56,7 @@ def _block(seed: UInt64[Array, ""], number: UInt64[Array, ""], alpha: Block) -> 
 
 def log_gamma(key: Array, alpha: Float[Array, " entry"]) -> Float[Array, " entry"]:
     """The logarithms of independent Gamma(α) variates, or -inf where α is 0, in whole blocks."""
-    blocks = alpha.reshape(-1, BLOCK)
+    blocks = (1.0 * alpha).reshape(-1, BLOCK)  # counts come as integers
     with jax.enable_x64(True):
         words = jax.random.key_data(key).astype(jnp.uint64)
         seed, numbers = words[-2] << 32 | words[-1], jnp.arange(len(blocks), dtype=jnp.uint64)

@@ -47,3 +47,9 @@ def test_ragged_rows_have_beta_marginals_and_the_dirichlet_density():
         marginal = stats.beta(ALPHA[entry], total - ALPHA[entry])
         below = (drawn[:, entry, None] < marginal.ppf([0.1, 0.3, 0.5])).mean(axis=0)
         np.testing.assert_allclose(below, [0.1, 0.3, 0.5], atol=0.04)
+
+
+def test_whole_numbers_as_concentrations_give_the_same_draws():
+    counts, row = np.array([32, 3, 59, 1, 1]), np.array([0, 0, 0, 1, 1])
+    whole, real = (DirichletRows(a, row).padded() for a in (counts, 1.0 * counts))
+    np.testing.assert_allclose(whole.sample(jax.random.key(0)), real.sample(jax.random.key(0)))
