@@ -8,11 +8,14 @@ from .data.log import Log as Log
 from .data.read import read_log as read_log
 from .data.read import read_logs as read_logs
 from .exploration.explore import explore as explore
+from .inference.infer import infer as infer
+from .inference.result import Inference as Inference
 from .mdp.known import MDP as MDP
 from .posterior.inspection import fit as fit
 from .posterior.model import DirichletModel as DirichletModel
 from .posterior.programs import Program as Program
 from .results import plots as plots
+from .results.estimation import WhatIf as WhatIf
 from .results.result import Result as Result
 from .results.result import load as load
 from .rewards.families import linear_rewards as linear_rewards

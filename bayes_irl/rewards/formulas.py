@@ -1,7 +1,7 @@
 """A formula as a sum of terms, each over as few cells as it needs."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from jaxtyping import Float
@@ -24,7 +24,7 @@ def formula_terms(text: str, domain: Domain, what: str) -> list[Term]:
     formula = checked(text, domain, what)
     outcome = frozenset(domain.on(*OUTCOME_AXES))
     try:
-        parts = [formula.part(tree) for tree in _summands(formula.tree, outcome)]
+        parts = [formula.part(tree) for tree in summands(formula.tree, outcome)]
     except RecursionError:
         parts = [formula]
     terms = []
@@ -36,11 +36,11 @@ def formula_terms(text: str, domain: Domain, what: str) -> list[Term]:
     return terms
 
 
-def checked(text: str, domain: Domain, what: str) -> Formula:
-    """A formula whose columns and labels are all the domain's."""
+def checked(text: str, domain: Domain, what: str, parameters: Collection[str] = ()) -> Formula:
+    """A formula whose columns and labels are all the domain's, but for its `parameters`."""
     formula = Formula(text, what, domain.space.orders)
-    domain.require(formula.names, what)
-    formula.check(domain.labels)
+    domain.require(formula.names.difference(parameters), what)
+    formula.check(domain.labels | dict.fromkeys(parameters, np.zeros(1)))
     return formula
 
 
@@ -49,30 +49,37 @@ def on_cells(
 ) -> tuple[Cells, Float[np.ndarray, "#stage row column"]]:
     """A formula's values; NaN where they depend on the state of an unnamed ending."""
     cells = domain.cells(formula.names, formula.what, _pairs_told_apart(formula, domain))
+    return cells, values_on(formula, cells, domain)
+
+
+def values_on(
+    formula: Formula, cells: Cells, domain: Domain
+) -> Float[np.ndarray, "#stage row column"]:
+    """`on_cells`, for cells that are known to be fine enough."""
     values = np.broadcast_to(formula.unchecked(cells.labels), cells.shape)
     if cells.unnamed is not None:
         ending = {name: np.array(np.nan) for name in domain.on("next_state")}
         ending |= {name: np.array(True) for name in domain.on("terminated")}
         values = values.copy()
         values[..., [cells.unnamed]] = formula.unchecked(cells.labels | ending, unknown=True)
-    return cells, values
+    return values
 
 
-def _summands(tree: ast.expr, outcome: frozenset[str]) -> list[ast.expr]:
+def summands(tree: ast.expr, outcome: frozenset[str]) -> list[ast.expr]:
     """Split at + and -, also under a factor that ignores the outcome."""
     if not names_in(tree) & outcome:
         return [tree]
     match tree:
         case ast.BinOp(left, ast.Add(), right):
-            return _summands(left, outcome) + _summands(right, outcome)
+            return summands(left, outcome) + summands(right, outcome)
         case ast.BinOp(left, ast.Sub(), right):
-            return _summands(left, outcome) + _summands(ast.UnaryOp(ast.USub(), right), outcome)
+            return summands(left, outcome) + summands(ast.UnaryOp(ast.USub(), right), outcome)
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-            return [ast.UnaryOp(sign, part) for part in _summands(operand, outcome)]
+            return [ast.UnaryOp(sign, part) for part in summands(operand, outcome)]
         case ast.BinOp(left, ast.Mult() | ast.Div() as op, right) if not names_in(right) & outcome:
-            return [ast.BinOp(part, op, right) for part in _summands(left, outcome)]
+            return [ast.BinOp(part, op, right) for part in summands(left, outcome)]
         case ast.BinOp(left, ast.Mult() as op, right) if not names_in(left) & outcome:
-            return [ast.BinOp(left, op, part) for part in _summands(right, outcome)]
+            return [ast.BinOp(left, op, part) for part in summands(right, outcome)]
     return [tree]
 
 

@@ -1,0 +1,186 @@
+"""Whether the sampler worked, and whether the fitted expert chooses as the logged one did.
+
+Decisions are binned by each state column, the stage, the group and the predicted probability. In a
+bin of n decisions, an action's count is compared with a binomial of the mean predicted probability.
+Where the residuals of a cluster go together, n is first divided by the design effect.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy import stats
+
+from bayes_irl._util.arviz_data import CHAINS
+from bayes_irl._util.wording import figure
+from bayes_irl.data.counts import count_transitions
+from bayes_irl.inference.draws import Widening
+from bayes_irl.inference.likelihood import Decisions
+from bayes_irl.inference.question import Environment, Question
+from bayes_irl.posterior.model import DirichletModel
+from bayes_irl.posterior.nuts import mixing
+from bayes_irl.results.estimation import PREDICTED
+from bayes_irl.rewards.cells import Domain
+
+_BINS = 10
+_PROBABILITY_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99])
+_LEAST_P = 0.01
+_FEW_CLUSTERS = 9
+
+
+class Diagnostic(NamedTuple):
+    """A figure, the range in which it passes, and what to say if it does not."""
+
+    check: str
+    value: float
+    low: float
+    high: float
+    passed: bool
+    message: str
+
+
+def judged(check: str, value: float, low: float, high: float, message: str) -> Diagnostic:
+    passed = bool(low <= value <= high)
+    return Diagnostic(check, float(value), low, high, passed, "" if passed else message)
+
+
+def sampler_checks(
+    draws: Float[np.ndarray, "draw coordinate"], diverging: np.ndarray, accepted: np.ndarray
+) -> Iterator[Diagnostic]:
+    """R-hat and the effective sample size are of normal scores, and of the worst coordinate."""
+    total, doubt = len(draws), "so these figures may be wrong"
+    mend = "Give the parameters firmer priors, fix one that is not identified, or take more draws."
+    r_hat, size = mixing(draws.reshape(CHAINS, total // CHAINS, -1))
+    if (np.ptp(draws, axis=0) == 0).any():  # the sampler never moved
+        size = 1
+    message = f"The sampler's chains disagree (R-hat {r_hat:.3g}), {doubt}. {mend}"
+    yield judged("R-hat", r_hat, 0, max(1.05, 1 + 20 / total), message)
+    message = (
+        f"The effective sample size is {size:.0f}, so the intervals are rough. Take more draws."
+    )
+    yield judged("effective sample size", size, 100, np.inf, message)
+    message = f"NUTS diverged in {diverging.mean():.0%} of the draws, {doubt}. {mend}"
+    yield judged("divergences", diverging.mean(), 0, 0.01, message)
+    message = (
+        "The posterior changes so much from one draw of the dynamics to the next that the sampler "
+        f"follows it poorly, {doubt}. Say more about the dynamics with model=."
+    )
+    yield judged("acceptance", accepted.mean(), 0.4, 1, message)
+
+
+def cluster_checks(widening: Widening, clusters: int) -> Iterator[Diagnostic]:
+    if widening.freedom:
+        few = (
+            f"The log has {clusters:,} independent episodes or clusters, which weigh as "
+            f"{widening.freedom + 1:.1f} of equal size. The intervals are wider to allow for that."
+        )
+    else:
+        few = (
+            "The log has one episode or cluster, so the intervals assume that its decisions are "
+            "independent given the states."
+        )
+    yield judged("clusters", widening.freedom + 1, _FEW_CLUSTERS, np.inf, few)
+    size = np.linalg.eigvalsh(widening.information).clip(0, 1).sum()
+    by_noise = 1 + (np.sqrt(size) + 2) / np.sqrt(max(widening.freedom, 1))
+    message = (
+        "Episodes differ from each other more than one expert's would, so the intervals are up to "
+        f"{widening.largest:.1f} times as wide. The parameters describe an average expert; vary= "
+        "lets known groups differ."
+    )
+    yield judged("episodes alike", widening.largest, 1, max(by_noise, 1.25), message)
+
+
+def dynamics_checks(
+    question: Question, environment: Environment, decisions: Decisions
+) -> Iterator[Diagnostic]:
+    evidence, rows = environment.evidence, decisions.rows
+    for fault in environment.fitted.faults:
+        yield Diagnostic("model", np.nan, np.nan, np.nan, False, fault)
+    if isinstance(question.model, DirichletModel):
+        unseen = count_transitions(evidence.pooled, evidence.space).visits[0] == 0
+        visits = rows.counts.sum(axis=(0, 2))
+        share = visits @ (unseen[rows.state] & rows.legal).any(axis=1) / visits.sum()
+        message = (
+            f"In {share:.0%} of the decisions, the logs never show where some legal action leads, "
+            "so the prior guesses it. If you know the rules, give them with model=."
+        )
+        yield judged("uncovered", share, 0, 0.25, message)
+
+
+def _binned(labels: np.ndarray, weight: np.ndarray) -> tuple[Int[np.ndarray, " row"], list[str]]:
+    """Bins of rows and their names: equal widths for numbers, and the commonest labels else."""
+    codes, distinct = pd.factorize(labels, sort=labels.dtype.kind in "iuf", use_na_sentinel=False)
+    total = np.bincount(codes, weight)
+    if labels.dtype.kind not in "iuf":
+        kept = np.sort(np.argsort(-total, kind="stable")[: _BINS + 2])
+        place = np.full(len(distinct), len(kept))
+        place[kept] = np.arange(len(kept))
+        return place[codes], [*map(str, distinct[kept]), "all others"]
+    logged = distinct[total > 0]
+    firsts = logged if len(logged) <= _BINS + 2 else logged[np.arange(_BINS) * len(logged) // _BINS]
+    lasts = logged[np.append(logged.searchsorted(firsts[1:]), len(logged)) - 1]
+    names = [f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in zip(firsts, lasts, strict=True)]
+    return np.maximum(firsts.searchsorted(labels, "right") - 1, 0), names
+
+
+def _compared(place: np.ndarray, cluster: np.ndarray, chosen: np.ndarray, p: np.ndarray) -> Any:
+    """For one action: each filled bin, its decisions, both shares and the design effect."""
+    bins, place = np.unique(place, return_inverse=True)
+    count = np.bincount(place)
+    logged, predicted = np.bincount(place, chosen) / count, np.bincount(place, p) / count
+    residual = chosen - p - (logged - predicted)[place]
+    sums = np.bincount(cluster * len(bins) + place, residual, (cluster.max() + 1) * len(bins))
+    alone = np.maximum(np.bincount(place, residual**2), 1)
+    effect = np.maximum((sums.reshape(-1, len(bins)) ** 2).sum(axis=0) / alone, 1)
+    return bins, count, logged, predicted, effect
+
+
+def compare_choices(
+    question: Question, domain: Domain, decisions: Decisions, log_probability: np.ndarray
+) -> pd.DataFrame:
+    """The logged and the predicted share of each action, in bins of the decisions."""
+    rows, actions = decisions.rows, domain.space.actions
+    group, row, action = np.unravel_index(decisions.cell, rows.counts.shape)
+    columns = {name: domain.labels[name][rows.state] for name in domain.on("state")}
+    if question.horizon is not None and question.horizon > 1:
+        columns.setdefault("stage", rows.stage)
+    binned = {name: _binned(x, rows.counts.sum(axis=(0, 2))) for name, x in columns.items()}
+    binnings = {name: (place[row], names) for name, (place, names) in binned.items()}
+    if question.groups is not None:
+        binnings.setdefault("group", (group, [str(label) for label in question.groups]))
+    edges, parts = [0, *_PROBABILITY_EDGES, 1], []
+    ranges = [f"{low:g} to {high:g}" for low, high in pairwise(edges)]
+    for at, label in enumerate(actions.tolist()):
+        p = (np.exp(log_probability[..., at]) * rows.legal[:, at])[group, row]
+        by_probability = {PREDICTED: (_PROBABILITY_EDGES.searchsorted(p), ranges)}
+        for by, (place, names) in (binnings | by_probability).items():
+            bins, *found = _compared(place, decisions.cluster, action == at, p)
+            parts += [(by, str(label), names[b], *x) for b, *x in zip(bins, *found, strict=True)]
+    names = ["by", "action", "bin", "decisions", "logged", "predicted", "effect"]
+    return _with_ranges(pd.DataFrame(parts, columns=names), question.delta)
+
+
+def _with_ranges(frame: pd.DataFrame, delta: float) -> pd.DataFrame:
+    size = np.ceil(frame["decisions"] / frame.pop("effect")).to_numpy()
+    count, expected = (
+        frame["logged"].to_numpy() * size,
+        stats.binom(size, frame["predicted"].clip(0, 1)),
+    )
+    tail = np.minimum(expected.cdf(np.ceil(count - 1e-9)), expected.sf(np.floor(count + 1e-9) - 1))
+    low, high = (expected.ppf(level) / size for level in (delta, 1 - delta))
+    return frame.assign(low=low, high=high, p=np.minimum(2 * tail, 1))
+
+
+def choice_checks(choices: pd.DataFrame) -> Iterator[Diagnostic]:
+    """One for each binning. `value` is its least p-value, times the number of all comparisons."""
+    for by, frame in choices.groupby("by", sort=False):
+        worst = frame.loc[frame["p"].idxmin()]
+        message = (
+            f"The fit is poor where {by} is {worst['bin']}: the expert chose {worst['action']} in "
+            f"{figure(100 * worst['logged'], 2)}% of {worst['decisions']:,} decisions, and the "
+            f"model predicts {figure(100 * worst['predicted'], 2)}%. The reward may lack a term."
+        )
+        yield judged(f"choices by {by}", min(worst["p"] * len(choices), 1), _LEAST_P, 1, message)
