@@ -102,7 +102,7 @@ def test_loo_matches_the_closed_form():
         return sum(gammaln(n + 1).sum() - gammaln((n + 1).sum(-1)).sum() for n in (moves, choices))
 
     exact = [evidence(LONG.episode >= 0) - evidence(LONG.episode != i) for i in range(80)]
-    loo = az.loo(birl.fit(LONG, model=FLAT).idata, pointwise=True)
+    loo = az.loo(birl.fit(LONG, model=FLAT, draws=4000).idata, pointwise=True)
     found = loo.elpd_i if hasattr(loo, "elpd_i") else loo.loo_i
     np.testing.assert_allclose(found, exact, atol=0.1)
 
