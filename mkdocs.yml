@@ -1,0 +1,46 @@
+site_name: bayes_irl
+site_description: Screen and infer an expert's rewards from logs of their decisions.
+site_dir: build/site
+strict: true
+use_directory_urls: false
+extra_css: [tables.css]
+
+theme:
+  name: readthedocs
+  highlightjs: false # it would be fetched from the network
+  navigation_depth: 2
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+      pygments_style: friendly
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            separate_signature: true
+            merge_init_into_class: true
+            filters: ["!^_"]
+            docstring_options:
+              warn_missing_types: false
+
+nav:
+  - index.md
+  - tutorial.md
