@@ -88,6 +88,9 @@ def breaks(old, new):
     def positional(listed):
         return [argument for argument in listed if " POSITIONAL" in argument]
 
+    # A call that had to give an argument does not mind that it has a default now.
+    required = (" ".join([*argument.split()[:2], "required"]) for argument in new)
+    new = [was if was in old else now for was, now in zip(required, new, strict=True)]
     needed = [
         argument for argument in new if argument.endswith(" required") and "VAR_" not in argument
     ]
@@ -108,6 +111,7 @@ def test_released_modules_can_be_imported_by_path(module):
 def test_a_changed_signature_is_noticed():
     old = arguments(lambda a, b=1, *, c=2: None)
     assert not breaks(old, arguments(lambda a, b=1, e=0, *, d=3, c=2: None))
+    assert not breaks(old, arguments(lambda a=0, b=1, *, c=2: None))
     for changed in (
         lambda a, b=2, *, c=2: None,
         lambda a, e=0, b=1, *, c=2: None,
