@@ -5,11 +5,13 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.arguments import flag, number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl.caty.estimates import PerReward, empirical, estimate
-from bayes_irl.data.counts import count_transitions, first_rows
+from bayes_irl.data.content import episode_keys
+from bayes_irl.data.counts import count_starts, count_transitions, first_rows
 from bayes_irl.data.log import Log, take
 from bayes_irl.mdp.evidence import gather
 from bayes_irl.rewards.objectives import (
@@ -21,12 +23,18 @@ from bayes_irl.rewards.objectives import (
 from bayes_irl.rewards.problem import RewardProblem, pose
 from bayes_irl.rewards.task import settle
 
+_SURPRISE = 1e-3  # the p-value below which two logs are taken to start differently
+_OTHER_START = (
+    " The expert starts elsewhere than the explored episodes, whose start this J* uses, so the "
+    "guarantee does not hold: pass online=False."
+)
+
 
 @runtime_checkable
 class Explored(Protocol):
-    """A log from `explore`. It gives its strategy's estimate of J*, and a warning or ""."""
+    """A log from `explore`. It gives its strategy's estimate of each J*, and a warning or ""."""
 
-    def _optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, str]: ...
+    def optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, list[str]]: ...
 
 
 def classify(
@@ -48,14 +56,25 @@ def classify(
 ) -> pd.DataFrame:
     """CATY's estimates of the best and worst C for each reward, and its two booleans.
 
-    `threshold` is the paper's η, which may be negative, or a pair (η for best, η for worst).
-    The defaults follow the paper: transitions come from `behavior` alone (`pool=True` adds the
-    expert's), each stage has its own dynamics if there is a horizon (`by_stage`), and with a
-    single reward each stage is estimated from its own share of the episodes (`split`).
-
     If `behavior` comes from `explore`, J* is its strategy's own estimate (Algorithm 2), best equals
-    worst, and a `note` column is added. `online=False`, `pool`, `by_stage` or `split` asks for
-    Algorithm 3 on that log instead.
+    worst, and a `note` column says where the strategy's guarantee does not hold.
+
+    Args:
+        expert: The expert's decisions, from `read_log`.
+        rewards: Names and rewards, as in `screen`.
+        threshold: The paper's η, which may be negative, or a pair (η for best, η for worst).
+        horizon: As in `screen`.
+        discount: As in `screen`.
+        behavior: The log that the transitions come from; by default, the expert's.
+        suboptimality: As in `screen`.
+        legal: As in `screen`.
+        objective: As in `screen`.
+        pool: Whether to add the expert's transitions to those of `behavior`.
+        by_stage: Whether each stage has its own dynamics. By default, if there is a horizon.
+        split: Whether each stage is estimated from its own share of the episodes. By default, if
+            there is a single reward, as in the paper.
+        online: False asks for Algorithm 3 on an explored log, as do `pool`, `by_stage` and `split`.
+        seed: Seeds the split.
     """
     etas = (
         threshold
@@ -63,7 +82,12 @@ def classify(
         else [threshold] * 2
     )
     eta_best, eta_worst = (number(eta, "threshold", least=-np.inf) for eta in etas)
-    allowed = check_suboptimality(suboptimality)
+    allowed, pool = check_suboptimality(suboptimality), flag(pool, "pool")
+    seed = whole_number(seed, "seed", least=0)
+    by_stage, split, online = (
+        None if value is None else flag(value, name)
+        for name, value in (("by_stage", by_stage), ("split", split), ("online", online))
+    )
     online = _is_online(online, behavior, pool or by_stage is not None or split is not None)
     evidence = gather(expert, behavior, legal=legal)
     problem = pose(
@@ -81,13 +105,15 @@ def classify(
     stages = None if by_stage is False else task.horizon
     log = evidence.pooled if pool else evidence.logs[-1]
     if split or (split is None and not online and stages and len(problem.names) == 1):
-        log = _split(log, task.horizon or 1, whole_number(seed, "seed", least=0))
+        log = _split(log, task.horizon or 1, seed)
     found = estimate(
         problem, task, empirical(evidence, task, count_transitions(log, evidence.space, stages))
     )
-    notes: dict[str, str] = {}
+    notes: dict[str, list[str]] = {}
     if online and isinstance(evidence.behavior, Explored):
-        optimal, notes["note"] = evidence.behavior._optimal_returns(problem)
+        optimal, warnings = evidence.behavior.optimal_returns(problem)
+        elsewhere = _OTHER_START * _start_differently(evidence.logs)
+        notes["note"] = [(warning + elsewhere).strip() for warning in warnings]
         found = found._replace(lowest=optimal, highest=optimal)
     least = problem.shortfall(found.lowest, found.expert, unknown=0)
     most = problem.shortfall(found.highest, found.expert)
@@ -112,12 +138,18 @@ def _is_online(online: bool | None, behavior: Any, offline_options: bool) -> boo
         raise InputError(
             "online=True needs a behavior log from explore, and no pool, by_stage or split."
         )
-    return possible if online is None else bool(online)
+    return possible if online is None else online
+
+
+def _start_differently(logs: tuple[Log, ...]) -> bool:
+    starts = np.array([count_starts(log) for log in logs])
+    return bool(stats.chi2_contingency(starts[:, starts.any(axis=0)]).pvalue < _SURPRISE)
 
 
 def _split(log: Log, horizon: int, seed: int) -> Log:
     """Line 3: deal the episodes into one equal share per stage, and keep that stage of each."""
     first = first_rows(log)
     place = np.random.default_rng(seed).permutation(len(first))
+    place = place[episode_keys(log)[first].argsort().argsort()]
     stage = np.where(place < len(first) // horizon * horizon, place % horizon, -1)
     return take(log, log.stage == np.repeat(stage, np.diff(first, append=len(log))))

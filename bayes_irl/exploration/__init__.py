@@ -1,11 +1,11 @@
 """Online CATY-IRL: collect the behavior log from a simulator (Lazzati et al. 2025, section 5).
 
 `bayes_irl.explore` serves finite state spaces. `explore_linear` and `screen_linear` serve linear
-MDPs, whose states may be continuous. docs/exploration.md has the mathematics.
+MDPs, whose states may be continuous: see docs/continuous-states.md.
 """
 
 from bayes_irl.exploration.explored import ExploredLog
-from bayes_irl.exploration.linear import explore_linear
+from bayes_irl.exploration.rflin import explore_linear
 from bayes_irl.linear.rollouts import Rollouts
 from bayes_irl.linear.screen import screen_linear
 

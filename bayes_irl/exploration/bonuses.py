@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from bayes_irl._util.compiled import compiled
+
 _TIE = 1e-12
 
 
@@ -26,17 +28,17 @@ class Constants(NamedTuple):
 
 
 class Seen(NamedTuple):
-    outcome: Int[Any, "action state slot"]
-    count: Float[Any, "stage action state slot"]
+    outcome: Int[Any, "state action slot"]
+    count: Float[Any, "stage state action slot"]
     starts: Float[Any, " state"]
-    allowed: Bool[Any, "action state"]
+    allowed: Bool[Any, "state action"]
 
 
-class Payoff(NamedTuple):
+class BoundedReward(NamedTuple):
     """One reward in the user's units, and a range around it that includes 0."""
 
-    pair: Float[Any, "#stage action state"]
-    arrival: Float[Any, "#stage action state slot"]
+    pair: Float[Any, "#stage state action"]
+    arrival: Float[Any, "#stage state action slot"]
     least: Any
     most: Any
 
@@ -59,13 +61,13 @@ def _mean(count: Float[Array, "*row slot"], value: Float[Array, "*row slot"]) ->
     return (count * value).sum(axis=-1) / jnp.maximum(count.sum(axis=-1), 1)
 
 
-def _reached(values: Float[Array, " state"], seen: Seen) -> Float[Array, "action state slot"]:
+def _reached(values: Float[Array, " state"], seen: Seen) -> Float[Array, "state action slot"]:
     return values.at[seen.outcome].get(mode="fill", fill_value=0)
 
 
-def _greedy(values: Float[Array, "action state"], seen: Seen) -> tuple[Array, Array]:
-    """Each state's best value, and the actions that have it."""
-    values = jnp.where(seen.allowed, values, -jnp.inf)
+def _greedy(values: Float[Array, "state action"], seen: Seen) -> tuple[Array, Array]:
+    """Each state's best value, and the actions that have it, over (action, state)."""
+    values = jnp.where(seen.allowed, values, -jnp.inf).T
     best = values.max(axis=0)
     return best, values >= best - _TIE * abs(best)
 
@@ -82,7 +84,7 @@ def _error_backup(count: Array, later: Array, c: Constants) -> Array:
     return jnp.where(n > 0, jnp.minimum(horizon, error), horizon)
 
 
-@jax.jit
+@compiled
 def rf_express(seen: Seen, c: Constants) -> tuple[Bool[Array, "stage action state"], Array]:
     """The actions with the largest W, and w: the largest W at the start."""
     varied, c = _with_start(seen, c)
@@ -96,15 +98,17 @@ def rf_express(seen: Seen, c: Constants) -> tuple[Bool[Array, "stage action stat
     )
 
 
-def _bracket_backup(count: Array, later: Bracket, left: Any, pay: Payoff, c: Constants) -> Bracket:
+def _bracket_backup(
+    count: Array, later: Bracket, left: Any, reward: BoundedReward, c: Constants
+) -> Bracket:
     """`later` includes this stage's reward, and `left` counts this stage and those after it."""
-    n, horizon, span = count.sum(axis=-1), c.horizon, pay.most - pay.least
+    n, horizon, span = count.sum(axis=-1), c.horizon, reward.most - reward.least
     upper, lower, gap = (_mean(count, value) for value in later)
     variance = _mean(count, (later.upper - upper[..., None]) ** 2)
     deviation = c.scale * jnp.sqrt(variance * _rate(n, 1, c))
     second = jnp.where(n > 0, c.scale * span * horizon**2 * _rate(n, c.outcomes, c), jnp.inf)
     bonus = 3 * deviation + 14 * second + (upper - lower) / horizon
-    floor = left * pay.least
+    floor = left * reward.least
     return Bracket(
         jnp.minimum(floor + span * horizon, upper + bonus),
         jnp.maximum(floor, lower - bonus),
@@ -112,24 +116,27 @@ def _bracket_backup(count: Array, later: Bracket, left: Any, pay: Payoff, c: Con
     )
 
 
-@jax.jit
+@compiled
 def bpi_ucbvi(
-    seen: Seen, pay: Payoff, c: Constants
+    seen: Seen, reward: BoundedReward, c: Constants
 ) -> tuple[Bool[Array, "stage action state"], Bracket]:
     """The actions with the largest upper value, and the bracket at the start."""
     (varied, c), stages = _with_start(seen, c), len(seen.count)
 
     def step(later: Bracket, stage: Array) -> tuple[Bracket, Array]:
-        paid = pay.pair[stage % len(pay.pair), ..., None] + pay.arrival[stage % len(pay.arrival)]
+        earned = (
+            reward.pair[stage % len(reward.pair), ..., None]
+            + reward.arrival[stage % len(reward.arrival)]
+        )
         upper, lower, gap = (_reached(value, seen) for value in later)
-        ahead = Bracket(paid + upper, paid + lower, gap)
-        now = _bracket_backup(seen.count[stage], ahead, stages - stage, pay, c)
+        ahead = Bracket(earned + upper, earned + lower, gap)
+        now = _bracket_backup(seen.count[stage], ahead, stages - stage, reward, c)
         upper, best = _greedy(now.upper, seen)
-        gap = jnp.where(best, now.gap, 0).max(axis=0)  # whichever way a tie is broken
+        gap = jnp.where(best, now.gap.T, 0).max(axis=0)  # whichever way a tie is broken
         return Bracket(upper, _greedy(now.lower, seen)[0], gap), best
 
     last = Bracket(*jnp.zeros((3, len(seen.starts))))
     first, policy = jax.lax.scan(step, last, jnp.arange(stages), reverse=True)
-    drawn = _bracket_backup(seen.starts, first, stages + 1, pay, c)
+    drawn = _bracket_backup(seen.starts, first, stages + 1, reward, c)
     fixed = [_mean(seen.starts, value) for value in first]
     return policy, Bracket(*jnp.where(varied, jnp.array(drawn), jnp.array(fixed)))

@@ -2,40 +2,108 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data.labels import positions
-from bayes_irl.data.log import Log
+from bayes_irl.data.log import Log, take
 from bayes_irl.data.space import Space
-from bayes_irl.exploration.linear import bonus_width, plan_linear, stages_of
 from bayes_irl.exploration.optimism import BPIUCBVI, reward_range
+from bayes_irl.exploration.rflin import RFLin
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.linear.features import FeatureMap
-from bayes_irl.linear.rollouts import Rollouts, from_log, select
+from bayes_irl.intervals.rules import PerReward
+from bayes_irl.linear.planner import StepReward
 from bayes_irl.rewards.problem import RewardProblem
-
-PerReward = Float[np.ndarray, " reward"]
+from bayes_irl.rewards.returns import episodes
 
 _OPTIMISTIC = ("bpi-ucbvi", "rflin")  # their estimate is an upper bound
 _CAUSES = {"rule": "its rule", "budget": "the budget", "interrupt": "an interrupt"}
+_OTHER = (
+    "The log was explored for other rewards, actions or objectives, so its guarantee does not hold "
+    "for this reward: explore again for it."
+)
+
+
+class Guarantee(NamedTuple):
+    """What a run's `epsilon` speaks of, in terms that do not depend on the order of the labels."""
+
+    choices: int  # the legal actions, summed over the logged states
+    spans: PerReward
+    sums: PerReward | None  # each reward's returns in one number; None for any reward of that span
+
+    @classmethod
+    def of(cls, log: Log, problem: RewardProblem) -> "Guarantee":
+        task, returns = problem.task, episodes(log, problem.space, problem.task).returns
+        sums = np.sin(np.arange(len(returns))) @ (returns - returns[0])
+        return cls(task.allowed[0][:, log.state].sum(), np.ptp(reward_range(task), axis=0), sums)
+
+    def covers(self, other: "Guarantee") -> Bool[np.ndarray, " reward"]:
+        same = other.spans[:, None] <= self.spans * (1 + 1e-9)
+        if self.sums is not None and other.sums is not None:
+            same &= abs(other.sums[:, None] - self.sums) <= 1e-6 * self.spans
+        return same.any(axis=1) & (self.choices == other.choices)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Method:
-    """What a strategy's estimate of J* needs besides the episodes."""
+class OnlineEstimator:
+    """Line 2 of Algorithm 2 (Lazzati et al. 2025, Eqs. 12-14)."""
 
     strategy: str
     stages: int  # how many have dynamics of their own
     delta: float
     scale: float
-    runs: Mapping[str, slice]  # BPI-UCBVI's episodes for each reward
-    phi: FeatureMap | None
-    space: Space  # the numbering that `phi` takes
+    runs: Mapping[str, range]  # BPI-UCBVI's episodes for each reward
+    rflin: RFLin | None
+    space: Space  # the numbering that RFLin's features take
+    guarantee: Guarantee
+
+    def __call__(self, log: Log, problem: RewardProblem) -> PerReward:
+        rewards = range(len(problem.names))
+        if self.strategy == "bpi-ucbvi":
+            return np.array([self._upper_value(log, problem, reward) for reward in rewards])
+        if self.rflin is not None:
+            return self._linear_values(
+                replace(self.rflin, episodes=len(log.episodes)), log, problem
+            )
+        visits = Visits(problem.space, self.stages)
+        visits.add(log)
+        return visits.optimal_return(problem.task)
+
+    def _upper_value(self, log: Log, problem: RewardProblem, reward: int) -> float:
+        name = str(problem.names[reward])
+        if name not in self.runs:
+            raise InputError(
+                f"bpi-ucbvi explores for one reward at a time, and did not for {name!r}. "
+                f"{suggest(name, self.runs)} Or explore again, or pass online=False."
+            )
+        run, delta = self.runs[name], self.delta / len(self.runs)
+        explorer = BPIUCBVI(problem.space, problem.task, reward, delta, self.scale)
+        explorer.visits.add(take(log, (run.start <= log.episode) & (log.episode < run.stop)))
+        return float(explorer.solve()[1].upper)
+
+    def _linear_values(
+        self, rflin: RFLin, log: Log, problem: RewardProblem
+    ) -> Float[np.ndarray, " reward"]:
+        task, space, own = problem.task, problem.space, self.space
+        # The expert's log may have put the labels in another order.
+        renumbered = replace(log, action=positions(space.actions, own.actions)[log.action])
+        model, unit = rflin.model(renumbered, positions(space.states, own.states))
+        nodes, action = model.nodes, positions(own.actions, space.actions)
+        model = replace(model, legal=task.allowed[0][action, nodes.state[:, None]])
+        pairs = task.pair[nodes.stage[:, None] % len(task.pair), action, nodes.state[:, None]]
+        outcome = task.group[log.action, log.state], space.outcome(log.next_state, log.terminated)
+        arrivals, found = task.arrival[log.stage % len(task.arrival), *outcome], []
+        for reward, ends in enumerate(reward_range(task).T):
+            pair = pairs[..., reward] + np.ptp(ends) * rflin.bonus(model.leverage, len(unit))
+            limits = np.outer(ends, np.arange(rflin.horizon, 0, -1))
+            values = model.solve(StepReward(pair, arrivals[:, reward], limits)).values
+            found.append(values[nodes.here[log.stage == 0]].mean())
+        return np.array(found)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,83 +120,36 @@ class ExploredLog(Log):
     stopped: str
     epsilon: float
     estimates: pd.Series
-    _method: Method
+    _estimator: OnlineEstimator
 
     def __repr__(self) -> str:
         reached = f", at epsilon {self.epsilon:.3g}" if self.epsilon < math.inf else ""
         lines = [super().__repr__(), f"Stopped by {_CAUSES[self.stopped]}{reached}."]
         if self.strategy in ("uniform", "rflin"):
             lines.append("This strategy has no stopping rule.")
-        if self._method.scale != 1:
-            lines.append(f"Bonuses were scaled by {self._method.scale:g}: there is no PAC claim.")
+        if self._estimator.scale != 1:
+            lines.append(
+                f"Bonuses were scaled by {self._estimator.scale:g}: there is no PAC claim."
+            )
         return "\n".join(lines)
 
-    def _optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, str]:
-        """Line 2 of Algorithm 2 (Lazzati et al. 2025, Eqs. 12-14), and a warning or ""."""
-        task, optimistic = problem.task, self.strategy in _OPTIMISTIC
-        mend = "or treat the log as any other with online=False."
+    def optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, list[str]]:
+        """For `caty.classify`: the strategy's own J* of each reward, and a warning or ""."""
+        task, mend = problem.task, "or treat the log as any other with online=False."
+        plain = task.discount == 1 and task.temperature is None
         if task.horizon != self.horizon:
             raise InputError(f"behavior was explored with horizon={self.horizon}. Use it, {mend}")
-        if optimistic and (task.discount != 1 or task.temperature is not None):
+        if self.strategy in _OPTIMISTIC and not plain:
             raise InputError(f"{self.strategy} knows no discount or entropy. Drop it, {mend}")
-        found = own_estimates(self._method, from_log(self, self.horizon), problem)
-        return found, self._warning()
+        covered = plain & self._estimator.guarantee.covers(Guarantee.of(self, problem))
+        notes = [f"{self._warning()} {'' if known else _OTHER}".strip() for known in covered]
+        return self._estimator(self, problem), notes
 
     def _warning(self) -> str:
-        if self._method.scale != 1:
+        if self._estimator.scale != 1:
             return "The bonuses were scaled, so there is no PAC claim."
         if self.stopped == "rule":
             return ""
         if self.strategy in _OPTIMISTIC:
             return "Exploration did not finish, and J* includes its bonus: C may be far too high."
         return f"Exploration was stopped by {_CAUSES[self.stopped]}, not by a rule."
-
-
-def own_estimates(method: Method, played: Rollouts, problem: RewardProblem) -> PerReward:
-    if method.strategy == "bpi-ucbvi":
-        rewards = range(len(problem.names))
-        return np.array([_upper_value(method, played, problem, reward) for reward in rewards])
-    if method.strategy == "rflin":
-        return _linear_value(method, played, problem)
-    visits = Visits(problem.space, method.stages)
-    visits.add(played)
-    return visits.optimal_return(problem.task)
-
-
-def _upper_value(method: Method, played: Rollouts, problem: RewardProblem, reward: int) -> float:
-    name = str(problem.names[reward])
-    if name not in method.runs:
-        raise InputError(
-            f"bpi-ucbvi explores for one reward at a time, and did not for {name!r}. "
-            f"{suggest(name, method.runs)} Or explore again, or pass online=False."
-        )
-    delta = method.delta / len(method.runs)
-    explorer = BPIUCBVI(problem.space, problem.task, reward, delta, method.scale)
-    explorer.observe(select(played, method.runs[name]))
-    return float(explorer.solve()[1].upper)
-
-
-def _linear_value(method: Method, played: Rollouts, problem: RewardProblem) -> PerReward:
-    assert method.phi is not None
-    task, space, own = problem.task, problem.space, method.space
-    # The expert's log may have put the labels in another order.
-    state, action = positions(space.states, own.states), positions(space.actions, own.actions)
-    numbered = Rollouts(
-        state[played.states], action[played.actions], played.length, played.terminated
-    )
-    stages, paid, arrival = stages_of(numbered, method.phi), [], []
-    our_state, our_action = (
-        positions(own.states, space.states),
-        positions(own.actions, space.actions),
-    )
-    for index, stage in enumerate(stages):
-        cells = np.ix_(our_action, our_state[stage.states])
-        pair = task.pair[index % len(task.pair)][cells]
-        paid.append(np.where(task.allowed[0][cells][..., None], pair, -np.inf).swapaxes(0, 1))
-        rows = select(played, stage.episode)
-        ended = rows.terminated & (rows.length == index + 1)
-        group = task.group[rows.actions[:, index], rows.states[:, index]]
-        outcome = space.outcome(rows.states[:, index + 1], ended)
-        arrival.append(task.arrival[index % len(task.arrival), group, outcome])
-    width = bonus_width(len(stages[0].unit), played.horizon, len(played), method.delta / 2)
-    return plan_linear(stages, paid, reward_range(task), method.scale * width, arrival)[0]

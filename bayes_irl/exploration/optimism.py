@@ -11,21 +11,26 @@ from jaxtyping import Bool, Float
 
 from bayes_irl.data.space import Space
 from bayes_irl.dp.task import Task
-from bayes_irl.exploration.bonuses import Bracket, Constants, Payoff, Seen, bpi_ucbvi, rf_express
-from bayes_irl.exploration.collection import Advice
+from bayes_irl.exploration.bonuses import (
+    BoundedReward,
+    Bracket,
+    Constants,
+    Seen,
+    bpi_ucbvi,
+    rf_express,
+)
+from bayes_irl.exploration.collection import NextPolicy
 from bayes_irl.exploration.visits import Visits
 from bayes_irl.linear.rollouts import Rollouts
 
-Allowed = Bool[np.ndarray, "action state"]
-
 
 def reward_range(task: Task) -> Float[np.ndarray, "2 reward"]:
-    """The least and the most that one step can pay. The steps after an ending pay 0."""
+    """The least and the most that one step can earn. The steps after an ending earn 0."""
     ends = []
     for sign in (-1, 1):
         arrival = np.where(task.support[..., None], sign * task.arrival, -np.inf).max(axis=2)
-        paid = (sign * task.pair + arrival[:, task.group])[:, task.allowed[0]]
-        ends.append(sign * paid.max(axis=(0, 1), initial=0))
+        earned = (sign * task.pair + arrival[:, task.group])[:, task.allowed[0]]
+        ends.append(sign * earned.max(axis=(0, 1), initial=0))
     return np.array(ends)
 
 
@@ -34,27 +39,25 @@ def prefers_bpi(rewards: int, states: int, delta: float) -> bool:
     return rewards * math.log(rewards / delta) <= states + math.log(1 / delta)
 
 
-class Uniform:
+class UniformPlay:
     growth = 1.0
 
-    def __init__(self, allowed: Allowed) -> None:
+    def __init__(self, allowed: Bool[np.ndarray, "1 action state"]) -> None:
         self.allowed = allowed
 
     def observe(self, played: Rollouts) -> None:
         """Nothing that was seen changes the play."""
 
-    def advise(self, target: float) -> Advice:
-        return Advice(self.allowed[None])
+    def advise(self, target: float) -> NextPolicy:
+        return NextPolicy(self.allowed)
 
 
 class _Counting:
     growth = 0.01
 
-    def __init__(
-        self, space: Space, allowed: Allowed, horizon: int, delta: float, scale: float
-    ) -> None:
-        self.visits, self.allowed = Visits(space, horizon), allowed
-        sizes = allowed.size, int(space.default_support.sum()), horizon
+    def __init__(self, space: Space, task: Task, delta: float, scale: float) -> None:
+        self.visits, self.allowed = Visits(space, task.horizon or 1), task.allowed[0].T
+        sizes = self.allowed.size, int(space.default_support.sum()), task.horizon
         self.constants = Constants(*sizes, delta / 2, scale)
 
     def observe(self, played: Rollouts) -> None:
@@ -68,34 +71,33 @@ class _Counting:
 class RFExpress(_Counting):
     """Its accuracy holds for all rewards whose range is `span` wide: 2 for the paper's [-1, 1]."""
 
-    def __init__(
-        self, space: Space, allowed: Allowed, horizon: int, delta: float, scale: float, span: float
-    ) -> None:
-        super().__init__(space, allowed, horizon, delta, scale)
+    def __init__(self, space: Space, task: Task, delta: float, scale: float, span: float) -> None:
+        super().__init__(space, task, delta, scale)
         self.span = span
 
-    def advise(self, target: float) -> Advice:
+    def advise(self, target: float) -> NextPolicy:
         with jax.enable_x64(True):
             policy, w = map(np.asarray, rf_express(self.seen, self.constants))
-        return Advice(policy, 2 * self.span * float(3 * math.e * math.sqrt(w) + w))
+        return NextPolicy(policy, 2 * self.span * float(3 * math.e * math.sqrt(w) + w))
 
 
 class BPIUCBVI(_Counting):
     """A run for one of the task's rewards, with `delta` as its own share."""
 
     def __init__(self, space: Space, task: Task, reward: int, delta: float, scale: float) -> None:
-        assert task.horizon is not None
-        super().__init__(space, task.allowed[0], task.horizon, delta, scale)
-        self.group, self.pair = task.group, np.ascontiguousarray(task.pair[..., reward])
+        super().__init__(space, task, delta, scale)
+        self.group, self.pair = task.group.T, task.pair[..., reward].swapaxes(1, 2).copy()
         self.arrival = np.pad(task.arrival[..., reward], ((0, 0), (0, 0), (0, 1)))
         self.range = reward_range(task)[:, reward]
 
     def solve(self) -> tuple[Bool[np.ndarray, "stage action state"], Bracket]:
         arrival = self.arrival[:, self.group[..., None], self.visits.outcome]
         with jax.enable_x64(True):
-            found = bpi_ucbvi(self.seen, Payoff(self.pair, arrival, *self.range), self.constants)
+            found = bpi_ucbvi(
+                self.seen, BoundedReward(self.pair, arrival, *self.range), self.constants
+            )
             return jax.tree.map(np.asarray, found)
 
-    def advise(self, target: float) -> Advice:
+    def advise(self, target: float) -> NextPolicy:
         policy, bracket = self.solve()
-        return Advice(policy, 2 * float(bracket.gap))
+        return NextPolicy(policy, 2 * float(bracket.gap))

@@ -10,67 +10,68 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
+from bayes_irl._util.compiled import compiled
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.space import Space
-from bayes_irl.linear.rollouts import Rollouts, one_episode
-from bayes_irl.mdp.known import MDP, check_stages
+from bayes_irl.linear.rollouts import Rollouts, padded
+from bayes_irl.mdp.known import MDP, arrays_of, check_stages
 from bayes_irl.mdp.simulation import Sampler
 
-Table = Bool[np.ndarray, "#stage action state"]
+Mask = Bool[np.ndarray, "#stage action state"]
 Rule = Callable[[int, Shaped[np.ndarray, "episode *shape"]], Bool[np.ndarray, "episode action"]]
-Policy = Table | Rule
+Offered = Mask | Rule
 """The actions that may be played, for each stage and state. One of them is picked at random."""
 
 _FEW, _MANY = 16, 2048  # the two numbers of episodes that rollouts are compiled for
 
 
-def _pick(offered: Bool[Any, "*episode action"], luck: Float[Any, "*episode"]) -> Any:
+def _pick(offered: Bool[Any, "*episode action"], uniform: Float[Any, "*episode"]) -> Any:
     running = offered.cumsum(axis=-1)
-    return (running <= (luck * running[..., -1])[..., None]).sum(axis=-1)
+    return (running <= (uniform * running[..., -1])[..., None]).sum(axis=-1)
 
 
-@jax.jit
+@compiled
 def _roll(
-    policy: Table,
+    policy: Mask,
     edges: Float[jax.Array, "#stage state action slot"],
     outcomes: Int[jax.Array, "#stage state action slot"],
     first: Int[jax.Array, " episode"],
-    luck: Float[jax.Array, "stage 2 episode"],
+    uniform: Float[jax.Array, "stage 2 episode"],
 ) -> Int[jax.Array, "stage 2 episode"]:
     """Each stage's action and outcome. What follows an ending has no meaning."""
 
     def step(state: jax.Array, stage: jax.Array) -> tuple[jax.Array, jax.Array]:
-        action = _pick(policy[stage % len(policy), :, state], luck[stage, 0])
+        action = _pick(policy[stage % len(policy), :, state], uniform[stage, 0])
         row = (stage % len(edges), state, action)
-        outcome = outcomes[*row, (edges[row] <= luck[stage, 1, :, None]).sum(axis=-1)]
+        outcome = outcomes[*row, (edges[row] <= uniform[stage, 1, :, None]).sum(axis=-1)]
         return jnp.minimum(outcome, edges.shape[1] - 1), jnp.stack([action, outcome])
 
-    return jax.lax.scan(step, first, jnp.arange(len(luck)))[1]
+    return jax.lax.scan(step, first, jnp.arange(len(uniform)))[1]
 
 
-class Known:
+class ModelSimulator:
     """Plays an `MDP`, many episodes at a time. A policy that is a table runs compiled."""
 
     def __init__(self, mdp: MDP, horizon: int, rng: np.random.Generator) -> None:
         check_stages(mdp, horizon)
-        self.mdp, self.horizon, self.rng, self.space = mdp, horizon, rng, mdp._space
-        self.action_count, self.by_stage = mdp.n_actions, mdp._by_stage
+        self.mdp, self.horizon, self.rng, self.action_count = mdp, horizon, rng, mdp.n_actions
+        self.space, self.entries, self.probability, self.by_stage = arrays_of(mdp)
         self.start, self.landing = mdp.start.cumsum(), self.space.next_state
 
     @cached_property
     def _rows(self) -> tuple[jax.Array, jax.Array]:
-        """Each row's outcomes, and the running totals of their chances. The last is infinite."""
-        row, outcome, shape = self.mdp._entries
+        """Each row's cumulative probabilities, of which the last is infinite, and its outcomes."""
+        row, outcome, shape = self.entries
         slot = np.arange(len(row)) - np.searchsorted(row, row)
-        chances, outcomes = np.zeros((2, np.prod(shape), slot.max() + 1))
-        chances[row, slot], outcomes[row, slot] = self.mdp._probability, outcome
-        edges = chances.cumsum(axis=1)
+        probabilities, outcomes = np.zeros((2, np.prod(shape), slot.max() + 1))
+        probabilities[row, slot], outcomes[row, slot] = self.probability, outcome
+        edges = probabilities.cumsum(axis=1)
         edges[edges == edges[:, -1:]] = np.inf
         return jnp.array(edges.reshape(*shape, -1)), jnp.array(outcomes.reshape(*shape, -1), int)
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self.mdp._entries.row, self.mdp._entries.outcome, self.mdp._probability)
+        return Sampler(self.entries.row, self.entries.outcome, self.probability)
 
     def _follow(self, rule: Rule, state: np.ndarray) -> Int[np.ndarray, "stage 2 episode"]:
         moves = []
@@ -81,7 +82,7 @@ class Known:
             state = np.where(outcome < self.mdp.n_states, outcome, state)
         return np.array(moves)
 
-    def play(self, policy: Policy, episodes: int) -> Iterator[Rollouts]:
+    def play(self, policy: Offered, episodes: int) -> Iterator[Rollouts]:
         while episodes:
             size = _MANY if episodes > 8 * _FEW or callable(policy) else _FEW
             first = np.searchsorted(self.start, self.rng.random(size) * self.start[-1], "right")
@@ -89,9 +90,9 @@ class Known:
             if callable(policy):
                 moves = self._follow(policy, first[:kept])
             else:
-                luck = self.rng.random((self.horizon, 2, size))
+                uniform = self.rng.random((self.horizon, 2, size))
                 with jax.enable_x64(True):
-                    moves = np.asarray(_roll(policy, *self._rows, first, luck))
+                    moves = np.asarray(_roll(policy, *self._rows, first, uniform))
             actions, outcomes = moves[..., :kept].transpose(1, 2, 0)
             ends = outcomes >= self.mdp.n_states
             ended = ends.any(axis=1)
@@ -159,7 +160,7 @@ def _parts(space: Any, name: str) -> dict[str, Any]:
     return {name: range(space.start, space.start + space.n) if hasattr(space, "n") else None}
 
 
-class Stepped:
+class GymnasiumSimulator:
     """Plays a Gymnasium environment. Unless `numbered`, states are its own observations."""
 
     by_stage = False
@@ -182,33 +183,32 @@ class Stepped:
         # A copy, since an environment may change its observation in place.
         return np.array(observation) if self.states is None else self.states.number(observation)
 
-    def _episode(self, policy: Policy) -> Rollouts:
+    def _episode(self, policy: Offered) -> Rollouts:
         states, actions = [self._state(self.env.reset(seed=self.seed)[0])], []
         self.seed = None
-        for stage, luck in enumerate(self.rng.random(self.horizon)):
+        for stage, uniform in enumerate(self.rng.random(self.horizon)):
             if callable(policy):
                 offered = policy(stage, np.array(states[-1:]))[0]
             else:
                 offered = policy[stage % len(policy), :, states[-1]]
-            actions.append(int(_pick(offered, luck)))
+            actions.append(int(_pick(offered, uniform)))
             observation, _, terminated, truncated, _ = self.env.step(
                 self.actions.value(actions[-1])
             )
             states.append(self._state(observation))
             if terminated or truncated:
                 break
-        return one_episode(states, actions, bool(terminated), self.horizon)
+        return padded(states, actions, bool(terminated), self.horizon)
 
-    def play(self, policy: Policy, episodes: int) -> Iterator[Rollouts]:
+    def play(self, policy: Offered, episodes: int) -> Iterator[Rollouts]:
         return (self._episode(policy) for _ in range(episodes))
 
 
-Simulator = Known | Stepped
-
-
-def simulator_of(env: Any, horizon: int, rng: np.random.Generator, *, numbered: bool) -> Simulator:
+def simulator_of(
+    env: Any, horizon: int, rng: np.random.Generator, *, numbered: bool
+) -> ModelSimulator | GymnasiumSimulator:
     if isinstance(env, MDP):
-        return Known(env, horizon, rng)
+        return ModelSimulator(env, horizon, rng)
     if not all(hasattr(env, x) for x in ("reset", "step", "action_space", "observation_space")):
         mend = "Pass its .mdp." if hasattr(env, "mdp") else "See MDP and gymnasium.make."
         raise InputError(
@@ -216,4 +216,4 @@ def simulator_of(env: Any, horizon: int, rng: np.random.Generator, *, numbered: 
         )
     if hasattr(env, "num_envs"):
         raise InputError("env is a vector of environments. Pass one, from gymnasium.make.")
-    return Stepped(env, horizon, rng, numbered)
+    return GymnasiumSimulator(env, horizon, rng, numbered)

@@ -1,18 +1,15 @@
-"""Episodes as padded arrays. States are kept as they come, so they may be continuous."""
+"""Episodes whose states may be continuous, and their conversion to a `Log`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int, Shaped
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import first_rows
-from bayes_irl.data.log import Log, last_rows
-
-_PER_EPISODE = ("states", "actions", "length", "terminated")
+from bayes_irl.data.log import UNKNOWN, Log
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,107 +43,88 @@ class Rollouts:
         return ~self.terminated & (self.length < self.horizon)
 
 
-class Steps(NamedTuple):
-    """One entry per decision, named as in a `Log`."""
-
-    episode: Int[np.ndarray, " decision"]
-    stage: Int[np.ndarray, " decision"]
-    state: Int[np.ndarray, " decision"]
-    action: Int[np.ndarray, " decision"]
-    next_state: Int[np.ndarray, " decision"]
-    terminated: Bool[np.ndarray, " decision"]
-
-
-def select(played: Rollouts, episodes: Any) -> Rollouts:
-    return replace(played, **{name: getattr(played, name)[episodes] for name in _PER_EPISODE})
-
-
 def join(parts: Sequence[Rollouts]) -> Rollouts:
-    return Rollouts(*(np.concatenate([getattr(p, name) for p in parts]) for name in _PER_EPISODE))
+    names = ("states", "actions", "length", "terminated")
+    return Rollouts(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
-def one_episode(states: Any, actions: Any, terminated: bool, horizon: int) -> Rollouts:
-    """An episode's first `horizon` decisions. The state after its last may be missing."""
-    length, stage = min(len(actions), horizon), np.arange(horizon + 1)
+def padded(states: Any, actions: Any, terminated: bool, horizon: int) -> Rollouts:
+    """One episode. Its last state and action are repeated up to the horizon."""
+    stage = np.arange(horizon + 1)
     return Rollouts(
         np.asarray(states)[None, np.minimum(stage, len(states) - 1)],
-        np.asarray(actions)[None, np.minimum(stage[:-1], length - 1)],
-        np.array([length]),
-        np.array([terminated and length == len(actions)], bool),
+        np.asarray(actions)[None, np.minimum(stage[:-1], len(actions) - 1)],
+        np.array([len(actions)]),
+        np.array([terminated], bool),
     )
 
 
-def steps_of(played: Rollouts) -> Steps:
+def numbered_log(played: Rollouts, states: pd.Index, actions: pd.Index, source: str = "") -> Log:
+    """The log of episodes whose states and actions are positions in these labels."""
     episode, stage = np.nonzero(np.arange(played.horizon) < played.length[:, None])
-    return Steps(
-        episode,
-        stage,
-        played.states[episode, stage].astype(int),
-        played.actions[episode, stage].astype(int),
-        played.states[episode, stage + 1].astype(int),
-        played.terminated[episode] & (stage + 1 == played.length[episode]),
+    return Log(
+        states=states,
+        actions=actions,
+        episodes=pd.RangeIndex(len(played), name="episode"),
+        episode=episode,
+        stage=stage,
+        state=played.states[episode, stage].astype(int),
+        action=played.actions[episode, stage].astype(int),
+        next_state=played.states[episode, stage + 1].astype(int),
+        terminated=played.terminated[episode] & (stage + 1 == played.length[episode]),
+        row=np.arange(len(episode)),
+        source=source,
     )
 
 
-def from_log(log: Log, horizon: int) -> Rollouts:
-    """A log's episodes, with states and actions as positions in its labels."""
-    first, last = first_rows(log), last_rows(log)
-    if (broken := log.stage[last] != last - first).any():
+def labelled_log(played: Rollouts, source: str = "") -> Log:
+    """The log in which each distinct state is a label, in the columns state or state_0, ..."""
+    flat = played.states.reshape(len(played) * (played.horizon + 1), -1)
+    names = [f"state_{i}" for i in range(flat.shape[1])] if flat.shape[1] > 1 else ["state"]
+    groups = pd.DataFrame(flat, columns=names).groupby(names, dropna=False)
+    action, actions = pd.factorize(played.actions.ravel(), sort=True)
+    numbered = replace(
+        played,
+        states=groups.ngroup().to_numpy().reshape(len(played), -1),
+        actions=action.reshape(len(played), -1),
+    )
+    return numbered_log(numbered, groups.size().index, pd.Index(actions, name="action"), source)
+
+
+def read_episodes(source: Any, name: str) -> tuple[Log, tuple[int, ...]]:
+    """A `Log`, `Rollouts` or a list of (states, actions[, terminated]); and one state's shape."""
+    if isinstance(source, Log):
+        return source, (source.states.nlevels,) if source.states.nlevels > 1 else ()
+    if isinstance(source, Rollouts):
+        return labelled_log(source, name), source.states.shape[2:]
+    if not isinstance(source, Iterable) or isinstance(source, str | pd.DataFrame):
         raise InputError(
-            f"{log.source}, row {log.row[last[broken][0]]}: this episode skips a step. Drop it."
+            f"{name} must be a log from read_log, or a list of (states, actions, terminated)."
         )
-    size = last - first + 1
-    row = first[:, None] + np.arange(horizon + 1)
-    final = np.where(log.next_state[last] < 0, log.state[last], log.next_state[last])
-    inside = np.minimum(row, last[:, None])
-    return Rollouts(
-        np.where(row == inside, log.state[inside], final[:, None]),
-        log.action[inside[:, :-1]],
-        np.minimum(size, horizon),
-        log.terminated[last] & (size <= horizon),
+    episodes = [_episode(one, f"{name}, episode {number}") for number, one in enumerate(source)]
+    if len({states.shape[1:] for states, _, _ in episodes}) != 1:
+        raise InputError(f"{name} has no episodes, or states of several shapes. Mend the list.")
+    longest = max(len(actions) for _, actions, _ in episodes)
+    played = join([padded(*episode, longest) for episode in episodes])
+    log, given = labelled_log(played, name), np.array([len(states) for states, _, _ in episodes])
+    following = np.where(log.stage + 1 < given[log.episode], log.next_state, UNKNOWN)
+    return replace(log, next_state=following), played.states.shape[2:]
+
+
+def _episode(episode: Any, place: str) -> tuple[np.ndarray, np.ndarray, bool]:
+    try:
+        states, actions, ended = [*episode, False] if len(episode) == 2 else episode
+        states, actions = np.asarray(states), np.asarray(actions)
+        fits = actions.ndim == 1 and len(actions) and len(states) - len(actions) in (0, 1)
+        if fits and ended in (0, 1) and states.size and states.dtype.kind != "O":
+            return states, actions, bool(ended)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"{place}: give (states, actions) or (states, actions, terminated), with a state for each "
+        "action, and all states arrays of one shape."
     )
 
 
 def label_values(labels: pd.Index) -> Shaped[np.ndarray, "label *column"]:
     return labels.to_frame().to_numpy() if labels.nlevels > 1 else labels.to_numpy()
-
-
-def read_rollouts(source: Any, horizon: int, name: str) -> Rollouts:
-    """A user's episodes: `Rollouts`, a `Log`, or a list of (states, actions[, terminated])."""
-    if isinstance(source, Rollouts):
-        if source.horizon != horizon:
-            raise InputError(f"{name} was explored with horizon={source.horizon}. Use that here.")
-        return source
-    if isinstance(source, Log):
-        coded = from_log(source, horizon)
-        states, actions = label_values(source.states), label_values(source.actions)
-        played = replace(coded, states=states[coded.states], actions=actions[coded.actions])
-        played = replace(played, action_count=len(actions) if source.declared_actions else None)
-    elif isinstance(source, Iterable) and not isinstance(source, str | pd.DataFrame):
-        played = _from_list(list(source), horizon, name)
-    else:
-        raise InputError(f"{name} must be a log or a list of (states, actions, terminated).")
-    actions = played.actions
-    if actions.ndim > 2 or actions.dtype.kind not in "iuf" or (abs(actions) // 1 != actions).any():
-        raise InputError(f"The actions of {name} must be numbered 0, 1, 2, ...")
-    return replace(played, actions=actions.astype(int))
-
-
-def _from_list(episodes: list, horizon: int, name: str) -> Rollouts:
-    parts = []
-    for number, episode in enumerate(episodes):
-        try:
-            items: list[Any] = [*episode, False] if len(episode) == 2 else list(episode)
-            states, actions, ended = items
-            if not len(actions) or len(states) - len(actions) not in (0, 1) or ended not in (0, 1):
-                raise ValueError
-            parts.append(one_episode(states, actions, bool(ended), horizon))
-            join([parts[0], parts[-1]])
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"{name}, episode {number}: give (states, actions) or (states, actions, "
-                "terminated), with a state for each action, and all states of one shape."
-            ) from error
-    if not parts:
-        raise InputError(f"{name} has no episodes. Give at least one.")
-    return join(parts)

@@ -1,40 +1,42 @@
-"""The classification phase in a linear MDP: CATY's estimate, and a posterior beside it."""
+"""`screen` for a linear MDP: CATY's estimate, and a guarded posterior beside it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.arguments import number
 from bayes_irl._util.errors import InputError
-from bayes_irl.exploration.linear import bonus_width, plan_linear, stages_of
-from bayes_irl.intervals.rules import UNSEEN, Span, guard_stride
-from bayes_irl.linear.features import FeatureMap, Paid, feature_map, pay
-from bayes_irl.linear.posterior import (
-    RIDGE,
-    Drawn,
-    LinearPosterior,
-    bootstrap_weights,
-    floors,
-)
-from bayes_irl.linear.rollouts import Rollouts, read_rollouts
-from bayes_irl.mdp.planner import BEST
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.log import concatenate
+from bayes_irl.intervals.rules import Span, stretched
+from bayes_irl.linear.checks import checked
+from bayes_irl.linear.expert import bootstrap
+from bayes_irl.linear.functions import formula_of
+from bayes_irl.linear.inputs import LinearInputs, read_inputs
+from bayes_irl.linear.planner import bonus_width
+from bayes_irl.linear.posterior import LinearEstimates, LinearPosterior
+from bayes_irl.linear.rollouts import Rollouts
 from bayes_irl.results.assembly import assemble
-from bayes_irl.results.checks import Check
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.rewards.batch import check_names
 from bayes_irl.rewards.objectives import in_units
 
-_BATCH = 50  # draws at a time, so that memory does not grow with their number
 _ROUNDING = 1e-8
 _ASSUMED = "This takes the dynamics to be linear in the features. No certificate applies."
-_BEATEN = (
-    "The expert earns more than the best policy of the linear model, so the features do not "
-    "describe the dynamics, or the two logs come from different worlds."
+_UNSTABLE = (
+    "With these features the values do not settle, so lower and upper are all that the reward's "
+    "range allows: use features that are local, such as bins, or give a horizon."
+)
+_UNMET = (
+    "This reward is the same in every state met, so the logs cannot say how much the expert "
+    "forgoes elsewhere."
 )
 
 
@@ -43,9 +45,11 @@ def screen_linear(
     rewards: Mapping[str, Any],
     *,
     features: Any,
-    behavior: Any,
-    horizon: int,
     threshold: float,
+    horizon: int | None = None,
+    discount: float | None = None,
+    behavior: Any = None,
+    legal: Any = None,
     suboptimality: tuple[float, float] = (0, 0),
     scale: str = "absolute",
     bonus_scale: float = 0.0,
@@ -54,152 +58,106 @@ def screen_linear(
     draws: int = 1000,
     seed: int = 0,
 ) -> Result:
-    """`screen` for a linear MDP, whose states may be continuous.
+    """`screen` for states that may be continuous, with dynamics that are linear in `features`.
 
-    `behavior` comes from `explore_linear`, and `features` is as there. `expert` is a log, or a
-    list of episodes (states, actions) or (states, actions, terminated), each of which ends or
-    reaches the horizon. `behavior` may take those forms too, with `actions` as their number.
-    A reward is a weight for each feature, a row of weights for each stage, or a function of
-    (states, actions). CATY's estimate of J* is a plug-in unless `bonus_scale` is above 0; at 1 it
-    is the paper's upper bound. The other options are `screen`'s.
+    Args:
+        expert: A log, or a list of episodes (states, actions) or (states, actions, terminated).
+        rewards: Names, and for each a formula, a function of (states, actions), a weight for each
+            feature, or a row of weights for each stage.
+        features: A list of formulas, each of which is fitted separately for each action; a function
+            of an array of states and one of actions, with a row for each pair; or an (S, A, d)
+            array.
+        threshold: A reward is compatible if its C is at most this.
+        horizon: The number of decisions that the expert plans for.
+        discount: Its discount. Give this, `horizon` or both.
+        behavior: More transitions, in any form of `expert`, or from `explore_linear`.
+        legal: The actions that can be played, as a formula or a function like a reward's.
+        suboptimality: The least and the greatest shortfall that count as C = 0.
+        scale: "relative" measures C so that 0 is optimal and 1 is no better than random play.
+        bonus_scale: Above 0, CATY's J* has a bonus. At 1 it is the paper's upper bound.
+        actions: Their number, where the episodes come as lists.
+        delta: The probability of error allowed at each end of an interval.
+        draws: Posterior draws.
+        seed: The same seed gives the same result.
     """
     settings = Settings(
-        threshold=threshold,
-        horizon=whole_number(horizon, "horizon"),
-        suboptimality=suboptimality,
-        scale=scale,
-        delta=delta,
-        draws=draws,
-        seed=seed,
+        threshold=threshold, horizon=horizon, discount=discount, suboptimality=suboptimality,
+        scale=scale, delta=delta, draws=draws, seed=seed,
+    )  # fmt: skip
+    horizon, discount, bonus = (
+        settings.horizon,
+        settings.discount,
+        number(bonus_scale, "bonus_scale"),
     )
-    bonus_scale, horizon = number(bonus_scale, "bonus_scale"), int(horizon)
+    if horizon is None and (discount == 1 or bonus):
+        raise InputError("With discount=1 or a bonus_scale, screen_linear needs horizon=. Give it.")
+    if isinstance(behavior, Rollouts) and behavior.horizon < (horizon or 0):
+        raise InputError(f"behavior was explored with horizon={behavior.horizon}. Use that here.")
     check_names(rewards)
-    shown = read_rollouts(expert, horizon, "expert")
-    explored = read_rollouts(behavior, horizon, "behavior")
-    count = explored.action_count if actions is None else whole_number(actions, "actions")
-    phi = feature_map(features, count)
-    _check_episodes(shown, explored, phi.actions)
-
-    stages = stages_of(explored, phi, RIDGE)
-    paid = [pay(rewards, h, s.states, s.features * s.unit) for h, s in enumerate(stages)]
-    returns, offered = _expert_returns(shown, rewards, phi)
-    bounds = _bounds([*paid, *offered], shown.terminated.any() or explored.terminated.any())
-    width = bonus_scale * bonus_width(len(stages[0].unit), horizon, len(explored), delta / 2)
-    caty = plan_linear(stages_of(explored, phi), paid, bounds, width)[0]
-    about = {"expert": repr(shown), "behavior": repr(explored), "rewards": {}}
-    about["model"] = f"Bayesian linear model of {len(stages[0].unit)} features"
-    names = pd.Index(list(rewards), name="reward", tupleize_cols=False)
-    model = LinearPosterior(stages, paid, bounds, horizon)
-    return _result(names, model, returns, caty, settings, about)
+    check_memory(8.0 * settings.draws * (3000 + 30 * len(rewards)), "Drawing", "Lower draws=.")
+    sources = {"expert": expert} | ({} if behavior is None else {"behavior": behavior})
+    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
+        inputs = read_inputs(sources, features, actions, legal, horizon, discount)
+        if horizon:
+            episodes = len(inputs.logs[-1].episodes)
+            bonus *= bonus_width(inputs.features.shape[-1], horizon, episodes, delta / 2) / horizon
+        return _result(inputs, rewards, settings, bonus)
 
 
-def _check_episodes(expert: Rollouts, behavior: Rollouts, actions: int) -> None:
-    if expert.cut_off.any():
-        first = expert.cut_off.argmax()
-        raise InputError(
-            f"expert, episode {first}: it stops after {expert.length[first]} decisions, so its "
-            "return is unknown. Mark it as terminated, drop it, or lower the horizon."
-        )
-    longest = behavior.length.max()
-    if behavior.cut_off.any() and longest < behavior.horizon:
-        raise InputError(
-            f"behavior is cut off after {longest} decisions. Lower the horizon to that."
-        )
-    if np.count_nonzero(behavior.length > behavior.cut_off) < 2:
-        raise InputError("behavior needs at least two episodes. Explore for longer.")
-    if expert.states.shape[2:] != behavior.states.shape[2:]:
-        raise InputError(
-            f"The expert's states have shape {expert.states.shape[2:]}, and those of behavior "
-            f"{behavior.states.shape[2:]}. Give both as the environment does."
-        )
-    for name, played in (("expert", expert), ("behavior", behavior)):
-        if played.actions.max() >= actions:
-            raise InputError(
-                f"{name} plays action {played.actions.max()}, but the actions are numbered 0 to "
-                f"{actions - 1}. Renumber them."
-            )
+def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: float) -> Result:
+    size, log = len(inputs.logs[0]), reduce(concatenate, inputs.logs)
+    weights = bootstrap(log, size, settings.draws, np.random.default_rng(settings.seed))
+    models = inputs.model, inputs.richer()
+    posterior, richer = (LinearPosterior(model, size, weights, settings.seed) for model in models)
+    rows, spans, checks = [], [], []
+    for position, (name, reward) in enumerate(rewards.items()):
+        ranged, offset = inputs.reward(name, reward)
+        least, most = ranged.reward.limits[:, 0]
+        found = posterior.estimates(ranged, bonus * (most - least))
+        found = found._replace(optimal=np.clip(found.optimal, least, most) + offset)
+        found, made = checked(position, found, ranged, richer, settings)
+        rows, spans, checks = [*rows, found], [*spans, most - least], [*checks, *made]
+    found = LinearEstimates(*(np.stack(part, axis=-1) for part in zip(*rows, strict=True)))
+    span = np.array(spans)
 
+    def possible(gap: np.ndarray) -> np.ndarray:
+        return np.where(gap > _ROUNDING * span, np.minimum(gap, span), 0)
 
-def _expert_returns(
-    expert: Rollouts, rewards: Mapping[str, Any], phi: FeatureMap
-) -> tuple[Float[np.ndarray, "episode reward"], list[Paid]]:
-    """Each episode's return, and what all the actions would have paid along the way."""
-    returns, offered = np.zeros((len(expert), len(rewards))), []
-    for stage in range(expert.length.max()):
-        alive = expert.length > stage
-        states = expert.states[alive, stage]
-        offered.append(pay(rewards, stage, states, phi(states)))
-        returns[alive] += offered[-1][np.arange(len(states)), expert.actions[alive, stage]]
-    return returns, offered
+    def scaled(gap: np.ndarray) -> np.ndarray:
+        return in_units(possible(gap), unit) if settings.scale == "relative" else possible(gap)
 
-
-def _bounds(paid: list[Paid], endings: np.bool_) -> Float[np.ndarray, "2 reward"]:
-    """The least and the most that a step pays in the states met. After an ending it pays 0."""
-    every = np.concatenate([*paid, np.zeros_like(paid[0][: int(endings)])])
-    return np.array([every.min(axis=(0, 1)), every.max(axis=(0, 1))])
-
-
-def _batched(draw: Callable[[], Drawn], draws: int) -> Drawn:
-    return np.concatenate([draw() for _ in range(0, draws, _BATCH)])[:draws]
-
-
-def _result(
-    names: pd.Index,
-    model: LinearPosterior,
-    returns: Float[np.ndarray, "episode reward"],
-    caty: Float[np.ndarray, " reward"],
-    settings: Settings,
-    about: dict[str, Any],
-) -> Result:
-    rng, stride = np.random.default_rng(settings.seed), guard_stride(settings.draws, settings.tail)
-    witnesses, (least, most) = model.witnesses(rng), model.horizon * model.bounds
-    optimal = _batched(lambda: model.draw(_BATCH, rng), settings.draws)
-    expert = _batched(
-        lambda: bootstrap_weights(len(returns), _BATCH, rng).T @ returns, len(optimal)
-    )
-    guarded = expert[::stride]
-    floor = _batched(lambda: floors(witnesses, _BATCH, rng), len(guarded))
-    ceiling = _batched(lambda: model.draw_guarded(_BATCH, BEST, rng), len(guarded))
-    unseen = rng.beta(UNSEEN, len(returns), (len(guarded), 1))  # a share of the expert's episodes
-
-    def lead(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        tie = abs(ours - theirs) <= _ROUNDING * np.maximum(abs(least), abs(most))
-        return np.where(tie, 0, ours - theirs)
-
-    plug_in = plan_linear(model.stages, model.paid, model.bounds)[0]
-    unit = np.maximum(lead(plug_in, model.uniform_return()), 0)
-
-    def shortfall(gap: np.ndarray) -> np.ndarray:
-        gap = np.maximum(gap, 0)
-        return in_units(gap, unit) if settings.scale == "relative" else gap
-
-    highest = lead(ceiling, guarded + unseen * (least - guarded))
-    drawn, estimate = shortfall(lead(optimal, expert)), shortfall(lead(caty, returns.mean(axis=0)))
-    found = Shortfalls(
-        drawn=drawn,
-        cases=Span(drawn, drawn),
-        guard=Span(shortfall(lead(floor, guarded + unseen * (most - guarded))), shortfall(highest)),
-        caty=Span(estimate, estimate),
-        certified_least=vacuous(len(names)),
-        certified_most=vacuous(len(names)),
-    )
+    unit = possible(found.unit)
+    unmet = (span == 0) & [_minds_the_state(reward, inputs) for reward in rewards.values()]
+    floor = scaled(stretched(found.floor) * found.stable)
+    ceiling = np.where(unmet, np.inf, scaled(np.where(found.stable, found.ceiling, span)))
+    drawn, caty, anything = scaled(found.shortfall), scaled(found.caty), vacuous(len(span))
     return assemble(
-        names,
-        found,
+        pd.Index(list(rewards), name="reward", tupleize_cols=False),
+        Shortfalls(
+            drawn=drawn, cases=Span(drawn, drawn), guard=Span(floor, ceiling),
+            caty=Span(caty, caty), certified_least=anything, certified_most=anything,
+        ),
         settings,
         unit=unit,
-        trivial=(unit == 0) & (highest == 0).all(axis=0),
-        optimal_return=optimal,
-        expert_return=expert,
-        about=about,
-        remarks=[(_ASSUMED, True)],
-        checks=_check_optimum(highest),
-    )
+        trivial=(unit == 0) & (ceiling == 0).all(axis=0),
+        optimal_return=found.optimal,
+        expert_return=found.optimal - possible(found.shortfall),
+        about=_about(inputs, rewards),
+        remarks=[(_ASSUMED, True), (_UNSTABLE, ~found.stable), (_UNMET, unmet)],
+        checks=checks,
+    )  # fmt: skip
 
 
-def _check_optimum(highest: Drawn) -> list[Check]:
-    """No expert beats the optimum, so a shortfall that is negative in every draw is a misfit."""
-    return [
-        Check(reward, "linear model", top >= 0, top, 0.0, np.inf, "" if top >= 0 else _BEATEN)
-        for reward, top in enumerate(highest.max(axis=0).tolist())
-    ]
+def _minds_the_state(reward: Any, inputs: LinearInputs) -> bool:
+    if not (text := formula_of(reward)):
+        return callable(reward)
+    return bool(Formula(text, "").names - {"stage", *inputs.model.log.actions.names})
+
+
+def _about(inputs: LinearInputs, rewards: Mapping) -> dict[str, Any]:
+    logs = {
+        role: f"{log.source}: {len(log):,} decisions in {len(log.episodes):,} episodes"
+        for role, log in zip(("expert", "behavior"), inputs.logs, strict=False)
+    }
+    formulas = {str(name): form for name, form in rewards.items() if isinstance(form, str)}
+    return logs | {"model": f"linear in {inputs.features.shape[-1]} features", "rewards": formulas}

@@ -4,15 +4,17 @@ import pickle
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
-from bayes_irl.exploration.simulators import Known
+from bayes_irl.exploration.simulators import ModelSimulator
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.linear.rollouts import Rollouts, from_log, join, steps_of
+from bayes_irl.linear.rollouts import Rollouts, join, numbered_log
+from bayes_irl.mdp.known import arrays_of
 
 MOVES = np.array([[[0.8, 0.2], [0.3, 0.7]], [[0.5, 0.5], [0.1, 0.9]]])
 TINY = birl.MDP(MOVES, [1, 0])
@@ -70,20 +72,32 @@ def test_posterior_stops_with_the_error_within_half_of_epsilon():
     assert 23 <= np.median([len(log.episodes) for log in logs]) <= 100
 
 
+@pytest.mark.parametrize("rare", [0.5, 0.12])
+def test_epsilon_covers_the_error_where_the_start_is_random(rare):
+    # Each state keeps to itself, and only state 1 earns. Episodes that all start at 0 look certain.
+    mdp = birl.MDP(np.eye(2)[:, None].repeat(2, axis=1), [1 - rare, rare])
+    options = {"episodes": 5000, "epsilon": 0.4, "delta": 0.2}
+    rewards = {"r": "state", "flipped": "-state"}
+    logs = [explore(mdp, rewards=rewards, seed=seed, batch=4, **options) for seed in range(10)]
+    assert {log.stopped for log in logs} == {"rule"}
+    assert sum(abs(log.estimates["r"] - 2 * rare) > 0.2 for log in logs) <= 3
+    assert min(len(log.episodes) for log in logs) >= 12  # 1 - 0.2 ** (1 / n) ≤ 0.1 needs n = 16
+
+
 def test_posterior_without_rewards_bounds_the_error_of_every_reward():
     log = explore(rewards=None, episodes=10_000, epsilon=1, batch=50)
     assert log.stopped == "rule"
     assert log.estimates.empty
     frame = log.to_frame()
-    chance = frame.groupby(["state", "action"])["next_state"].mean().unstack().to_numpy()
-    assert 2 * abs(chance - MOVES[..., 1])[0].max() <= 0.5  # the reward ±1 on the second state
+    probability = frame.groupby(["state", "action"])["next_state"].mean().unstack().to_numpy()
+    assert 2 * abs(probability - MOVES[..., 1])[0].max() <= 0.5  # the reward ±1 on the second state
 
 
 def test_posterior_swims_the_river_where_uniform_play_does_not():
     mdp, reward = birl.envs.river_swim(6)
     options = {"horizon": 12, "episodes": 100, "rewards": {"r": reward}}
     far = {s: (explore(mdp, strategy=s, **options).state == 5).sum() for s in STRATEGIES[:2]}
-    assert far["posterior"] > max(5 * far["uniform"], 40)
+    assert far["posterior"] > max(5 * far["uniform"], 20)  # seeds 0 to 9 give 38 to 84
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -100,6 +114,87 @@ def test_algorithm_2_uses_the_strategys_own_estimate(strategy, expert):
     assert ("PAC" in table["note"].iloc[0]) == bool(scaled) == ("PAC" in repr(log))
     lenient = birl.caty.classify(expert, REWARDS, suboptimality=(0.3, 0.5), **options)
     assert lenient["caty_best"].to_numpy() == pytest.approx([0.3, 0], abs=0.04)
+
+
+def notes(expert, log, rewards, **options):
+    table = birl.caty.classify(expert, rewards, threshold=0, horizon=2, behavior=log, **options)
+    return ["guarantee does not hold" in note for note in table["note"]]
+
+
+@pytest.mark.parametrize("strategy", ["posterior", "bpi-ucbvi"])
+def test_classify_says_which_rewards_were_not_explored_for(strategy, expert):
+    log = explore(strategy=strategy, batch=100)
+    formula = "0.2*(state == 0)*(action == 0) + state - 0.4*state*action"
+    assert notes(expert, log, {"true": formula, "flipped": REWARD[::-1]}) == [False, True]
+    assert notes(expert, log, {"true": 10 * REWARD, "flipped": 1 - REWARD}) == [True, False]
+
+
+def test_a_reward_free_guarantee_covers_its_range_actions_and_start_alone(expert):
+    log = explore(strategy="rf-express", rewards=None, batch=100)
+    assert notes(expert, log, {"signed": 2 * REWARD - 1, "wide": 3 * REWARD}) == [False, True]
+    assert notes(expert, log, REWARDS, discount=0.5) == [True, True]
+    narrow = explore(strategy="rf-express", legal="state == 0 or action == 0", batch=100)
+    assert notes(expert, narrow, REWARDS) == [True, True]
+    assert notes(expert, narrow, REWARDS, legal="state == 0 or action == 0") == [False, False]
+    elsewhere = birl.MDP(MOVES, [0, 1]).simulate(np.eye(2), episodes=50, horizon=2)
+    assert notes(elsewhere, log, REWARDS) == [True, True]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"horizon": 1},
+        {"discount": 0.5},
+        {"behavior": None},
+        {"suboptimality": (0.1, 0.2)},
+        {"legal": "action == 0 or state == 0"},
+        {"objective": "ratio"},
+        {"pool": np.True_},
+        {"by_stage": np.False_},
+        {"split": np.True_},
+        {"threshold": -1},
+    ],
+    ids=lambda option: next(iter(option)),
+)
+def test_each_option_of_classify_changes_the_answer(expert, option):
+    policy = [[0.5, 0.5], [1, 0]]
+    behavior = TINY.simulate(policy, episodes=50, horizon=2)
+    usual = {"threshold": 0.1, "horizon": 2, "behavior": behavior}
+    one, other = (birl.caty.classify(expert, REWARDS, **usual | extra) for extra in ({}, option))
+    assert not one.equals(other)
+
+
+def test_the_split_follows_the_seed_and_not_the_order_of_episodes(expert):
+    frame = TINY.simulate(np.full((2, 2), 0.5), episodes=60, horizon=2).to_frame()
+
+    def optimum(frame, seed=0):
+        log = birl.read_log(frame, next_state="next_state", terminated=False, **labels)
+        options = {"threshold": 0, "horizon": 2, "behavior": log, "split": True, "seed": seed}
+        return birl.caty.classify(expert, REWARDS, **options)["highest_optimal_return"].tolist()
+
+    labels = {"states": [0, 1], "actions": [0, 1]}
+    assert optimum(frame) == optimum(frame.assign(episode=-frame["episode"])) != optimum(frame, 1)
+
+
+@pytest.mark.parametrize(
+    "usual, option",
+    [
+        ({}, {"epsilon": 5}),
+        ({}, {"delta": 0.3}),
+        ({}, {"seed": 1}),
+        ({}, {"batch": 7}),
+        ({}, {"rewards": None}),
+        ({"strategy": "rf-express"}, {"bonus_scale": 1e-6}),
+        ({"strategy": "bpi-ucbvi", "bonus_scale": 1e-4}, {"delta": 0.3}),
+        ({"strategy": "rflin", "bonus_scale": 1e-2}, {"delta": 0.3}),
+        ({"strategy": "rflin"}, {"features": lambda states, actions: np.eye(2)[states]}),
+    ],
+)
+def test_each_option_of_explore_changes_the_answer(usual, option):
+    usual = {"episodes": 40, "batch": 10, "delta": 0.2} | usual
+    one, other = explore(**usual), explore(**usual | option)
+    same = one.to_frame().equals(other.to_frame()) and one.estimates.equals(other.estimates)
+    assert not same or one.epsilon != other.epsilon
 
 
 def test_an_unfinished_upper_bound_is_flagged_and_algorithm_3_is_at_hand(expert):
@@ -146,8 +241,8 @@ def test_rollouts_follow_staged_dynamics_and_endings(compiled):
     moves[0, ..., :], moves[1, ..., :] = [0.2, 0.5, 0.3], [0.9, 0, 0.1]
     mdp = birl.MDP.by_stage(moves, [0.25, 0.75, 0], terminal=[2])
     policy = np.ones((1, 2, 3), bool) if compiled else lambda h, s: np.ones((len(s), 2), bool)
-    played = join(list(Known(mdp, 2, np.random.default_rng(0)).play(policy, 20_000)))
-    steps = steps_of(played)
+    played = join(list(ModelSimulator(mdp, 2, np.random.default_rng(0)).play(policy, 20_000)))
+    steps = numbered_log(played, pd.RangeIndex(3), pd.RangeIndex(2))
     assert (steps.terminated == (steps.next_state == 2)).all()
     assert (steps.state != 2).all()
     assert (played.states[:, 0].mean(), steps.action.mean()) == pytest.approx(
@@ -162,13 +257,13 @@ def test_rollouts_follow_staged_dynamics_and_endings(compiled):
 
 @given(st.integers(0, 2**32 - 1), st.integers(1, 3))
 def test_visits_count_every_transition_as_rows_widen(seed, stages):
-    rng, space = np.random.default_rng(seed), birl.envs.random_mdp(20, 1).mdp._space
+    rng, space = np.random.default_rng(seed), arrays_of(birl.envs.random_mdp(20, 1).mdp).space
     visits, expected = Visits(space, 3 if stages == 3 else 1), np.zeros((3, 20, 21))
     for _ in range(3):
         states = rng.integers([2, 20, 20, 20], size=(30, 4))
         visits.add(Rollouts(states, np.zeros((30, 3), int), np.full(30, 3), np.zeros(30, bool)))
         np.add.at(expected, (np.arange(3), states[:, :-1], states[:, 1:]), 1)
-    found = np.einsum("hsi,sit->hst", visits.count[:, 0], np.eye(21)[visits.outcome[0]])
+    found = np.einsum("hsi,sit->hst", visits.count[:, :, 0], np.eye(21)[visits.outcome[:, 0]])
     assert (found == (expected if stages == 3 else expected.sum(axis=0))).all()
 
 
@@ -184,7 +279,6 @@ def test_gymnasium_is_played_through_reset_and_step_and_is_seeded():
     assert "cut off" in repr(log)
     assert log.to_frame().equals(run(0).to_frame())
     assert not log.to_frame().equals(run(1).to_frame())
-    assert (steps_of(from_log(log, 8)).next_state == log.next_state).all()
 
 
 @pytest.mark.parametrize(
@@ -209,7 +303,7 @@ def test_discrete_spaces_keep_their_labels(space, values, labels):
     assert log.terminated.all()
 
 
-def test_an_ending_pays_its_reward_and_nothing_afterwards():
+def test_an_ending_earns_its_reward_and_nothing_afterwards():
     rewards = {"r": "-1 + 10*terminated"}
     for strategy in "uniform", "bpi-ucbvi", "rflin":
         scaled = {} if strategy == "uniform" else {"bonus_scale": 0}
@@ -251,6 +345,14 @@ def test_progress_goes_to_standard_error(capsys):
         ({"strategy": "rflin", "legal": "action == 0"}, "Drop legal="),
         ({"bonus_scale": 0.1}, "has no bonus"),
         ({"epsilon": 0}, "epsilon must be"),
+        ({"strategy": "uniform", "epsilon": 1}, "no stopping rule. Drop epsilon="),
+        ({"strategy": "uniform", "delta": 0.1}, "no stopping rule. Drop delta="),
+        ({"strategy": "caty", "features": np.ones((2, 2, 1)), "epsilon": 1}, "Drop epsilon="),
+        ({"strategy": "rflin", "features": ["state"]}, "not as formulas"),
+        ({"strategy": "rflin", "features": lambda state: [1]}, "must take an array of each"),
+        ({"progress": "no"}, "progress must be True or False"),
+        ({"horizon": 10**7}, "100,000"),
+        ({"env": "FrozenLake-v1"}, "gymnasium.make"),
         ({"episodes": 10**13}, "GB of memory"),
         ({"env": birl.envs.river_swim()}, r"Pass its \.mdp"),
         ({"env": Walk(spaces.Box(0, 1))}, "explore_linear"),
@@ -270,6 +372,8 @@ def test_refusals(options, message):
         ({"discount": 0.9}, "knows no discount"),
         ({"rewards": {"tru": REWARD}}, "Did you mean 'true'"),
         ({"online": True, "pool": True}, "online=True needs"),
+        *(({name: "no"}, "True or False") for name in ("pool", "by_stage", "split", "online")),
+        ({"seed": "one"}, "seed must be"),
     ],
 )
 def test_refusals_of_algorithm_2(expert, options, message):

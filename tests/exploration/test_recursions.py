@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from bayes_irl.exploration.bonuses import Constants, Payoff, Seen, bpi_ucbvi, rf_express
-from bayes_irl.exploration.linear import bonus_width, plan_linear, stages_of
-from bayes_irl.linear.features import FeatureMap
-from bayes_irl.linear.rollouts import Rollouts
+from bayes_irl.exploration.bonuses import BoundedReward, Constants, Seen, bpi_ucbvi, rf_express
+from bayes_irl.exploration.rflin import RFLin
+from bayes_irl.linear.planner import StepReward, bonus_width
+from bayes_irl.linear.rollouts import Rollouts, labelled_log
 
 M = 10**6
 # [stage][action][state] holds how often the pair led to state 0 and to state 1.
@@ -21,7 +21,8 @@ REWARD = np.array([[0.1, 0.9], [0.3, 0.2]])  # [action][state]
 
 def seen(count=COUNT, starts=(6 * M, 0), allowed=True):
     outcome = np.broadcast_to(np.arange(2), (2, 2, 2))
-    return Seen(outcome, count, np.array(starts, float), np.broadcast_to(allowed, (2, 2)))
+    allowed = np.broadcast_to(allowed, (2, 2)).T
+    return Seen(outcome, count.swapaxes(1, 2), np.array(starts, float), allowed)
 
 
 def beta(n, states=2, horizon=2):
@@ -34,7 +35,9 @@ def run(recursion, *arguments, scale=1.0):
 
 
 def bpi(counted, reward=REWARD, least=0.0, most=1.0):
-    return run(bpi_ucbvi, counted, Payoff(reward[None], np.zeros((1, 2, 2, 2)), least, most))
+    return run(
+        bpi_ucbvi, counted, BoundedReward(reward.T[None], np.zeros((1, 2, 2, 2)), least, most)
+    )
 
 
 @pytest.mark.parametrize("scale", [1.0, 0.01])
@@ -83,7 +86,7 @@ def test_bpi_ucbvi_by_hand():
     up = np.array([0.3 + 14 * second(3), 0.9 + 14 * second(4)])
     low = np.array([0.3 - 14 * second(3), 0.9 - 14 * second(4)])
     gap = np.array([36 * second(3), 36 * second(4)])
-    # At stage 1, action 1 pays 0.3 and leads to each state half the time.
+    # At stage 1, action 1 earns 0.3 and leads to each state half the time.
     deviation = (up[1] - up[0]) / 2 * sqrt(beta(2 * M, states=1) / (2 * M))
     bonus = 3 * deviation + 14 * second(2) + (up - low).mean() / 2
     policy, found = bpi(seen())
@@ -102,19 +105,20 @@ def test_bpi_ucbvi_converts_rewards_in_the_papers_range(count):
 
 def test_rflin_planning_by_hand():
     # One feature per action. Action 0 led to states 0 and 1, and action 1 to state 1.
-    phi = FeatureMap(np.tile(np.eye(2), (2, 1, 1)), 2)
+    rflin = RFLin(lambda states, actions: np.eye(2)[actions], 2, 2, 3, 0.1, 1)
     states, actions = (
         np.array([[0, 0, 0], [0, 1, 0], [0, 1, 0]]),
         np.array([[0, 0], [0, 0], [1, 0]]),
     )
-    stages = stages_of(Rollouts(states, actions, np.full(3, 2), np.zeros(3, bool)), phi)
-    paid = [REWARD.T[stage.states, :, None] for stage in stages]
+    played = labelled_log(Rollouts(states, actions, np.full(3, 2), np.zeros(3, bool)))
+    model, _ = rflin.model(played, np.arange(2))
+    pair = REWARD.T[model.nodes.state] + 0.1 * np.sqrt(model.leverage)
     # At stage 2, Λ = diag(4, 1), so the bonuses are 0.1 / 2 and 0.1.
     later = np.array([0.3 + 0.1, 0.9 + 0.05])
     mean = (later[0] + 2 * later[1]) / 3
     first = 0.1 + mean + (later.sum() - 2 * mean) / 3 + 0.1 / sqrt(3)
     second = 0.3 + mean + (later[1] - mean) / 2 + 0.1 / sqrt(2)
-    value, worths = plan_linear(stages, paid, np.array([[0.0], [1.0]]), width=0.1)
-    assert worths[0].ravel() == pytest.approx([first, second])
-    assert value == pytest.approx([second])
+    found = model.solve(StepReward(pair, np.zeros(6), np.array([[0, 0], [2, 1]])))
+    assert found.action_values[0] == pytest.approx([first, second])
+    assert found.values[0] == pytest.approx(second)
     assert bonus_width(2, 2, 3, 0.1) == pytest.approx(2 * sqrt(2 * log(13) + log(20)))

@@ -1,16 +1,11 @@
-"""The linear path: its posterior, its limits in a table, and the two examples."""
+"""The linear path: its limits in a table, its options, and the two examples."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from scipy import stats
 
 import bayes_irl as birl
 from bayes_irl.exploration import explore_linear, screen_linear
-from bayes_irl.exploration.linear import stages_of
-from bayes_irl.linear.features import FeatureMap
-from bayes_irl.linear.posterior import RIDGE, conjugate_draw, draw_pivots
-from bayes_irl.linear.rollouts import Rollouts
 from examples import continuous_states, hard_instance
 
 MDP, REWARD = birl.envs.random_mdp(3, 2, seed=1)
@@ -49,31 +44,55 @@ def test_one_hot_features_converge_to_the_tabular_answer():
     assert table["verdict"].tolist() == ["compatible", "incompatible"]
 
 
-def test_conjugate_draws_match_prior_times_likelihood():
-    rng, rows, draws = np.random.default_rng(0), 6, 20_000
-    played = Rollouts(*np.zeros((2, rows, 1), int), np.ones(rows, int), np.zeros(rows, bool))
-    (stage,) = stages_of(
-        played, FeatureMap(lambda s, a: np.linspace(0.2, 1, rows)[:, None], 1), RIDGE
+def test_the_experts_own_start_is_used():
+    # Nothing moves. Action 0 earns 1 in state 0 and 0.2 in state 1; action 1 earns 0.2 and 0.
+    rewards = {"r": np.array([1, 0.2, 0.2, 0]), "half": np.array([1, 0.2, 0.2, 0]) / 2}
+    options = {"rewards": rewards, "features": np.eye(4).reshape(2, 2, 4), "horizon": 1}
+    for start, action, truth, verdict in ((1, 0, 0, "compatible"), (0, 1, 0.8, "incompatible")):
+        behavior = [([1 - start], [played]) for played in (0, 1)] * 100
+        table = screen(
+            {"expert": [([start], [action])] * 200, "behavior": behavior}, **options
+        ).table
+        found = table.loc["r", ["lower", "caty_best", "posterior", "upper"]].tolist()
+        assert found == pytest.approx([truth] * 4, abs=0.02)
+        assert table["verdict"]["r"] == verdict
+
+
+@pytest.mark.parametrize(
+    "length", [{"horizon": 6, "discount": 0.8}, {"horizon": None, "discount": 0.9}]
+)
+def test_discounts_and_cut_off_episodes_match_the_exact_answer(length):
+    policy = np.array([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]])
+    frame = MDP.simulate(policy, episodes=6000, horizon=6).to_frame()
+    frame = frame[frame["step"] < 2 + frame["episode"] % 5]
+    expert = birl.read_log(frame, terminated=False)
+    rewards = {"cost": "state*action - action", "arrival": "(next_state == 1) - 0.3*action"}
+    table = screen(
+        {"expert": expert}, rewards=rewards, features=["state", "state**2"], **length
+    ).table
+    truth = birl.noncompatibility(MDP, policy, rewards, **length)
+    assert table["lower"].between(0.8 * truth, truth).all()
+    assert table["upper"].between(truth, 1.2 * truth).all()
+    for column in "posterior", "caty_best":
+        assert table[column].to_numpy() == pytest.approx(truth, rel=0.1)
+
+
+def test_windows_do_not_make_endings_look_common():
+    # Action 0 earns 1 and ends with probability 0.2; action 1 earns 0.3. C = 1 / 0.28 - 3.
+    mdp = birl.MDP([[[0.8, 0.2], [1, 0]], [[0, 1], [0, 1]]], [1, 0], terminal=[1])
+    frames = (
+        mdp.simulate([p, p], episodes=8000, horizon=3).to_frame() for p in ([0, 1], [0.5, 0.5])
     )
-    x, y = stage.features.ravel(), np.array([0.0, 1, 0.5, 3, 2, 5])
-    precision, noise = rng.gamma(1 + rows / 2, size=draws), rng.normal(size=(1, draws))
-    drawn = conjugate_draw(stage, np.tile(y[:, None], draws), 0.3, precision, noise).weights[0]
-
-    w, variance = np.linspace(-15, 15, 601)[:, None], np.geomspace(0.01, 1000, 300)
-    density = stats.invgamma(1, scale=0.3).pdf(variance) * variance  # on a logarithmic grid
-    density = density * stats.norm(0, np.sqrt(variance / RIDGE)).pdf(w)
-    for feature, value in zip(x, y - y.mean(), strict=True):
-        density *= stats.norm(w * feature, np.sqrt(variance)).pdf(value)
-    below = (density.sum(axis=1).cumsum() - density.sum(axis=1) / 2) / density.sum()
-    assert stats.kstest(drawn, lambda at: np.interp(at, w[:, 0], below)).statistic < 0.015
-
-
-def test_numpyro_draws_each_stages_pivots(logs):
-    stages = stages_of(logs["behavior"], FeatureMap(ONE_HOT, 2))
-    stages[1] = stages[1].keeping(np.arange(400) < 10)
-    pivots = draw_pivots(stages, 50, np.random.default_rng(0))
-    assert pivots.precision.mean(axis=1) == pytest.approx([201, 6, 201], rel=0.2)
-    assert pivots.noise.std() == pytest.approx(1, abs=0.03)
+    expert, behavior = (birl.read_log(frame, terminated="terminated") for frame in frames)
+    options = {
+        "rewards": {"r": "1 - 0.7*action"},
+        "features": "1",
+        "horizon": None,
+        "discount": 0.9,
+    }
+    row = screen({"expert": expert, "behavior": behavior}, **options).table.loc["r"]
+    assert row["posterior"] == pytest.approx(0.571, abs=0.2)
+    assert 0.1 < row["lower"] < 0.571 < row["upper"] < 1.2
 
 
 def test_the_result_is_a_screens_result(logs, tmp_path):
@@ -107,8 +126,31 @@ def test_forms_of_rewards_and_options_agree(logs):
     assert screen(logs, bonus_scale=1).table["caty_best"]["other"] > gap + 0.5
 
 
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"delta": 0.3},
+        {"draws": 200},
+        {"seed": 1},
+        {"discount": 0.5},
+        {"horizon": 2},
+        {"behavior": None},
+    ],
+    ids=lambda option: next(iter(option)),
+)
+def test_each_option_changes_the_answer(logs, option):
+    assert screen(logs, **option).table["upper"]["other"] != screen(logs).table["upper"]["other"]
+
+
+@pytest.mark.parametrize("option", [{"bonus_scale": 1}, {"delta": 1e-100}, {"seed": 1}])
+def test_each_option_of_explore_linear_changes_the_play(option):
+    usual = {"features": ONE_HOT, "horizon": HORIZON, "episodes": 30, "bonus_scale": 0.01}
+    one, other = (explore_linear(MDP, **usual | extra).actions for extra in ({}, option))
+    assert (one != other).any()
+
+
 def test_an_unexplored_action_leaves_the_verdict_open():
-    # Action 1 is never played at the start. For all that is known, it leads to the paying state 2.
+    # Action 1 is never played at the start. For all that is known, it leads to the best state, 2.
     stay, go = ([0, 0, 0], [0, 0, 0]), ([2, 2, 2], [0, 0, 0])
     episodes = {"expert": [stay] * 200, "behavior": [stay] * 200 + [go]}
     table = screen(episodes, rewards={"r": lambda s, a: 1.0 * (s == 2)}).table
@@ -117,7 +159,7 @@ def test_an_unexplored_action_leaves_the_verdict_open():
 
 
 def test_features_that_miss_the_dynamics_are_flagged():
-    # Action 1 surely reaches the paying state, which a constant feature cannot express.
+    # Action 1 surely reaches the rewarded state, which a constant feature cannot express.
     good, bad = ([0, 1, 1], [1, 0, 0]), ([0, 0, 0], [0, 0, 0])
     result = screen(
         {"expert": [good] * 100, "behavior": [good, bad] * 100},
@@ -171,16 +213,28 @@ def test_rflin_reaches_what_uniform_play_does_not():
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"expert": [([0, 1], [0, 1])]}, "episode 0: it stops after 2 decisions"),
+        ({"expert": [([0, 1], [0, 1])]}, "no episode goes beyond 2 decisions"),
         ({"expert": [([0], [0, 1, 1])]}, "a state for each action"),
         ({"expert": [([0, 1, 1], [0, 1, 2])]}, "plays action 2"),
         ({"expert": [([0, 1, 1], [0, 1, -1])]}, "must be numbered"),
         ({"expert": [([0, 1, 3], [0, 1, 1])]}, "states must be numbered 0 to 2"),
         ({"expert": [(np.zeros((3, 2)), [0, 1, 1])]}, r"states have shape \(2,\)"),
         ({"expert": []}, "no episodes"),
-        ({"behavior": [([0, 1], [0, 1])] * 5}, "Lower the horizon"),
-        ({"behavior": [([0, 1, 1], [0, 1, 1])]}, "at least two episodes"),
-        ({"horizon": 2}, "explored with horizon=3"),
+        ({"expert": "log.csv"}, "from read_log"),
+        ({"horizon": 4}, "explored with horizon=3"),
+        ({"horizon": None}, "Say how far ahead"),
+        ({"horizon": None, "discount": 1}, "needs horizon="),
+        ({"horizon": None, "discount": 0.5, "bonus_scale": 1}, "needs horizon="),
+        ({"actions": 3}, r"shape \(states, 3, features\)"),
+        ({"legal": "action == 0"}, "row .*legal forbids its action"),
+        ({"legal": "2*state"}, "true or false"),
+        ({"legal": np.ones((3, 2))}, "legal must be a formula"),
+        ({"features": ["stat"]}, "Did you mean 'state'"),
+        ({"features": []}, "features must be"),
+        ({"rewards": {"r": "state*next_state"}}, "write it as a sum"),
+        ({"rewards": {"r": "1/next_state"}}, "not finite at some outcome"),
+        ({"rewards": {"r": lambda frame: frame.state}}, "must take an array of each"),
+        ({"rewards": ["state"]}, "rewards must map"),
         ({"rewards": {"short": [1, 2]}}, "'short' must be 6 finite weights"),
         ({"rewards": {"one": lambda s, a: 1.0}}, "a number for each pair"),
         ({"features": lambda s, a: np.full((len(s), 2), np.nan)}, "not finite for action 0"),

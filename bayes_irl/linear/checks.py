@@ -1,0 +1,65 @@
+"""Two checks of the features. Both are heuristics, and one that fails widens the interval."""
+
+import numpy as np
+
+from bayes_irl._util.wording import figure
+from bayes_irl.intervals.rules import high_quantile, low_quantile
+from bayes_irl.linear.posterior import LinearEstimates, LinearPosterior
+from bayes_irl.linear.ranges import RangedReward
+from bayes_irl.results.checks import Check, make_check, notable
+from bayes_irl.results.settings import Settings
+
+_DEVIATIONS = 3
+
+
+def checked(
+    number: int,
+    found: LinearEstimates,
+    ranged: RangedReward,
+    richer: LinearPosterior,
+    settings: Settings,
+) -> tuple[LinearEstimates, list[Check]]:
+    """The estimates after the checks, and the checks, whose numbers are in the reward's units."""
+    unit = found.unit if settings.scale == "relative" and found.unit > 0 else 1
+    middle = np.median(found.shortfall)
+    slack = unit * notable(middle / unit, settings) + 1e-8 * np.ptp(ranged.reward.limits)
+
+    def allowed(one: LinearEstimates) -> tuple[float, float]:
+        tail = settings.tail
+        return low_quantile(one.floor, tail) - slack, high_quantile(one.ceiling, tail) + slack
+
+    (low, high), moved, apart = allowed(found), richer.plug_in(ranged), False
+    if not low <= moved <= high:
+        least, most = allowed(other := richer.estimates(ranged))
+        apart = other.stable and not least <= middle <= most
+    if apart:
+        floor, ceiling = (
+            np.minimum(found.floor, other.floor),
+            np.maximum(found.ceiling, other.ceiling),
+        )
+        found = found._replace(floor=floor, ceiling=ceiling)
+    fault = (
+        f"Richer features move the shortfall from {figure(middle)} to {figure(moved)}, so the "
+        "interval takes in both: add features."
+    )
+    features = make_check(number, "features", not apart, moved, low, high, fault=fault)
+    found, returns = _with_returns(number, found, slack)
+    return found, [returns, features]
+
+
+def _with_returns(
+    number: int, found: LinearEstimates, slack: float
+) -> tuple[LinearEstimates, Check]:
+    """The expert's logged return, against the model's."""
+    modelled, surplus = found.optimal - found.shortfall, found.surplus.mean()
+    error = _DEVIATIONS * np.hypot(found.surplus.std(), modelled.std()) + slack
+    if abs(surplus) > error:
+        floor, ceiling = found.floor - max(surplus, 0), found.ceiling - min(surplus, 0)
+        found = found._replace(floor=floor, ceiling=ceiling)
+    fault = (
+        f"The expert earned {figure(abs(surplus))} {'more' if surplus > 0 else 'less'} than the "
+        "linear model predicts, so the features do not describe the dynamics, or the two logs have "
+        "different dynamics. The interval is wider by that much."
+    )
+    numbers = modelled.mean() + np.array([surplus, -error, error])
+    return found, make_check(number, "linear model", abs(surplus) <= error, *numbers, fault=fault)

@@ -1,0 +1,122 @@
+"""`screen_linear` on simulated logs with a continuous column, against quadrature."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bayes_irl as birl
+from bayes_irl.exploration import screen_linear
+from benchmarks.continuous import FEATURES, REWARDS, UP, X, read, simulate, true_shortfalls
+
+LENGTH = {"horizon": 6}
+ENDS = ["lower", "upper"]
+
+
+def screen(log, rewards=REWARDS, **options):
+    usual = {"features": FEATURES, "threshold": 0.5, "draws": 200} | LENGTH
+    return screen_linear(log, rewards, **usual | options)
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return simulate(300, 6, seed=0)
+
+
+@pytest.mark.parametrize("length", [LENGTH, {"horizon": None, "discount": 0.9}])
+def test_formulas_on_a_continuous_column_match_quadrature(length):
+    table = screen(read(simulate(3000, 6, seed=0)), **length).table
+    truth = true_shortfalls(**length)
+    for column in "lower", "posterior", "caty_best", "upper":
+        assert table[column].to_numpy() == pytest.approx(truth, rel=0.1, abs=0.1)
+    assert table["note"].nunique() == 1
+
+
+def test_a_mixed_population_is_covered():
+    # Decisions taken as independent would miss in about a third of these logs.
+    truth, rewards = true_shortfalls(horizon=6, careless=0.3)[0], {"own": REWARDS["own"]}
+    logs = (read(simulate(40, 6, seed, careless=0.3)) for seed in range(25))
+    lower, upper = np.transpose([screen(log, rewards).table.loc["own", ENDS] for log in logs])
+    assert (lower > truth).sum() <= 3
+    assert (upper < truth).sum() <= 3
+    assert np.median(lower) > 0
+
+
+def test_copies_within_a_cluster_add_no_certainty(frame):
+    few = frame[frame["episode"] < 100].assign(person=lambda f: f["episode"])
+    copies = pd.concat([few.assign(episode=few["episode"] + 100 * copy) for copy in range(9)])
+
+    def spread(log):
+        return screen(log).idata.posterior["noncompatibility"].std(["chain", "draw"])[-1].item()
+
+    assert spread(read(copies, cluster="person")) == pytest.approx(spread(read(few)), rel=0.3)
+    assert spread(read(copies)) < spread(read(few)) / 2
+
+
+@settings(max_examples=4)
+@given(st.integers(0, 2**16), st.sampled_from([3, 40]))
+def test_names_row_order_and_offsets_do_not_matter(seed, episodes):
+    frame, rng = simulate(episodes, 6, seed), np.random.default_rng(seed)
+    other = frame.assign(episode=rng.permutation(episodes)[frame["episode"]]).sample(
+        frac=1, random_state=rng
+    )
+    raised = {name: f"{formula} + 1e5" for name, formula in REWARDS.items()}
+    one, two = screen(read(frame)).table, screen(read(other), raised).table
+    for column in *ENDS, "posterior", "caty_best":
+        assert two[column].to_numpy() == pytest.approx(one[column], abs=1e-6)
+
+
+@pytest.mark.parametrize("length, steps", [(LENGTH, 6), ({"horizon": None, "discount": 0.99}, 100)])
+def test_no_interval_exceeds_the_rewards_range(length, steps):
+    wild = [f"x**{power}" for power in range(1, 9)]
+    rewards = {"r": "sin(9*x) * (2*(move == 'up') - 1)", "at the end": "x*(stage == 5)"}
+    rewards = rewards if length["horizon"] else {"r": rewards["r"]}
+    table = screen(read(simulate(3, 6, seed=0)), rewards, features=wild, **length).table
+    for column in *ENDS, "posterior", "caty_worst":
+        assert (table[column] <= [2 * steps, 1][: len(rewards)]).all()
+    truth = true_shortfalls(**length, tables=np.sin(9 * X) * (2 * UP[None] - 1)).item()
+    assert table["lower"]["r"] <= truth <= table["upper"]["r"]
+
+
+def test_an_illegal_action_is_no_loss_and_is_never_evaluated(frame):
+    frame = frame.assign(
+        move=frame["move"].where(frame["x"] < 0.9, "down").where(frame["move"].notna())
+    )
+    high = {"r": "100*(move == 'up')*(x >= 0.9) + 0*x"}
+    assert screen(read(frame), high).table["verdict"].item() == "incompatible"
+    undefined = {"r": "where(move == 'up', 0*log(0.9 - x), 0) + 0.01*(move == 'up')"}
+    table = screen(read(frame), undefined, legal="move == 'down' or x < 0.9").table
+    assert table["upper"].item() <= 0.06
+
+
+def test_a_reward_earned_only_in_unmet_states_is_not_compatible(frame):
+    table = screen(read(frame), {"far": "x > 5", "zero": "0"}).table
+    assert table["verdict"].tolist() == ["undecided", "compatible"]
+    assert "same in every state met" in table["note"]["far"]
+
+
+def test_features_that_omit_a_column_are_caught():
+    # The action moves towards the reward or away, as `side` has it. The features ignore `side`.
+    rng = np.random.default_rng(0)
+    side, action = rng.integers(2, size=(2, 600))
+    first = pd.DataFrame(
+        {"episode": range(600), "side": side, "x": rng.random(600), "action": action}
+    )
+    second = first.assign(x=(side == action) + rng.random(600) / 10)
+    log = birl.read_log(pd.concat([first, second]), state=["side", "x"], terminated=False)
+    poor, good = (
+        screen(log, {"r": "x"}, horizon=2, threshold=0.25, features=features)
+        for features in (["x"], ["x", "side"])
+    )
+    assert poor.checks.query("check == 'features'")["passed"].tolist() == [False]
+    assert poor.table["verdict"].item() == "undecided"
+    assert good.checks["passed"].all()
+    assert good.table.loc["r", ENDS].tolist() == pytest.approx([0.5, 0.5], abs=0.07)
+
+
+def test_a_linear_family_and_named_features_are_their_formulas(frame):
+    family = birl.linear_rewards({"up": "move == 'up'", "x": "x"}, {"r": [-0.1, 1]})
+    named = dict(enumerate(FEATURES))
+    one = screen(read(frame), family, features=named).table
+    assert one[ENDS].equals(screen(read(frame), {"r": "-0.1*(move == 'up') + x"}).table[ENDS])
