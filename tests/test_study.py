@@ -2,12 +2,14 @@ import inspect
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import bayes_irl as birl
 from bayes_irl.cli import schema
-from bayes_irl.cli.study import read_study
+from bayes_irl.cli.study import read_inference_study, read_study
 from bayes_irl.data.space import space_of
+from bayes_irl.mdp.dynamics import Dynamics
 from bayes_irl.rewards.batch import tabulate
 
 SAMPLES = Path(__file__).parent / "studies" / "v1"
@@ -77,6 +79,38 @@ def test_the_version_1_program_sample_keeps_its_meaning():
     assert log.states.tolist() == ["west", "trial", "east"]
 
 
+def test_the_inference_sample_keeps_its_meaning():
+    study = read_inference_study(SAMPLES / "infer.toml")
+    rule = {"fever": "clip(fever - (dose == 'high') + drift, 36, 39)"}
+    assert study.options == {
+        "reward": "-heat*(fever >= 38) - price*(dose == 'high')",
+        "parameters": {"heat": "HalfNormal(5)", "price": "", "noise": "LogNormal(0, 1)"},
+        "temperature": "noise",
+        "vary": ["price"],
+        "horizon": None,
+        "discount": 0.9,
+        "legal": "dose != 'none'",
+        "delta": 0.1,
+        "draws": 200,
+        "seed": 7,
+        "model": Dynamics(
+            rule, shocks={"drift": [-2, -1, 0, 1]}, given={"drift": "dose"}, terminated="fever < 37"
+        ),
+    }
+    assert list(study.experts[None]) == ["east", "trial", "west"]
+    assert study.changes == [
+        {"outcomes": {"doses": "dose == 'high'"}, "parameters": {"price": "price/2"}}
+        | {"model": None},
+        {
+            "outcomes": {"hot": "fever >= 38"},
+            "reward": "-heat*fever",
+            "legal": "dose == 'low'",
+            "over": "long-run",
+            "model": Dynamics(rule, shocks={"drift": {-1: 0.25, 0: 0.75}}),
+        },
+    ]
+
+
 def test_a_file_reaches_every_option_that_it_can_hold():
     def options(function):
         return set(inspect.signature(function).parameters)
@@ -89,6 +123,9 @@ def test_a_file_reaches_every_option_that_it_can_hold():
     assert options(birl.read_rewards) - {"source"} == keys(schema.TableKeys) - {"path"}
     elsewhere = {"expert", "behavior", "rewards", "progress", "executor"}
     assert options(birl.screen) - elsewhere == keys(schema.ScreenKeys) - {"temperature"}
+    assert options(birl.infer) - elsewhere == keys(schema.InferKeys)
+    assert options(birl.Inference.what_if) - {"self"} == keys(schema.WhatIfKeys)
+    assert options(Dynamics) == keys(schema.DynamicsKeys)
     assert options(birl.DirichletModel) == keys(schema.DirichletKeys)
     assert options(birl.Program) - {"samples"} == keys(schema.ProgramKeys) - {"program"}
 
@@ -100,11 +137,43 @@ def test_another_log_is_found_from_the_working_directory(folder, tmp_path, monke
     assert list(read_study("study/study.toml", "visits.csv").experts) == ["up", "west"]
 
 
+@pytest.mark.parametrize("path", ['"ward [a-z]/*.csv"', '["east.csv", "*/w*.csv", "trial.csv"]'])
+def test_a_log_may_be_several_files_and_none_of_its_rows_counts_twice(tmp_path, path):
+    folder = shutil.copytree(SAMPLES, tmp_path / "copy [1-2]")
+    place = folder / "ward a"
+    place.mkdir()
+    for ward, rows in pd.read_csv(folder / "visits.csv").groupby("ward"):
+        rows.to_csv((place if "[a-z]" in path or ward == "west" else folder) / f"{ward}.csv")
+    study = read_study(edited(folder, '"visits.csv"', path))
+    alone = read_study(SAMPLES / "study.toml")
+    assert study.experts["west"].to_frame().equals(alone.experts["west"].to_frame())
+    assert study.behavior.to_frame().equals(alone.behavior.to_frame())
+
+    text = study.file.path.read_text()
+    study.file.path.write_text(text.replace("where = \"ward == 'trial'\"", 'path = "*/west.csv"'))
+    with pytest.raises(birl.InputError, match=r"west\.csv, row 2 is in the expert's log too"):
+        read_study(study.file.path)
+
+
+def test_a_log_and_a_table_may_each_have_an_encoding(folder):
+    text = (SAMPLES / "visits.csv").read_text().replace("east", "Łódź")
+    (folder / "visits.csv").write_text(text, encoding="cp1250")
+    (folder / "tariff.csv").write_text("dose,价格\nlow,1\nhigh,2\n", encoding="gbk")
+    text = TEXT.replace("[log]", '[log]\nencoding = "cp1250"')
+    (folder / "study.toml").write_text(
+        text.replace('tariff.csv"', 'tariff.csv", keys = "dose", encoding = "gbk"')
+    )
+    study = read_study(folder / "study.toml")
+    assert "Łódź" in study.experts and "价格" in study.rewards
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_saved_on_windows_reads_the_same(folder, encoding):
     text = TEXT.replace("cool =", '"fièvre" =').replace("\n", "\r\n")
     (folder / "study.toml").write_bytes(text.encode(encoding))
-    assert read_study(folder / "study.toml").rewards["fièvre"] == "-1*(fever >= 38)"
+    study = read_study(folder / "study.toml")
+    assert study.rewards["fièvre"] == "-1*(fever >= 38)"
+    assert ("Windows-1252, which gives 'fièvre'" in str(study.file.notes)) == (encoding == "cp1252")
 
 
 def test_a_no_break_space_is_a_space_unless_it_is_quoted(folder):
@@ -154,3 +223,22 @@ def test_a_slip_is_named(folder, old, new, message):
 def test_a_missing_program_is_named(folder, old, new, message):
     with pytest.raises(birl.InputError, match=message):
         read_study(edited(folder, old, new, "program.toml"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('\nreward = "-heat*(f', '\nrewards = "-heat*(f', r"\[infer\].*Did you mean 'reward'"),
+        ("vary =", "threshold =", r"\[infer\].*belongs under \[screen\]"),
+        ("discount =", "discont =", r"\[screen\].*Did you mean 'discount'"),
+        ('by = "ward"\n', "", "vary needs groups"),
+        ('over = "long-run"', 'over = "long run"', r"\[what_if\].*Did you mean 'long-run'"),
+        ('outcomes = { hot = "fever >= 38" }', "", "Give outcomes"),
+        ('hot = "fever >= 38"', 'hot = "fever = 38"', "outcome 'hot'.*a single ="),
+        ("given.drift", "support = 'true'\ngiven.drift", r"\[screen\].*different kinds of model"),
+        ("-1 = 0.25", "-1 = 0.5", r"\[what_if\].*the sum is 1.25"),
+    ],
+)
+def test_a_slip_in_an_inference_is_named(folder, old, new, message):
+    with pytest.raises(birl.InputError, match=f"^infer.toml.*{message}"):
+        read_inference_study(edited(folder, old, new, "infer.toml"))

@@ -4,8 +4,9 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -13,7 +14,8 @@ import bayes_irl as birl
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.files import replacing, together
 
-_OUT = "write result.nc, result.html (the report), result.csv and result.json into this folder"
+_OUT = "write {0}.nc, {0}.html (the report), {0}.csv and {0}.json into this folder"
+_Answer = tuple[Any, list[dict[str, Any]], dict[str, Any]]  # the arguments of `write_files`
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -71,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
         return made
 
     demo = command("demo", _demo, "run a simulated study whose true answers are known")
-    demo.add_argument("--out", metavar="DIR", type=_path, help=_OUT)
+    demo.add_argument("--out", metavar="DIR", type=_path, help=_OUT.format("result"))
 
     inspect = command("inspect", _inspect, "describe a log, and draft a study file for it")
     inspect.add_argument("log", metavar="LOG", type=_path, help="a log, or a study file")
@@ -82,30 +84,34 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--where", metavar="FORMULA", help="the rows to keep")
     inspect.add_argument("--out", metavar="STUDY.toml", type=_path, help="write the draft here")
 
-    screen = command("screen", _screen, "give a verdict on each reward of a study file")
-    screen.add_argument("study", metavar="STUDY.toml", type=_path, help="the study file")
-    screen.add_argument("--log", metavar="FILE", type=_path, help="use this as the expert's log")
-    screen.add_argument("--out", metavar="DIR", type=_path, help=_OUT)
-    screen.add_argument(
-        "--format", choices=("table", "csv", "json"), default="table", help="what to print"
-    )
+    for name, run, purpose, stem in (
+        ("screen", _screen, "give a verdict on each reward of a study file", "result"),
+        ("infer", _infer, "find the parameters of a study file's reward, and what-if", "inference"),
+    ):
+        job = command(name, run, purpose)
+        job.add_argument("study", metavar="STUDY.toml", type=_path, help="the study file")
+        job.add_argument("--log", metavar="FILE", type=_path, help="use this as the expert's log")
+        job.add_argument("--out", metavar="DIR", type=_path, help=_OUT.format(stem))
+        job.add_argument(
+            "--format", choices=("table", "csv", "json"), default="table", help="what to print"
+        )
 
     report = command("report", _report, "make a web page from a saved result")
-    report.add_argument("result", metavar="RESULT.nc", type=_path, help="from screen --out")
+    report.add_argument("result", metavar="RESULT.nc", type=_path, help="from --out or save")
     report.add_argument("--out", metavar="FILE", type=_path, help="by default, RESULT.html")
     return parser
 
 
 def _demo(arguments: argparse.Namespace) -> None:
     from bayes_irl.cli.demo import describe, run_demo
-    from bayes_irl.results.exports import reserve, write_files
+    from bayes_irl.results.exports import reserve, rows_of, write_files
 
     stems = reserve(arguments.out, [None], keep=[]) if arguments.out else {}
     _say("Screening a simulated log. The first run also compiles.")
     result, truth = run_demo()
     _show(describe(result, truth))
     if stems:
-        _say(write_files(result, stems[None]))
+        _say(write_files(result, rows_of(result), stems[None]))
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -131,22 +137,61 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 
 def _screen(arguments: argparse.Namespace) -> None:
-    from bayes_irl.cli.study import group_name, read_study
-    from bayes_irl.results.exports import as_csv, as_json, reserve, rows_of, write_files
+    from bayes_irl.cli.study import read_study
+    from bayes_irl.results.exports import rows_of
 
-    study, rows = read_study(arguments.study, arguments.log), []
-    stems = reserve(arguments.out, study.experts, keep=study.files) if arguments.out else {}
-    written = []
+    study = read_study(arguments.study, arguments.log)
+
+    def answer(group: Hashable, name: str | None, show: Callable[[object], None]) -> _Answer:
+        log = study.experts[group]
+        _say(f"Screening {len(log):,} decisions of {log.source}.")
+        show(result := study.screen(group))
+        return result, rows_of(result, name), {}
+
+    _each_group(arguments, study, "result", answer)
+
+
+def _infer(arguments: argparse.Namespace) -> None:
+    from bayes_irl.cli.study import read_inference_study
+    from bayes_irl.results.exports import estimate_rows
+
+    study = read_inference_study(arguments.study, arguments.log)
+
+    def answer(group: Hashable, name: str | None, show: Callable[[object], None]) -> _Answer:
+        expert = study.experts[group]
+        logs = list(expert.values()) if isinstance(expert, dict) else [expert]
+        whose = f"{len(logs):,} groups" if len(logs) > 1 else logs[0].source
+        _say(f"Fitting the reward to {sum(map(len, logs)):,} decisions of {whose}.")
+        show(found := study.infer(group))
+        what_ifs = study.what_ifs(found)
+        for what_if in what_ifs.values():
+            show(f"\n{what_if}")
+        tables = {change: what_if.table for change, what_if in what_ifs.items()}
+        return found, estimate_rows(found.table, found.groups, tables, name), {"what_if": what_ifs}
+
+    _each_group(arguments, study, "inference", answer)
+
+
+def _each_group(
+    arguments: argparse.Namespace, study: Any, stem: str, answer: Callable[..., _Answer]
+) -> None:
+    """Print each group's answer as it comes. The files of `--out` appear once all are done."""
+    from bayes_irl.results.exports import as_csv, as_json, group_name, reserve, write_files
+
+    for note in study.file.notes:
+        _say(note)
+    stems = reserve(arguments.out, study.experts, study.file.files, stem) if arguments.out else {}
+    show = _show if arguments.format == "table" else lambda _: None
+    rows, written = [], []
     with together():
         for number, (group, log) in enumerate(study.experts.items()):
-            _say(f"Screening {len(log):,} decisions of {log.source}.")
-            result, name = study.screen(group), None if group is None else group_name(group)
-            if arguments.format == "table":
-                heading = "" if group is None else "\n" * (number > 0) + f"== {log.source} ==\n"
-                _show(f"{heading}{result}")
+            name = None if group is None else group_name(group)
+            if name is not None:
+                show("\n" * (number > 0) + f"== {log.source} ==")
+            result, own, options = answer(group, name, show)
             if stems:
-                written.append(write_files(result, stems[group], name))
-            rows += rows_of(result, name)
+                written.append(write_files(result, own, stems[group], **options))
+            rows += own
     for message in written:
         _say(message)
     if arguments.format != "table":

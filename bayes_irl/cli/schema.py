@@ -17,6 +17,7 @@ Section = dict[str, Any]
 Part = Annotated[Section | None, "a section, under one heading of its own"]
 Pairs = Annotated[Section | None, "written { name = ..., other = ... }"]
 Number = Annotated[int | float | None, "a number"]
+NumberOrName = Annotated[int | float | str | None, "a number, or a parameter's name in quotes"]
 Flag = Annotated[bool | Literal[0, 1] | None, "true or false"]
 Text = Annotated[str | None, "text in quotes"]
 Listed = Annotated[list[Any] | None, "a list, in square brackets"]
@@ -24,7 +25,7 @@ Columns = Annotated[str | int | list[str | int] | None, "a column's name in quot
 File = Annotated[str, 'the name of a file in quotes, as in "folder/name"']
 
 
-class Keys(msgspec.Struct, forbid_unknown_fields=True):
+class Keys(msgspec.Struct):
     """A section's keys. The text in each annotation says what the key must be."""
 
 
@@ -34,6 +35,8 @@ class FileKeys(Keys):
     behavior: Part = None
     screen: Part = None
     rewards: Part = None
+    infer: Part = None
+    what_if: Annotated[Section | list[Section] | None, "a section, or several [[what_if]]"] = None
 
 
 class ReadingKeys(Keys):
@@ -75,12 +78,44 @@ class ScreenKeys(Keys):
     model: Part = None
 
 
+class InferKeys(Keys):
+    reward: Annotated[str, 'a formula in quotes, such as "-theta*state"']
+    parameters: Annotated[
+        str | list[str] | Section, 'their names, as in ["a", "b"], or { a = "Normal(0, 10)" }'
+    ]
+    horizon: Number = None
+    discount: NumberOrName = None
+    temperature: NumberOrName = None
+    vary: Annotated[str | list[str] | None, 'a list of parameters, as in ["a"]'] = None
+    delta: Number = None
+    draws: Number = None
+    seed: Number = None
+    legal: Any = None
+    model: Part = None
+
+
+class WhatIfKeys(Keys):
+    outcomes: Annotated[Section, 'what to add up, as in { stops = "action == 1" }']
+    parameters: Pairs = None
+    reward: Text = None
+    over: Text = None
+    legal: Any = None
+    model: Part = None
+
+
 class DirichletKeys(Keys):
     concentration: Number = None
     policy_concentration: Number = None
     support: Text = None
     dynamics_by_stage: Flag = None
     policy_by_stage: Flag = None
+
+
+class DynamicsKeys(Keys):
+    next: Pairs = None
+    shocks: Pairs = None
+    given: Pairs = None
+    terminated: Text = None
 
 
 class ProgramKeys(Keys):
@@ -104,23 +139,34 @@ class GridKeys(Keys):
     grid: Annotated[Section, "the parameters' values, as in { theta = [1, 2] }"]
 
 
-MODELS = (DirichletKeys, ProgramKeys)
-_HOMES = {LogKeys: "[log]", ScreenKeys: "[screen]"} | dict.fromkeys(MODELS, "[screen.model]")
+MODELS = (DirichletKeys, DynamicsKeys, ProgramKeys)
+_HOMES = {
+    LogKeys: "[log]",
+    ScreenKeys: "[screen]",
+    InferKeys: "[infer]",
+    WhatIfKeys: "[what_if]",
+    **dict.fromkeys(MODELS, "[screen.model]"),
+}
 
 
 def checked(section: Section, schema: type[Keys]) -> Section:
-    """A copy of the section, or msgspec's complaint in the words of someone who edits the file."""
+    """The section with None for each [], or msgspec's complaint in a user's words."""
+    refuse_unknown(section, schema)
+    values = {key: None if value == [] else value for key, value in section.items()}
     try:
-        msgspec.convert(section, schema)
+        msgspec.convert(values, schema)
     except msgspec.ValidationError as error:
-        for key in (key for key in section if key not in schema.__struct_fields__):
-            raise InputError(f"There is no key {key!r} here. {_mend(key, schema)}") from error
         key = re.findall(r"(?:at `\$\.|field `)(\w+)", str(error))[0]
         wanted = get_type_hints(schema, include_extras=True)[key].__metadata__[0]
         if key not in section:
             raise InputError(f"Give {key}: {wanted}.") from error
         raise InputError(f"{key} must be {wanted}, not {section[key]!r:.80}.") from error
-    return dict(section)
+    return values
+
+
+def refuse_unknown(section: Section, schema: type[Keys]) -> None:
+    for key in (key for key in section if key not in schema.__struct_fields__):
+        raise InputError(f"There is no key {key!r} here. {_mend(key, schema)}")
 
 
 def _mend(key: str, schema: type[Keys]) -> str:

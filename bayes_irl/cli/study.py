@@ -1,208 +1,135 @@
-"""Study files: the logs, rewards and settings of a study, in TOML. `schema` has the keys."""
+"""The two jobs of a study file: its arguments for `screen`, and those for `infer` and `what_if`."""
 
 import os
-import re
-import runpy
-import tomllib
-from collections.abc import Collection, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import bayes_irl as birl
-from bayes_irl._util.arguments import choice, whole_number
-from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.arguments import choice
+from bayes_irl._util.errors import InputError
 from bayes_irl.cli import schema
-from bayes_irl.cli.schema import FORMAT_VERSION, Section, checked
-from bayes_irl.data.delimited import decode
-
-# A no-break space outside quotes, as in text that was copied from a web page.
-_STRAY_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
-_TOML_RULES = (
-    'Write key = value, once each, with text in straight quotes ("a"), true and false in lower '
-    "case, numbers as 0.5 or 1500, and paths with /."
-)
+from bayes_irl.cli.schema import Section, checked, refuse_unknown
+from bayes_irl.cli.study_file import StudyFile, within
+from bayes_irl.data.formula import Formula
+from bayes_irl.results.exports import group_name
+from bayes_irl.results.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A study file with its logs and tables read. Without `by`, the one group is None."""
+    """A screen with its logs and tables read. Without `by`, the one group is None."""
 
-    name: str
+    file: StudyFile
     experts: dict[Hashable, birl.Log]
     behavior: birl.Log | None
     rewards: dict[str, Any]
     options: dict[str, Any]  # the rest of `screen`'s arguments
-    files: list[Path]  # all that it reads
 
     def screen(self, group: Hashable = None) -> birl.Result:
-        with _at(self.name if group is None else f"{self.name}, group {group_name(group)}"):
+        with within(_place(self.file, group)):
             expert = self.experts[group]
             return birl.screen(expert, self.rewards, behavior=self.behavior, **self.options)
 
 
-def group_name(group: Hashable) -> str:
-    return ", ".join(map(str, group)) if isinstance(group, tuple) else str(group)
+@dataclass(frozen=True, eq=False)
+class InferenceStudy:
+    """If parameters vary by group, the one group is None, and its expert holds all the logs."""
+
+    file: StudyFile
+    experts: dict[Hashable, Any]
+    behavior: birl.Log | None
+    options: dict[str, Any]  # the rest of `infer`'s arguments
+    changes: list[dict[str, Any]]  # the arguments of each `what_if`
+
+    def infer(self, group: Hashable = None) -> "birl.Inference":
+        with within(f"{_place(self.file, group)}, [infer]"):
+            return birl.infer(self.experts[group], behavior=self.behavior, **self.options)
+
+    def what_ifs(self, found: "birl.Inference") -> dict[str, Any]:
+        """Each what-if under the words for its change, and its number if two changes are alike."""
+        answers = {}
+        for number, change in enumerate(self.changes, 1):
+            with self.file.section("what_if"):
+                answer = found.what_if(**change)
+            answers[answer.change + f" ({number})" * (answer.change in answers)] = answer
+        return answers
+
+
+def _place(file: StudyFile, group: Hashable) -> str:
+    return file.path.name + ("" if group is None else f", group {group_name(group)}")
 
 
 def read_study(path: str | os.PathLike[str], log: str | os.PathLike[str] | None = None) -> Study:
     """`log`, relative to the working directory, takes the place of the expert's `path`."""
-    path = Path(path).expanduser()
-    sections, folder = _sections(path), _Folder(path)
-    with _at(f"{path.name}, [screen]"):
-        options = _options(sections.get("screen", {}), folder)
-    with _at(f"{path.name}, [rewards]"):
-        rewards = _rewards(sections.get("rewards", {}), folder)
-    experts, behavior = _logs(sections, folder, log)
-    return Study(path.name, experts, behavior, rewards, options, folder.files)
+    file = StudyFile(path)
+    if "infer" in file.sections and "rewards" not in file.sections:
+        raise InputError(f"{file.path.name} has no [rewards] to screen. Run bayes-irl infer on it.")
+    with file.section("screen") as keys:
+        options = _screen_options(keys, file)
+    with file.section("rewards") as keys:
+        rewards = _rewards(keys, file)
+    return Study(file, *file.logs(log), rewards, options)
 
 
-def read_study_logs(path: Path) -> list[tuple[str, birl.Log]]:
-    """The logs and their roles, of a study that may be unfinished. No program is run."""
-    experts, behavior = _logs(_sections(path), _Folder(path), None)
-    logs = [("expert", log) for log in experts.values()]
-    return logs if behavior is None else [*logs, ("behavior", behavior)]
+def read_inference_study(
+    path: str | os.PathLike[str], log: str | os.PathLike[str] | None = None
+) -> InferenceStudy:
+    """[infer] takes from [screen] each of its keys that it does not give itself."""
+    file = StudyFile(path)
+    with file.section("screen") as keys:
+        refuse_unknown(keys, schema.ScreenKeys)
+        shared = {key: keys[key] for key in keys if key in schema.InferKeys.__struct_fields__}
+    with file.section("infer") as keys:
+        options = checked(shared | keys, schema.InferKeys)
+    with file.section("infer" if "model" in keys else "screen"):
+        options["model"] = file.model(options.get("model"))
+    with file.section("what_if") as keys:
+        sections = keys if isinstance(keys, list) else [keys] * ("what_if" in file.sections)
+        changes = [_change(section, file) for section in sections]
+    experts, behavior = file.logs(log)
+    if options.get("vary"):
+        if None in experts:
+            raise InputError(f"{file.path.name}, [infer]: vary needs groups. Give by under [log].")
+        return InferenceStudy(file, {None: experts}, behavior, options, changes)
+    return InferenceStudy(file, experts, behavior, options, changes)
 
 
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
+def _change(section: Section, file: StudyFile) -> dict[str, Any]:
+    """What can be checked without the fit is checked now, so that a slip costs no long run."""
+    change = checked(section, schema.WhatIfKeys)
+    choice(change.get("over", "episode"), "over", ("episode", "long-run"))
+    for name, text in change["outcomes"].items():
+        Formula(str(text), f"outcome {name!r}")
+    return change | {"model": file.model(change.get("model"))}
 
 
-class _Folder:
-    """Finds the files that a study names, and remembers them."""
-
-    def __init__(self, study: Path) -> None:
-        self.study, self.files = study, [study]
-
-    def find(self, name: Any, key: str = "path") -> Path:
-        if not isinstance(name, str) or not name.strip():
-            raise InputError(f'Give a file\'s name in quotes, as in {key} = "folder/name".')
-        if re.search(r"[\0-\x1f]", name):
-            raise InputError(f"{key} reads as {name!r}: a backslash starts an escape. Use /.")
-        self.files.append(self.study.parent / os.path.expanduser(name))
-        return self.files[-1]
-
-
-def _parse(path: Path) -> Section:
-    try:
-        text = decode(path.read_bytes(), path.name)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    text = _STRAY_SPACE.sub(lambda found: found[1] or " ", re.sub(r"\r\n?", "\n", text))
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        shown = text.split("\n")[int(line[1]) - 1 if line else -1].strip()[:120]
-        raise InputError(f"{path.name} is not TOML. {error}: {shown!r}. {_TOML_RULES}") from error
-
-
-def _sections(path: Path) -> dict[str, Section]:
-    sections = _parse(path)
-    if not sections:
-        raise InputError(f"{path.name} is empty. bayes-irl inspect drafts a study file.")
-    with _at(path.name):
-        version = whole_number(sections.pop("format_version", 1), "format_version")
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"It has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade bayes_irl."
-            )
-        return checked(sections, schema.FileKeys)
-
-
-def _logs(
-    sections: dict[str, Section], folder: _Folder, log: str | os.PathLike[str] | None
-) -> tuple[dict[Hashable, birl.Log], birl.Log | None]:
-    with _at(f"{folder.study.name}, [log]"):
-        reading = checked(sections.get("log", {}), schema.LogKeys)
-        named, by = reading.pop("path", None), reading.pop("by", [])
-        source = folder.find(named) if log is None else Path(log).expanduser()
-        folder.files.append(source)
-        experts = birl.read_logs(source, by=by, **reading)
-    if by == []:
-        experts = {None: next(iter(experts.values()))}
-    if "behavior" not in sections:
-        return experts, None
-    with _at(f"{folder.study.name}, [behavior]"):
-        reading |= {"where": None} | checked(sections["behavior"], schema.ReadingKeys)
-        other = folder.find(reading.pop("path")) if "path" in reading else source
-        behavior = birl.read_log(other, **reading)
-        if other.samefile(source):
-            _refuse_shared_rows(behavior, experts.values())
-    return experts, behavior
-
-
-def _refuse_shared_rows(behavior: birl.Log, experts: Collection[birl.Log]) -> None:
-    shared = np.intersect1d(behavior.row, np.concatenate([log.row for log in experts]))
-    if len(shared):
-        raise InputError(
-            f"{behavior.source}, row {shared[0]} is in the expert's log too, and would count "
-            "twice. Give another path, or keep the two apart with where."
-        )
-
-
-def _options(section: Section, folder: _Folder) -> dict[str, Any]:
-    from bayes_irl.results.settings import Settings
-
+def _screen_options(section: Section, file: StudyFile) -> dict[str, Any]:
     options = checked(section, schema.ScreenKeys)
-    others = {"legal": options.pop("legal", None), "model": options.pop("model", None)}
+    legal, model = options.pop("legal", None), options.pop("model", None)
     objective = options.get("objective", "return")
     if choice(objective, "objective", ("return", "ratio", "entropy")) == "entropy":
         options["objective"] = birl.Entropy(options.pop("temperature", 1.0))
     elif "temperature" in options:
         raise InputError('temperature needs objective = "entropy". Add that, or delete this.')
     Settings(**options)  # so that a slip shows before a large log is read
-    return options | others | {"model": _model(others["model"], folder)}
+    return options | {"legal": legal, "model": file.model(model)}
 
 
-def _model(section: Section | None, folder: _Folder) -> Any:
-    if section is None:
-        return None
-    used = {keys: key for keys in schema.MODELS for key in section if key in keys.__struct_fields__}
-    if len(used) > 1:
-        raise InputError(
-            f"{' and '.join(used.values())} belong to different kinds of model. Keep one kind."
-        )
-    options = checked(section, next(iter(used), schema.DirichletKeys))
-    if schema.ProgramKeys in used:
-        path = folder.find(options.pop("program"), "program")
-        return birl.Program(_function(path, options.pop("function", "program")), **options)
-    return birl.DirichletModel(**options)
-
-
-def _function(path: Path, name: str) -> Any:
-    """Runs the user's file. A fault in its code is left to show as Python's own traceback."""
-    if not path.is_file() or path.suffix != ".py":
-        raise InputError(f"program: {path} is no Python file. Check the path.")
-    defined = runpy.run_path(str(path), run_name=f"study_program_{path.stem}")
-    functions = {key: value for key, value in defined.items() if callable(value)}
-    if name not in functions:
-        raise InputError(f"{path.name} has no function {name!r}. {suggest(name, functions)}")
-    return functions[name]
-
-
-def _rewards(section: Section, folder: _Folder) -> dict[str, Any]:
+def _rewards(section: Section, file: StudyFile) -> dict[str, Any]:
     if not section:
         raise InputError('Name at least one reward, as in cost = "-1".')
     rewards: dict[str, Any] = {}
     for name, entry in section.items():
-        with _at(repr(name)):
-            made = _entry(name, entry, folder)
+        with within(repr(name)):
+            made = _entry(name, entry, file)
         for twice in sorted(made.keys() & rewards.keys()):
             raise InputError(f"Two rewards are named {twice!r}. Rename one.")
         rewards |= made
     return rewards
 
 
-def _entry(name: str, entry: Any, folder: _Folder) -> dict[str, Any]:
+def _entry(name: str, entry: Any, file: StudyFile) -> dict[str, Any]:
     """The rewards that one entry stands for."""
     if isinstance(entry, str | int | float) and not isinstance(entry, bool):
         return {name: entry}
@@ -215,8 +142,8 @@ def _entry(name: str, entry: Any, folder: _Folder) -> dict[str, Any]:
         points = birl.reward_grid(checked(entry, schema.GridKeys)["formula"], **entry["grid"])
         return {f"{name}: {values}": formula for values, formula in points.items()}
     options = checked(entry, schema.TableKeys)
-    path = folder.find(options.pop("path"))
-    if not options:
-        return {name: path}
-    columns = birl.read_rewards(path, **options)
+    paths = file.find(options.pop("path"))
+    if not options and len(paths) == 1:
+        return {name: paths[0]}
+    columns = birl.read_rewards(paths, **options)
     return {name if key.casefold() == "reward" else key: form for key, form in columns.items()}

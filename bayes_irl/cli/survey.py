@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from functools import reduce
 from pathlib import Path
 from textwrap import fill
 from typing import Any
@@ -12,16 +13,18 @@ import numpy as np
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
 from bayes_irl.cli.schema import FORMAT_VERSION
-from bayes_irl.cli.study import read_study_logs
+from bayes_irl.cli.study_file import StudyFile
 from bayes_irl.data.columns import label_column
 from bayes_irl.data.counts import count_transitions
 from bayes_irl.data.frames import Table
 from bayes_irl.data.headers import places
-from bayes_irl.data.log import Log, last_rows
+from bayes_irl.data.labels import unite
+from bayes_irl.data.log import Log, concatenate, last_rows
 from bayes_irl.data.read import read_log
 from bayes_irl.data.space import space_of
 from bayes_irl.data.tables import read_table
 from bayes_irl.data.trajectories import read_trajectories
+from bayes_irl.mdp.drafting import draft_rules
 from bayes_irl.results.text import WIDTH
 
 _USUAL_NAMES = {
@@ -44,9 +47,17 @@ format_version = {version}
 [screen]
 # discount = 0.99   # or horizon = 20, a number of decisions, or both
 # threshold = 1     # the largest shortfall that counts as compatible
-
+{rules}
 [rewards]
 # first = {formula}
+
+# [infer]           # to find a reward's parameters, with bayes-irl infer
+# reward = {family}
+# parameters = ["{parameter}"]
+"""
+_RULES = """
+# These rules fit every transition of this log. Keep only those that you know to be true.
+# [screen.model]
 """
 _ENDINGS = """\
 # Choose how episodes end. A column or a formula may also mark the rows that end one.
@@ -59,7 +70,7 @@ def survey(source: Path, given: dict[str, Any], folder: Path) -> tuple[str, str]
     reading = {key: _plain(key, value) for key, value in given.items()}
     table, guessed = _open(source, reading)
     reading = {key: value for key in OPTIONS if (value := (guessed | reading).get(key)) is not None}
-    blocks, log = [_columns(table)], None
+    blocks, log, rules = [_columns(table)], None, {}
     if guesses := [f"{key} = {_toml(guessed[key])}" for key in guessed if key not in given]:
         blocks.append(fill(f"Guessed from the names, so check: {', '.join(guesses)}.", WIDTH))
     if lacking := [f"--{key}" for key in _NEEDED if key not in reading]:
@@ -68,16 +79,26 @@ def survey(source: Path, given: dict[str, Any], folder: Path) -> tuple[str, str]
         try:
             options: dict[str, Any] = {"terminated": False} | reading
             log = read_log(source, **options)
+            findings, rules = draft_rules(log)
             blocks.append(describe_log(log, endings_known="terminated" in reading))
+            blocks += [f"How the state changes:\n{_bullets(findings)}"] * bool(findings)
         except InputError as error:  # a finding like any other: the columns help to mend it
             blocks.append(fill(f"Read in this way, the log is refused. {error}", WIDTH))
     path = source if source.is_absolute() else Path(os.path.relpath(source, folder))
-    return "\n\n".join(blocks), _draft({"path": path.as_posix()} | reading, log)
+    return "\n\n".join(blocks), _draft({"path": path.as_posix()} | reading, log, rules)
 
 
 def describe_study(path: Path) -> str:
-    logs = read_study_logs(path)
-    return "\n\n".join(f"{log.source}, the {role} log\n{describe_log(log)}" for role, log in logs)
+    """The logs of a study that may be unfinished, and rules that fit them. No program is run."""
+    file = StudyFile(path)
+    experts, behavior = file.logs()
+    logs = [(log, "expert") for log in experts.values()]
+    logs += [] if behavior is None else [(behavior, "behavior")]
+    blocks = [f"{log.source}, the {role} log\n{describe_log(log)}" for log, role in logs]
+    findings, rules = draft_rules(reduce(concatenate, unite(*(log for log, _ in logs))))
+    if findings:
+        blocks += [f"How the state changes:\n{_bullets(findings)}", _rules(rules).strip()]
+    return "\n\n".join([*file.notes, *blocks])
 
 
 def _plain(key: str, value: Any) -> Any:
@@ -152,8 +173,11 @@ def describe_log(log: Log, *, endings_known: bool = True) -> str:
     }
     warnings = [*log.notes, *_warnings(log, visits, lengths)]
     lines = [f"{name:<11}{fact}" for name, fact in facts.items()]
-    lines += [fill(text, WIDTH, initial_indent="- ", subsequent_indent="  ") for text in warnings]
-    return "\n".join(lines)
+    return "\n".join([*lines, _bullets(warnings)]).rstrip()
+
+
+def _bullets(texts: list[str]) -> str:
+    return "\n".join(fill(x, WIDTH, initial_indent="- ", subsequent_indent="  ") for x in texts)
 
 
 def _warnings(log: Log, visits: np.ndarray, lengths: np.ndarray) -> list[str]:
@@ -164,8 +188,8 @@ def _warnings(log: Log, visits: np.ndarray, lengths: np.ndarray) -> list[str]:
         ),
         "Most episodes have one row. Check the episode column.": np.median(lengths) == 1,
         "There are few episodes, so expect wide intervals.": len(lengths) < _FEW_EPISODES,
-        f"Most states have fewer than {_FEW_VISITS} outcomes. Merge them with bins, or use "
-        "fewer state columns.": np.median(visits.sum(axis=1)) < _FEW_VISITS,
+        f"Most states have fewer than {_FEW_VISITS} outcomes. Merge them with bins, or say "
+        "how the columns change under [screen.model].": np.median(visits.sum(axis=1)) < _FEW_VISITS,
         "Pairs with no outcome can leave a verdict undecided. If some cannot be played, say so "
         "with legal.": not visits.all(),
     }
@@ -177,12 +201,33 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _draft(reading: dict[str, Any], log: Log | None) -> str:
+def _rules(arguments: dict[str, Any]) -> str:
+    """The arguments of a `Dynamics` as a section in comments, with one line for each rule."""
+
+    def key(name: str) -> str:
+        return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name)
+
+    tables = {name: table for name, table in arguments.items() if isinstance(table, dict)}
+    pairs = [(f"{name}.{key(k)}", v) for name, table in tables.items() for k, v in table.items()]
+    pairs += [(name, value) for name, value in arguments.items() if name not in tables]
+    return _RULES * bool(pairs) + "".join(f"# {name} = {_toml(value)}\n" for name, value in pairs)
+
+
+def _draft(reading: dict[str, Any], log: Log | None, rules: dict[str, Any]) -> str:
     lines = [f"{key} = {_toml(value)}" for key, value in reading.items()]
     lines += [f'# {key} = "a column"' for key in _NEEDED if key not in reading]
     lines += [] if "terminated" in reading else [_ENDINGS]
-    formula = "-1"
+    term, taken = "", []
     if log is not None:
         name, label = str(log.actions.names[0]), log.actions.get_level_values(0).tolist()[-1]
-        formula = f"-1*({name if name.isidentifier() else f'`{name}`'} == {label!r})"
-    return _DRAFT.format(version=FORMAT_VERSION, reading="\n".join(lines), formula=_toml(formula))
+        term = f"*({name if name.isidentifier() else f'`{name}`'} == {label!r})"
+        taken = [*log.states.names, *log.actions.names]
+    parameter = "theta" if "cost" in taken else "cost"
+    return _DRAFT.format(
+        version=FORMAT_VERSION,
+        reading="\n".join(lines),
+        rules=_rules(rules),
+        formula=_toml(f"-1{term}"),
+        family=_toml(f"-{parameter}{term}"),
+        parameter=parameter,
+    )

@@ -29,6 +29,7 @@ _SPARE = 3  # cells read past the header's width, to catch rows that are too lon
 _CHUNK_ROWS = 250_000
 _HEAD_CHARACTERS = 2_000_000
 ENCODINGS = 'its encoding, such as encoding="cp1250" or "gbk"'
+_RESAVE = f"Save it as CSV UTF-8, or give {ENCODINGS}."
 
 
 class Decoded(NamedTuple):
@@ -38,7 +39,7 @@ class Decoded(NamedTuple):
     assumed: bool = False
 
 
-def decoded(raw: bytes, source: str, encoding: str | None = None) -> Decoded:
+def decoded(raw: bytes, source: str, encoding: str | None = None, mend: str = _RESAVE) -> Decoded:
     """By the given encoding, or else by a byte-order mark, as UTF-8 or as Windows-1252."""
     if encoding is not None:
         try:
@@ -51,16 +52,8 @@ def decoded(raw: bytes, source: str, encoding: str | None = None) -> Decoded:
     text, used = found.unicode_markup or "", str(found.original_encoding)
     lossy = text and found.contains_replacement_characters
     if lossy or not used.startswith(("utf-", "windows-1252")):
-        raise InputError(
-            f"{source} is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV UTF-8, or give "
-            f"{ENCODINGS}."
-        )
+        raise InputError(f"{source} is not UTF-8, UTF-16 or Windows-1252 text. {mend}")
     return Decoded(text, used == "windows-1252")
-
-
-def decode(raw: bytes, source: str, encoding: str | None = None) -> str:
-    """A file's text."""
-    return decoded(raw, source, encoding).text
 
 
 def _records(text: str, separator: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:

@@ -90,15 +90,15 @@ def held(source: Any) -> Any:
     return Held(name, chunks[0][:0].join(chunks))
 
 
-def matching_files(path: str | os.PathLike) -> list[Path]:
+def matching_files(path: str | os.PathLike, folder: Path = Path()) -> list[Path]:
     """The files that a pattern such as data/*.csv matches, sorted. Any other path gives itself."""
     text = os.path.expanduser(os.fspath(path))
-    if os.path.exists(text) or not re.search(r"[*?]|\[(\[|\w-\w)", text):  # not g[1].csv
-        return [Path(text)]
-    found = [Path(name) for name in glob.glob(text, recursive=True) if os.path.isfile(name)]
-    found = [file for file in found if not file.name.startswith("~$")]  # Excel's lock files
+    if os.path.exists(folder / text) or not re.search(r"[*?]|\[(\[|\w-\w)", text):  # not g[1].csv
+        return [folder / text]
+    found = [folder / name for name in glob.glob(text, root_dir=folder, recursive=True)]
+    found = [f for f in found if f.is_file() and not f.name.startswith("~$")]  # Excel's lock files
     if not found:
-        raise InputError(f"No file matches {text}. Check the path and the pattern.")
+        raise InputError(f"No file matches {folder / text}. Check the path and the pattern.")
     return sorted(found, key=_natural_order)
 
 
@@ -156,18 +156,23 @@ def _with_file_column(table: Table) -> Table:
     return replace(table, frame=table.frame.assign(**{FILE: names}), header=(*table.header, FILE))
 
 
+def file_names(paths: Sequence[Path]) -> list[str]:
+    """The name of each file, from below the folder that they all share."""
+    shared = os.path.commonpath([os.path.abspath(path.parent) for path in paths] or ["."])
+    return [Path(os.path.relpath(path, shared)).as_posix() for path in paths]
+
+
 def _parts(source: Any) -> dict[str, Any]:
-    """Each table under a name of its own. A file's name starts below the folder that all share."""
+    """Each table under a name of its own."""
     parts: list[Any] = []
     for item in source if isinstance(source, list) and source else [source]:
         if not is_table(item):
             raise InputError(f"Expected a path or a DataFrame, not {type(item).__name__}.")
         parts += matching_files(item) if isinstance(item, str | os.PathLike) else [item]
-    folders = [os.path.abspath(part.parent) for part in parts if isinstance(part, Path)]
-    shared, named = Path(os.path.commonpath(folders or ["."])), {}
+    names, named = iter(file_names([part for part in parts if isinstance(part, Path)])), {}
     for number, part in enumerate(parts):
         if isinstance(part, Path):
-            name = Path(os.path.relpath(part, shared)).as_posix()
+            name = next(names)
             if name in named:
                 raise InputError(f"{part} is given twice. Drop one.")
         else:
