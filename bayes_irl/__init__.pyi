@@ -10,6 +10,7 @@ from .data.read import read_logs as read_logs
 from .exploration.explore import explore as explore
 from .inference.infer import infer as infer
 from .inference.result import Inference as Inference
+from .mdp.dynamics import Dynamics as Dynamics
 from .mdp.known import MDP as MDP
 from .posterior.inspection import fit as fit
 from .posterior.model import DirichletModel as DirichletModel

@@ -20,7 +20,7 @@ from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, with_stat
 from bayes_irl.data.space import Space, space_of
 from bayes_irl.mdp.branches import Branches, expand
 from bayes_irl.mdp.dynamics import Dynamics
-from bayes_irl.mdp.known import MDP
+from bayes_irl.mdp.known import MDP, arrays_of
 from bayes_irl.rewards.factored import Support
 from bayes_irl.rewards.masks import legal_mask, support_of
 
@@ -86,8 +86,12 @@ def gather(
     logs = list(unite(*logs)) if known is None else [_numbered(log, known) for log in unite(*logs)]
     space = space_of(*logs)
     if known is not None:
-        endings = np.union1d(space.endings, known._space.endings)
-        space = replace(space, endings=endings, goes_on=known._space.goes_on | _played(logs))
+        endings = np.union1d(space.endings, arrays_of(known).space.endings)
+        space = replace(
+            space, endings=endings, goes_on=arrays_of(known).space.goes_on | _played(logs)
+        )
+        for log in logs:
+            _refuse_impossible(log, known)
     mask = legal_mask(legal, space)
     for log in logs:
         _refuse(log, ~mask[log.state, log.action], "legal forbids", "legal")
@@ -137,6 +141,27 @@ def _numbered(log: Log, known: MDP) -> Log:
         declared_states=True,
         declared_actions=True,
     )
+
+
+def _refuse_impossible(log: Log, known: MDP) -> None:
+    """A log need not name its endings as the model does, so only the next state is compared."""
+    space, entries, probability, _ = arrays_of(known)
+    stages, states, _ = entries.shape
+    row = np.ravel_multi_index((log.stage, log.state, log.action), entries.shape, mode="clip")
+    own, outcome = entries.row[probability > 0], entries.outcome[probability > 0]
+    following, ends = space.next_state[outcome], space.terminated[outcome]
+    possible = np.isin(row * (states + 1) + log.next_state, own * (states + 1) + following)
+    possible |= log.terminated & np.isin(row, own[following == UNKNOWN])
+    possible |= (log.next_state == UNKNOWN) & np.isin(row, own[ends])
+    modelled = space.goes_on[log.state] & ((stages == 1) | (log.stage < stages))
+    if (wrong := has_outcome(log) & modelled & ~possible).any():
+        at = np.flatnonzero(wrong)[log.row[wrong].argmin()]
+        result = "an ending" if log.next_state[at] == UNKNOWN else f"state {log.next_state[at]}"
+        raise InputError(
+            f"{log.source}, row {log.row[at]}: action {log.action[at]} in state {log.state[at]} "
+            f"leads to {result}, which has probability 0 in the MDP, as do {wrong.sum():,} of "
+            "this log's transitions in all. Mend the row or the MDP, or leave model= out."
+        )
 
 
 def _refuse(log: Log, wrong: Bool[np.ndarray, " decision"], fault: str, argument: str) -> None:

@@ -16,6 +16,7 @@ from jaxtyping import Bool, Int
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import LIMITS
 from bayes_irl.mdp.rules import Codes, Rules, Step
+from bayes_irl.rewards.cells import classes
 
 Legal = Callable[[Codes], Bool[np.ndarray, "state action"]]
 
@@ -126,11 +127,11 @@ class _Growth:
             )
         if stage == LIMITS["stages"]:
             raise InputError(f"The rules still find new states after {stage:,} steps. {_SMALLER}")
-        rules.check_size(states, f"all that they reach in {stage:,} steps", _SMALLER)
+        rules.check_size(states, f"within {stage:,} steps", _SMALLER)
         if self.horizon is not None and growing:
             projected = states + len(layer) * (self.horizon - stage)
             try:
-                rules.check_size(projected, "the least that they reach by the horizon", _SMALLER)
+                rules.check_size(projected, "or more by the horizon", _SMALLER)
             except InputError:
                 if self.runaway:  # otherwise the stages may yet shrink
                     raise
@@ -148,7 +149,7 @@ class _Growth:
         path = []
         try:
             while numeric and len(path) < _WALK:
-                states = np.unique(states, axis=0)
+                states = states[classes(len(states), states.T).first]
                 states = states[[state.tobytes() not in seen for state in states]]
                 if not len(states):
                     return None

@@ -102,15 +102,14 @@ class Rules:
         self.factors = tuple(factors[key] for key in order if key in factors)
         self.shape = tuple(len(factor.values) for factor in self.factors)
         self.branches = math.prod(self.shape)
-        self.check_size(len(self.logged), "the states of the log", FEWER_BRANCHES)
+        self.check_size(len(self.logged), "in the log itself", FEWER_BRANCHES)
         self.value = np.indices(self.shape).reshape(len(self.shape), self.branches)
         """Each factor's value in each branch, as a position among its values."""
 
     def check_size(self, states: int, which: str, mend: str) -> None:
-        actions = len(self.space.actions)
-        each = f"{actions:,} actions" + f" and {self.branches:,} branches" * (self.branches > 1)
-        what = f"Following the rules from {which} ({states:,} states, each with {each})"
-        check_memory(float(BYTES_PER_BRANCH * states * actions * self.branches), what, mend)
+        moves = states * len(self.space.actions) * self.branches
+        what = f"The rules reach {states:,} states {which}. Listing their {moves:,} possible moves"
+        check_memory(float(BYTES_PER_BRANCH * moves), what, mend)
 
     def _formulas(self, dynamics: Dynamics) -> dict[str, Formula]:
         for name in (name for name in dynamics.next if name not in self.columns):

@@ -19,6 +19,8 @@ from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
+from bayes_irl.posterior.factor_tables import factor_means
+from bayes_irl.posterior.factored import FactoredPosterior
 from bayes_irl.posterior.joint import Fitted
 from bayes_irl.posterior.likelihood import Likelihood, likelihood_group
 from bayes_irl.posterior.model import check_model, evidence_for, fit_model
@@ -67,11 +69,24 @@ class Posterior:
 
     @property
     def notes(self) -> list[str]:
-        """What is wrong with a program's fit."""
-        return list(self._fitted.faults)
+        """What is wrong with a program's fit, or with the claims of a `Dynamics`."""
+        return self._fitted.doubts
+
+    @cached_property
+    def factors(self) -> dict[str, pd.DataFrame]:
+        """For each shock, learned column or learned ending of a `Dynamics`, a table.
+
+        It has a row for each setting of the parents, with the mean probability of each value and
+        the `visits` behind them. Other models have no factors.
+        """
+        transitions = self._fitted.transitions
+        return factor_means(transitions) if isinstance(transitions, FactoredPosterior) else {}
 
     def transition(self, state: Any, action: Any, *, stage: int = 0) -> Dirichlet:
-        """One pair's outcomes, as a NumPyro `Dirichlet` whose `labels` name them in text."""
+        """One pair's outcomes, as a NumPyro `Dirichlet` whose `labels` name them in text.
+
+        Under a `Dynamics` it has the right mean, and the weight of the least-seen row of a factor.
+        """
         space, dynamics = self._evidence.space, self._fitted.transitions
         pair = _position(state, space.states, "state"), _position(action, space.actions, "action")
         if not self._evidence.playable[pair]:
@@ -81,6 +96,13 @@ class Posterior:
         row = np.ravel_multi_index((min(stage, stages - 1), *pair), dynamics.entries.shape)
         own = dynamics.entries.row == row
         labels = pd.Index(outcome_coordinate(space)[dynamics.entries.outcome[own]], name="outcome")
+        if isinstance(dynamics, FactoredPosterior):
+            if dynamics.cells.branches.stage[pair[0]] < 0:
+                raise InputError(
+                    f"State {state!r} is first reached at the horizon. Raise horizon=."
+                )
+            weight = dynamics.pair_counts(dynamics.before + dynamics.counts)[row]
+            return _labelled(weight * dynamics.rows.mean[own], labels)
         return _labelled(_own(dynamics.rows, "transitions").concentration[own], labels)
 
     def policy(self, state: Any) -> Dirichlet:
@@ -146,10 +168,10 @@ class Posterior:
         likelihood = Likelihood(evidence, fitted, self._horizon)
         check_memory(16.0 * draws * likelihood.episodes, "The likelihood", "Fit with fewer draws=.")
         scores = np.stack([likelihood.of(*fitted.draw(seed, index)[1:3]) for index in range(draws)])
-        groups = dict(
-            fitted.groups
-            or predictive_groups(evidence, fitted, before_data(fitted), self._horizon, draws, seed)
-        )
+        groups = dict(fitted.groups)
+        if "observed_data" not in groups:
+            prior = before_data(fitted)
+            groups |= predictive_groups(evidence, fitted, prior, self._horizon, draws, seed)
         total = by_chain({"log_score": ((), scores.sum(axis=1))}, {})
         groups["posterior"] = groups.get("posterior", total).merge(total, compat="override")
         return to_arviz(
@@ -180,11 +202,12 @@ def fit(
 ) -> Posterior:
     """The posterior that `screen` would use, to inspect or to compare. Arguments are `screen`'s.
 
-    `horizon` matters only to a model with stages, and to decisions logged beyond it.
+    `horizon` matters only to a model with stages, to the states that a `Dynamics` reaches, and to
+    decisions logged beyond it.
     """
     model, draws, seed = check_model(model), check_draws(draws), whole_number(seed, "seed", least=0)
     horizon = None if horizon is None else whole_number(horizon, "horizon")
     check_limit(horizon or 1, "stages", "horizon")
-    evidence = evidence_for(model, expert, behavior, legal)
+    evidence = evidence_for(model, expert, behavior, legal, horizon)
     fitted = fit_model(model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress)
     return Posterior(evidence, fitted, model, horizon, draws, seed)

@@ -15,6 +15,7 @@ from numpyro.distributions import DiscreteUniform, Distribution
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.dp.kernel import Kernel, Layout
+from bayes_irl.posterior.independence import Claim
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.rows import DirichletRows, Recorded
 from bayes_irl.posterior.transitions import TransitionPosterior
@@ -117,7 +118,8 @@ class Joint(NamedTuple):
 class Fitted:
     """The posterior. A `Recorded` part came from the user and is trusted.
 
-    `groups` (for ArviZ) and `faults` (sentences about a bad fit) come from a user's program.
+    `groups` (for ArviZ) and `faults` (sentences about a bad fit) come from a user's program
+    or a `Dynamics`, and `claims` from the second.
     """
 
     transitions: TransitionPosterior
@@ -125,6 +127,12 @@ class Fitted:
     start: DirichletRows | Recorded
     groups: tuple[tuple[str, xr.Dataset], ...] = ()
     faults: tuple[str, ...] = ()
+    claims: tuple[Claim, ...] = ()
+
+    @property
+    def doubts(self) -> list[str]:
+        """The faults, and the claims that the log rejects."""
+        return [*self.faults, *(claim.message for claim in self.claims if not claim.passed)]
 
     @cached_property
     def joint(self) -> Joint:

@@ -7,8 +7,11 @@ from bayes_irl._util.arguments import flag, number
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import count_starts
 from bayes_irl.data.log import Log
-from bayes_irl.mdp.evidence import Evidence, gather
+from bayes_irl.mdp.dynamics import Dynamics
+from bayes_irl.mdp.evidence import Evidence, gather, with_rules
 from bayes_irl.mdp.known import MDP, arrays_of, check_stages
+from bayes_irl.posterior.factor_tables import described
+from bayes_irl.posterior.factored import factored_transitions
 from bayes_irl.posterior.joint import Fitted
 from bayes_irl.posterior.policy import dirichlet_policy
 from bayes_irl.posterior.program_fit import fit_program
@@ -54,14 +57,15 @@ class DirichletModel:
 def check_model(model: Any) -> Any:
     if model is None:
         return DirichletModel()
-    if isinstance(model, DirichletModel | MDP | Program):
+    if isinstance(model, DirichletModel | Dynamics | MDP | Program):
         return model
-    if model is DirichletModel:
-        raise InputError("model needs an instance: write DirichletModel(), with the brackets.")
+    if model is DirichletModel or model is Dynamics:
+        raise InputError(f"model needs an instance: write {model.__name__}(), with the brackets.")
     if callable(model):
         return Program(model)
     raise InputError(
-        f"model must be a DirichletModel, an MDP or a NumPyro program, not {type(model).__name__}."
+        "model must be a DirichletModel, a Dynamics, an MDP or a NumPyro program, not "
+        f"{type(model).__name__}."
     )
 
 
@@ -70,9 +74,13 @@ def defaults_of(model: Any) -> DirichletModel:
     return model if isinstance(model, DirichletModel) else DirichletModel()
 
 
-def evidence_for(model: Any, expert: Any, behavior: Any, legal: Any) -> Evidence:
+def evidence_for(
+    model: Any, expert: Any, behavior: Any, legal: Any, horizon: int | None
+) -> Evidence:
+    """The logs, over their own states or over all that the model has."""
     known = model if isinstance(model, MDP) else None
-    return gather(expert, behavior, legal=legal, support=defaults_of(model).support, known=known)
+    found = gather(expert, behavior, legal=legal, support=defaults_of(model).support, known=known)
+    return with_rules(found, model, legal, horizon) if isinstance(model, Dynamics) else found
 
 
 def dynamics_stages(model: Any, horizon: int | None) -> int | None:
@@ -108,12 +116,15 @@ def fit_model(
     if isinstance(model, MDP):
         return Fitted(known_transitions(model, evidence.space), policy, Recorded(model.start[None]))
     transitions = fit_transitions(model, evidence, horizon, evidence.pooled)
-    return Fitted(transitions, policy, DirichletRows(count_starts(evidence.expert)))
+    fitted = Fitted(transitions, policy, DirichletRows(count_starts(evidence.expert)))
+    return described(fitted, evidence, draws, seed) if isinstance(model, Dynamics) else fitted
 
 
 def fit_transitions(
     model: Any, evidence: Evidence, horizon: int | None, log: Log
 ) -> TransitionPosterior:
     """The transitions' posterior from `log`, which is all of the evidence or a part of it."""
+    if isinstance(model, Dynamics):
+        return factored_transitions(log, evidence)
     stages = dynamics_stages(model, horizon)
     return dirichlet_transitions(log, evidence, defaults_of(model).concentration, stages)

@@ -14,6 +14,7 @@ from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.counts import Entries, count_decisions, count_transitions
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
+from bayes_irl.posterior.factored import FactoredPosterior
 from bayes_irl.posterior.joint import Draw, Fitted, Stream, generator
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.rows import DirichletRows
@@ -28,6 +29,8 @@ def before_data(fitted: Fitted) -> Fitted:
     if dynamics.prior is not None:
         rows = DirichletRows(dynamics.prior.concentration, dynamics.entries.row)
         dynamics = replace(dynamics, rows=rows)
+    if isinstance(dynamics, FactoredPosterior):
+        dynamics = replace(dynamics, rows=dynamics.prior_rows)
     if isinstance(policy, DirichletPolicy):
         policy = DirichletPolicy(0 * policy.counts, policy.prior)
     return Fitted(dynamics, policy, fitted.start)

@@ -18,6 +18,7 @@ from bayes_irl.data.counts import count_starts, count_transitions
 from bayes_irl.data.log import Log, concatenate
 from bayes_irl.intervals.draws import Job
 from bayes_irl.intervals.rules import Span
+from bayes_irl.mdp.dynamics import Dynamics
 from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, plan, policy_return
 from bayes_irl.posterior.joint import Draw, Fitted, Stream, generator
@@ -174,7 +175,7 @@ def _theorem(inputs: Inputs, epsilon: float, size: float) -> SampleSize | None:
 def advise(inputs: Inputs, found: Findings, goal: Goal, grown: str, gain: np.ndarray) -> Advice:
     """`gain` is the explanation's, over (state, action, reward)."""
     evidence, settings = inputs.evidence, inputs.settings
-    if not isinstance(inputs.model, DirichletModel | MDP):
+    if not isinstance(inputs.model, DirichletModel | Dynamics | MDP):
         raise InputError(
             "more_episodes refits the model many times, so it takes no NumPyro program."
         )

@@ -63,7 +63,9 @@ def check_fit(replicates: Replicates, problem: RewardProblem) -> Iterator[Check]
 
 
 def check_sampler(fitted: Fitted) -> list[Check]:
-    return [Check(None, "sampler", False, np.nan, np.nan, np.nan, fault) for fault in fitted.faults]
+    """What is wrong with a sampler's draws, and the tests of what a `Dynamics` claims."""
+    faults = [Check(None, "sampler", False, np.nan, np.nan, np.nan, text) for text in fitted.faults]
+    return [*faults, *(Check(None, *claim) for claim in fitted.claims)]
 
 
 def check_coverage(

@@ -46,7 +46,7 @@ def check_inputs(
     model: Any = None,
 ) -> Inputs:
     model = check_model(model)
-    evidence = evidence_for(model, expert, behavior, legal)
+    evidence = evidence_for(model, expert, behavior, legal, settings.horizon)
     check_size(evidence, len(rewards) if isinstance(rewards, Mapping) else 1, model, settings)
     problem = pose(
         rewards,

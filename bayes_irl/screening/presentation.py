@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl.data.counts import TransitionCounts, count_decisions
+from bayes_irl.intervals.rules import Span
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.likelihood import likelihood_group
 from bayes_irl.results.advice import Advice
@@ -47,7 +48,11 @@ def result_of(inputs: Inputs, found: Findings, rewards: Mapping[str, Any]) -> Re
     replicates = replicate(evidence, problem.task, fitted, empirical.episodes.length, settings)
     checks = [*check_fit(replicates, problem), *check_sampler(fitted)]
     if fitted.transitions.visits is not None:
-        checks += check_coverage(empirical.uncovered, evidence.playable, shortfalls.caty, settings)
+        uncovered, cases = empirical.uncovered, shortfalls.caty
+        if evidence.branches is not None:  # rules cover pairs that the log does not
+            uncovered = fitted.transitions.visits == 0
+            cases = Span(*(np.median(case, axis=0) for case in shortfalls.cases))
+        checks += check_coverage(uncovered, evidence.playable, cases, settings)
     checks += check_prior(problem, optimum, fitted, scale, shortfalls.guard, settings)
     why = explanation_group(problem, optimum, fitted.mean, witnesses, job.uncovered, scale, trivial)
     groups = [

@@ -87,7 +87,7 @@ def rank(
     fit = isinstance(temperature, str) and choice(temperature, "temperature", ["fit"])
     given = None if fit else number(temperature, "temperature", least=1e-100, most=1e100)
     model, horizon = check_model(model), settings.horizon
-    evidence = evidence_for(model, expert, behavior, legal)
+    evidence = evidence_for(model, expert, behavior, legal, horizon)
     length = {"horizon": horizon, "discount": settings.discount}
     problem = pose(rewards, evidence.space, evidence.legal, evidence.support, **length)
     task, count = problem.task, len(problem.names)
@@ -120,7 +120,7 @@ def rank(
         mends += ", or a cost for each step: without one, a logit expert puts off ending"
     random_play = choices.at_random(evidence.legal)
     notes = [_note(row, problem.names, random_play, mends) for row in table.itertuples()]
-    shared = [*_log_notes(choices, evidence.expert), *fitted.faults]
+    shared = [*_log_notes(choices, evidence.expert), *fitted.doubts]
     table["note"] = [" ".join([unshown.get(i, n), *shared]).strip() for i, n in enumerate(notes)]
     return table.drop(columns="rival").set_axis(problem.names)
 
