@@ -74,7 +74,8 @@ class Environment(NamedTuple):
 
 
 def evidence_of(question: Question) -> Evidence:
-    return evidence_for(question.model, question.expert, question.behavior, question.legal)
+    logs = question.expert, question.behavior
+    return evidence_for(question.model, *logs, question.legal, question.horizon)
 
 
 def fit_dynamics(

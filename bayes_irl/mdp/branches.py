@@ -54,7 +54,7 @@ class Branches:
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.entries, np.ones(self.outcomes))
+        return lay_out(self.entries, np.ones(self.outcomes), closed=True)
 
     @cached_property
     def entry_rank(self) -> Int[np.ndarray, " entry"]:
