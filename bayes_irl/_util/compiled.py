@@ -10,16 +10,26 @@ from threading import Lock
 from typing import Any, TypeVar, cast
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KEPT = 128
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
+_WIDE = {"xla_cpu_prefer_vector_width": 512}  # where the processor has it; a backup gains a fifth
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
+
+
+def outermost() -> bool:
+    """Whether the caller is outside every `jit`, `vmap` and `grad`."""
+    return get_opaque_trace_state() == _NO_TRACE
 
 
 @lru_cache(_KEPT)
-def _program(function: Callable, options: tuple, *signature: Any) -> Callable:
-    return jax.jit(partial(function, **dict(options)))
+def _program(function: Callable, options: tuple, alone: bool, *signature: Any) -> Callable:
+    return jax.jit(partial(function, **dict(options)), compiler_options=_WIDE if alone else None)
 
 
 def compiled(function: Function) -> Function:
@@ -30,7 +40,7 @@ def compiled(function: Function) -> Function:
         leaves, tree = jax.tree.flatten(arguments)
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         with _LOOKUP:
-            program = _program(function, tuple(options.items()), tree, shapes)
+            program = _program(function, tuple(options.items()), outermost(), tree, shapes)
         return program(*arguments)
 
     return cast(Function, run)

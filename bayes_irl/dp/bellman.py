@@ -13,6 +13,7 @@ At a temperature τ, a policy earns τ times its entropy, and the best action be
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,7 @@ from jaxtyping import Float, Int
 from bayes_irl.dp.confidence import ball_share
 from bayes_irl.dp.kernel import Kernel, take
 from bayes_irl.dp.products import (
+    UNROLLED,
     ActionValues,
     Table,
     Values,
@@ -206,18 +208,30 @@ def _decide(task: Task, play: Play, row: Row) -> Backup:
 def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
     """The backup alone. Where one pass over the actions will do, their values are not stored."""
     row = rows(task, kernel, play, outcome_values(task, values))
-    if kernel.dense or play.free is not None or task.temperature is not None:
+    if kernel.dense or task.temperature is not None:
         return _decide(task, play, each_action(task, kernel, row)).image
 
+    # A policy with free decisions reads each action's values twice, so they are stored.
+    stored = None if play.free is None else each_action(task, kernel, row).value
+
+    def value(action: Any) -> Values:
+        return row(action).value if stored is None else stored[action]
+
     def choose(action: Any, best: Values) -> Values:
-        offer = play.free_to * row(action).value
-        return jnp.maximum(best, jnp.where(task.allowed[action][:, None], offer, -jnp.inf))
+        offer = jnp.where(task.allowed[action][:, None], play.free_to * value(action), -jnp.inf)
+        return jnp.maximum(best, offer)
 
     def follow(action: Any, total: Values) -> Values:
         taken = play.actions == action if play.policy is None else play.policy[action]
-        return total + taken * row(action).value
+        return total + taken * value(action)
 
-    zero = jnp.zeros_like(task.pair[0])
-    if play.optimal:
-        return play.free_to * jax.lax.fori_loop(0, len(task.pair), choose, zero - jnp.inf)
-    return jax.lax.fori_loop(0, len(task.pair), follow, zero)
+    def fold(step: Callable[[Any, Values], Values], first: float) -> Values:
+        actions, total = len(task.pair), jnp.full_like(task.pair[0], first)
+        if stored is None or actions > UNROLLED:
+            return jax.lax.fori_loop(0, actions, step, total)
+        return reduce(lambda total, action: step(action, total), range(actions), total)
+
+    if play.free is None:
+        return play.free_to * fold(choose, -jnp.inf) if play.optimal else fold(follow, 0)
+    free = play.free[:, None]
+    return (1 - free) * fold(follow, 0) + free * play.free_to * fold(choose, -jnp.inf)

@@ -10,6 +10,7 @@ Arrays are action-major, so that a sweep folds over the actions without storing 
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Int
@@ -69,13 +70,17 @@ class Layout(NamedTuple):
 
 @compiled
 def _place(source: tuple[Any, ...], probability: Any) -> list[Array]:
-    padded = jnp.append(jnp.arange(2.0), probability)
-    return [take(padded, index) for index in source]
+    return [jnp.where(index < 2, index, take(probability, index.clip(2) - 2)) for index in source]
 
 
-def take(table: Array, index: Int[ArrayLike, "*shape"]) -> Array:
-    """`table[index]`, with no check of the bounds."""
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def take(table: ArrayLike, index: Int[ArrayLike, "*shape"]) -> Array:
+    """`table[index]`. XLA keeps an unsigned index in range with half the work of a signed one."""
+    table, index = jnp.asarray(table), jnp.asarray(index).astype(jnp.uint32)
+    rest = tuple(range(index.ndim, index.ndim + table.ndim - 1))
+    axes = jax.lax.GatherDimensionNumbers(rest, (0,), (0,))
+    return jax.lax.gather(
+        table, index[..., None], axes, (1, *table.shape[1:]), mode="promise_in_bounds"
+    )
 
 
 def blocks(kernel: Kernel) -> list[Chunks]:

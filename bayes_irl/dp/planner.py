@@ -17,7 +17,7 @@ from bayes_irl.dp.bellman import at_stage, given_policy, of_stage, open_backup
 from bayes_irl.dp.chain import Chain, chain_of, forward, matrix
 from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.products import Values, arrivals
-from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Strategy, as_play
+from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Strategy, alike, as_play
 from bayes_irl.dp.task import Task
 from bayes_irl.dp.values import EXACT, Stages, fixed_point, induct
 
@@ -104,7 +104,7 @@ def look_ahead(
     stage: Any = 0,
 ) -> Lookahead:
     """Back up once from `values`, which `plan` gave for every stage."""
-    return _look_ahead(task, kernel, values, strategy, stage)
+    return _look_ahead(task, kernel, values, alike(task, strategy), stage)
 
 
 @compiled
@@ -126,7 +126,7 @@ def greedy_policy(
     task: Task, kernel: Kernel, values: Any, strategy: Strategy = OPTIMAL
 ) -> Strategy:
     """The policy that is best against `values`, which `plan` gave for every stage."""
-    found = _greedy(task, kernel, values, strategy, log=False)
+    found = _greedy(task, kernel, values, alike(task, strategy), log=False)
     return Strategy(actions=found) if task.temperature is None else Strategy(policy=found)
 
 

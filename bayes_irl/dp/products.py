@@ -16,13 +16,13 @@ Values = Float[Array, "state reward"]
 ActionValues = Float[Array, "action state reward"]
 Table = Float[Array, "group outcome reward"]
 
-_UNROLLED = 32  # actions
+UNROLLED = 32  # actions
 _FEW_GROUPS = 8
 
 
 def over_actions(combine: Any, array: Float[Array, "action *rest"]) -> Float[Array, "*rest"]:
     """Reduce the first axis with a ufunc. Written out, that is many times faster in XLA."""
-    return reduce(combine, array) if len(array) <= _UNROLLED else combine.reduce(array)
+    return reduce(combine, array) if len(array) <= UNROLLED else combine.reduce(array)
 
 
 def each_action(task: Task, kernel: Kernel, function: Callable[[Any], Any]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from bayes_irl._util.compiled import compiled, outermost
 from bayes_irl.dp.task import Task
 
 BEST, WORST = 1.0, -1.0
@@ -75,13 +76,28 @@ def as_play(strategy: Strategy) -> Play:
     return play._replace(free=None) if play.optimal else play
 
 
-def in_full(task: Task, play: Play) -> Play:
-    """The same play with every part present, so that all plays compile as one."""
-    _, actions, states, rewards = task.pair.shape
-    neutral = {
-        "policy": jnp.zeros((1, actions, states, 1)),
-        "actions": jnp.full((1, states, rewards), -1, jnp.int32),
-        "free": jnp.full((1, states), play.optimal, float),
-        "share": jnp.zeros((1, actions, states)),
-    }
-    return play._replace(**{k: v for k, v in neutral.items() if getattr(play, k) is None})
+@compiled
+def _neutral(*, shape: tuple[int, ...]) -> tuple[Strategy, Any]:
+    """Parts that change nothing, and the `free` share of an optimum."""
+    actions, states, rewards = shape
+    pairs, none = jnp.zeros((1, states, actions)), jnp.full((1, states, rewards), -1, jnp.int32)
+    return Strategy(pairs, none, jnp.zeros((1, states)), pairs), jnp.ones((1, states))
+
+
+def alike(task: Task, strategy: Strategy, *, in_full: bool = False) -> Strategy:
+    """The same strategy with a `share`, or `in_full` with every part, so that many compile as one.
+
+    That costs a little more arithmetic. Inside a caller's program, nothing could be shared.
+    """
+    if not outermost():
+        return strategy
+    given = {name: getattr(strategy, name) for name in ("policy", "actions", "free", "share")}
+    if strategy.share is not None and strategy.share.dtype.kind != "f":
+        given["share"] = strategy.share.astype(float)
+    missing = [name for name in (given if in_full else ["share"]) if given[name] is None]
+    if missing or in_full:
+        neutral, always = _neutral(shape=task.pair.shape[1:])
+        given |= {name: getattr(neutral, name) for name in missing}
+        if in_full and strategy.policy is None and strategy.actions is None:
+            given["free"] = always
+    return replace(strategy, **given)

@@ -13,12 +13,13 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Float
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import compiled, outermost
 from bayes_irl.dp import linear, newton, sweeps
 from bayes_irl.dp.bellman import Model, at_stage, backup, open_backup
 from bayes_irl.dp.chain import chain_of
 from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.strategy import Strategy, as_play, in_full
+from bayes_irl.dp.products import Values
+from bayes_irl.dp.strategy import Strategy, alike, as_play
 from bayes_irl.dp.task import Task
 
 EXACT = 1e-11
@@ -28,71 +29,68 @@ _SWEEP_STATES = 200  # above this, sweeps are tried before linear solves
 _FEW_VALUES = 500_000  # so few that keeping every stage is cheaper than compiling twice
 
 Stages = Float[Array, "#stage state reward"]
+Problem = tuple[Task, Kernel, Strategy]
 
 
-def _traced(*arguments: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
-
-
-@compiled
-def _prepare(task: Task, strategy: Strategy, guess: Any, *, alike: bool) -> tuple:
-    """The play for sweeps, the play for Newton's method, and the first values.
-
-    Plays that are made `alike` share compiled solvers, and do a little more arithmetic.
-    """
-    play = as_play(strategy)
-    full = in_full(task, play) if alike else play
-    play = play._replace(share=full.share)
-    if task.horizon is not None:
-        return play, None, None
-    first = jnp.zeros((1, *task.pair.shape[2:])) if guess is None else jnp.asarray(guess, float)
-    return play, full, jnp.where(jnp.isfinite(first), first, 0)
+def _at(problem: Problem, stage: Any) -> Model:
+    return at_stage(*problem[:2], as_play(problem[2]), stage)
 
 
 @compiled
-def _induct(model: Model, *, every_stage: bool) -> tuple[Stages, Stages | None]:
+def _induct(problem: Problem, *, every_stage: bool) -> tuple[Stages, Stages | None]:
+    task, kernel, play = *problem[:2], as_play(problem[2])
+
     def step(later: Array, stage: Any) -> tuple[Array, Array | None]:
-        values = backup(*at_stage(*model, stage), later)
+        values = backup(*at_stage(task, kernel, play, stage), later)
         return values, values if every_stage else None
 
-    last = jnp.zeros(model[0].pair.shape[2:])
-    first, stages = jax.lax.scan(step, last, jnp.arange(model[0].horizon), reverse=True)
+    last = jnp.zeros(task.pair.shape[2:])
+    first, stages = jax.lax.scan(step, last, jnp.arange(task.horizon), reverse=True)
     return first[None], stages
 
 
 def induct(task: Task, kernel: Kernel, strategy: Strategy, every_stage: bool) -> Stages:
-    alike = not _traced(task, kernel, strategy)  # inside a caller's program, nothing is shared
-    few = alike and (task.horizon or 1) * math.prod(task.pair.shape[2:]) <= _FEW_VALUES
-    model = task, kernel, _prepare(task, strategy, None, alike=alike)[0]
-    first, stages = _induct(model, every_stage=bool(every_stage or few))
+    few = outermost() and (task.horizon or 1) * math.prod(task.pair.shape[2:]) <= _FEW_VALUES
+    problem = task, kernel, alike(task, strategy)
+    first, stages = _induct(problem, every_stage=bool(every_stage or few))
     return stages if every_stage else first
 
 
 @compiled
-def _sweep(model: Model, tolerance: Any, guess: Stages) -> tuple[Stages, Array]:
-    values, done = sweeps.solve(*at_stage(*model, 0), tolerance, guess[0])
+def _zeros(*, shape: tuple[int, ...]) -> Stages:
+    return jnp.zeros((1, *shape))
+
+
+def _finite(guess: Stages) -> Values:
+    return jnp.where(jnp.isfinite(guess[0]), jnp.asarray(guess[0], float), 0)
+
+
+@compiled
+def _sweep(problem: Problem, tolerance: Any, guess: Stages) -> tuple[Stages, Array]:
+    values, done = sweeps.solve(*_at(problem, 0), tolerance, _finite(guess))
     return jnp.where(jnp.isfinite(values) | done, values, guess), done
 
 
 @compiled
-def _finish(model: Model, tolerance: Any, guess: Stages, done: Any) -> Stages:
+def _finish(problem: Problem, tolerance: Any, guess: Stages, done: Any) -> Stages:
     def solve() -> Stages:
-        return newton.solve(*at_stage(*model, 0), tolerance, guess[0])[None]
+        return newton.solve(*_at(problem, 0), tolerance, _finite(guess))[None]
 
     return solve() if done is None else jax.lax.cond(done, lambda: guess, solve)
 
 
 @jax.custom_jvp
-def fixed_point(problem: tuple[Task, Kernel, Strategy], tolerance: Any, guess: Any) -> Stages:
+def fixed_point(problem: Problem, tolerance: Any, guess: Any) -> Stages:
     """The values with no horizon, or NaN where they were not found."""
     task, kernel, strategy = problem
-    play, full, values = _prepare(task, strategy, guess, alike=not _traced(problem, guess))
+    values = _zeros(shape=task.pair.shape[2:]) if guess is None else guess
     done, balls = None, strategy.radius is not None
     if values.shape[1] > _SWEEP_STATES and not task.undiscounted:
-        values, done = _sweep((task, kernel, play), tolerance, values)
+        values, done = _sweep((task, kernel, alike(task, strategy)), tolerance, values)
         if balls:
             return values
-    return _finish((task, kernel, full), tolerance if balls else EXACT, values, done)
+    full = task, kernel, alike(task, strategy, in_full=True)
+    return _finish(full, tolerance if balls else EXACT, values, done)
 
 
 @compiled
@@ -101,8 +99,7 @@ def _derivative(problem: tuple, values: Stages, changes: dict[int, Array]) -> St
     leaves, tree = jax.tree.flatten(problem)
 
     def image(moved: dict[int, Array]) -> tuple[Array, tuple]:
-        task, kernel, strategy = tree.unflatten(moved.get(*each) for each in enumerate(leaves))
-        task, kernel, play = at_stage(task, kernel, as_play(strategy), 0)
+        task, kernel, play = _at(tree.unflatten(moved.get(*each) for each in enumerate(leaves)), 0)
         found = open_backup(task, kernel, play, values[0])
         return found.image, (task, kernel, chain_of(task, play, found))
 
