@@ -1,40 +1,64 @@
-"""Time `read_log` on a simulated CSV: python benchmarks/read_log.py [ROWS]"""
+"""Time `read_log` on simulated files: python benchmarks/read_log.py [csv|parquet] [ROWS ...]
 
-import resource
+Each file is read in a process of its own, whose peak memory is reported. It needs Linux.
+"""
+
+import multiprocessing
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+from pyarrow import csv, parquet
 
 import bayes_irl as birl
 
+ACTIONS = pa.array(["keep", "repair", "replace"])
 
-def write(path, rows, chunk=250_000):
+
+def parts(rows, chunk=1_000_000):
     random = np.random.default_rng(0)
     for start in range(0, rows, chunk):
         row = np.arange(start, min(start + chunk, rows))
-        columns = {
+        yield pa.table({
             "episode": row // 50,
             "step": row % 50,
             "state": random.integers(1000, size=len(row)),
-            "action": random.choice(["keep", "repair", "replace"], len(row)),
+            "action": ACTIONS.take(random.integers(3, size=len(row))),
             "odometer": random.integers(10**6, size=len(row)),
-        }
-        pd.DataFrame(columns).to_csv(path, mode="a", header=not start, index=False)
+        })  # fmt: skip
+
+
+def write(path, rows):
+    writer = csv.CSVWriter if path.suffix == ".csv" else parquet.ParquetWriter
+    with writer(path, next(parts(1)).schema) as file:
+        for part in parts(rows):
+            file.write_table(part)
+
+
+def read(path):
+    """Decisions, seconds, seconds of CPU time, and the peak in GB. Imports are not timed."""
+    read_log = birl.read_log
+    wall, cpu = time.perf_counter(), time.process_time()
+    log = read_log(path, step="step", terminated=False)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+    return len(log), wall, cpu, int(peak) * 1024 / 1e9
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "simulated.csv"
-        write(path, int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000)
-        wall, cpu = time.perf_counter(), time.process_time()
-        log = birl.read_log(path, step="step", terminated=False)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # kB on Linux
-        print(log)
-        print(
-            f"{path.stat().st_size / 1e6:.0f} MB: {wall:.1f} s, {cpu:.1f} s of CPU, {peak:.0f} MB"
-        )
+    kind, *sizes = sys.argv[1:] or ["parquet"]
+    for rows in map(int, sizes or [5_000_000, 50_000_000]):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+        ):
+            write(path := Path(folder) / f"simulated.{kind}", rows)
+            decisions, wall, cpu, peak = process.submit(read, path).result()
+            print(
+                f"{decisions:,} rows, {path.stat().st_size / 1e6:,.0f} MB: {wall:.1f} s, "
+                f"{cpu:.1f} s of CPU time, {peak:.2f} GB"
+            )

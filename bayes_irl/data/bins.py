@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.columns import Cells, Coded, cell_numbers, coded, combine, lookup
+from bayes_irl.data.columns import Coded, DistinctCells, cell_numbers, coded, combine, lookup
 from bayes_irl.data.labels import label_index, levels, sort_labels
 from bayes_irl.data.log import UNKNOWN, Log
 from bayes_irl.data.numerals import snapped
 
 
-def binned(cells: Cells, bins: Any) -> Coded:
+def binned(cells: DistinctCells, bins: Any) -> Coded:
     """Numbers labelled by the lower edge of their bin. `bins` is a width or a list of edges."""
     cells = cell_numbers(cells)
     values, edges = snapped(np.array(cells.values, float)), checked_bins(cells.names[0], bins)

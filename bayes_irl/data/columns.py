@@ -30,7 +30,7 @@ class Coded(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-class Cells(NamedTuple):
+class DistinctCells(NamedTuple):
     """The distinct cells of some columns laid end to end, and each row's position in them."""
 
     table: Table
@@ -43,7 +43,7 @@ class Cells(NamedTuple):
         column, row = divmod(int(np.argmax(self.codes == value)), len(self.table))
         return self.table.error(row, f"{self.names[column]} is {self.values[value]!r}, {message}")
 
-    def without(self, drop: Sequence[bool]) -> "Cells":
+    def without(self, drop: Sequence[bool]) -> "DistinctCells":
         if not any(drop):
             return self
         keep = ~np.array(drop)
@@ -58,7 +58,7 @@ def lookup(values: np.ndarray, codes: Int[np.ndarray, " row"], fill: Any = UNKNO
 
 def distinct_cells(
     table: Table, names: str | Sequence[str], missing: Collection = (), *, unused: bool = False
-) -> Cells:
+) -> DistinctCells:
     """The cells that are not empty and not among the `missing` codes.
 
     Those of a categorical column come in its order, with its `unused` categories if asked.
@@ -77,7 +77,7 @@ def distinct_cells(
         parts.append(np.where(codes < 0, UNKNOWN, codes + len(values)) if values else codes)
         values += _python_values(seen)
     codes = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    cells = Cells(table, names, codes, values).without(idle)
+    cells = DistinctCells(table, names, codes, values).without(idle)
     if not missing:
         return cells.without([value == "" for value in cells.values])
     return cells.without([v in absent or _plain_number(v, table) in absent for v in cells.values])
@@ -122,7 +122,7 @@ def _readings(texts: list[str], table: Table) -> dict[str, list]:
     return found
 
 
-def _one_reading(cells: Cells, found: dict[str, list]) -> list:
+def _one_reading(cells: DistinctCells, found: dict[str, list]) -> list:
     if len(found) == 1:
         return next(iter(found.values()))
     point, comma = found["."], found[","]
@@ -130,11 +130,11 @@ def _one_reading(cells: Cells, found: dict[str, list]) -> list:
     raise cells.error(i, f'which may mean {point[i]} or {comma[i]}. Pass decimal="." or ",".')
 
 
-def _available(cells: Cells) -> Cells:
+def _available(cells: DistinctCells) -> DistinctCells:
     return cells.without([value in numerals.NOT_AVAILABLE for value in cells.values])
 
 
-def cell_numbers(cells: Cells) -> Cells:
+def cell_numbers(cells: DistinctCells) -> DistinctCells:
     """The cells as finite numbers, less those that say NA; an error for any other text."""
     cells = _available(cells)
     texts = cells.without([not isinstance(value, str) for value in cells.values])
@@ -207,7 +207,7 @@ def label_column(
     return coded(cells, own_order=own_order)._replace(notes=notes)
 
 
-def coded(cells: Cells, *, own_order: bool = False) -> Coded:
+def coded(cells: DistinctCells, *, own_order: bool = False) -> Coded:
     """Cells as labels, equal values being one. Numbers are sorted in any case."""
     values = label_index(cells.values, cells.names[0])
     if own_order and values.dtype.kind not in "biuf":
@@ -221,14 +221,14 @@ def coded(cells: Cells, *, own_order: bool = False) -> Coded:
     return Coded(lookup(codes, cells.codes), labels)
 
 
-def _has_decimals(cells: Cells) -> bool:
+def _has_decimals(cells: DistinctCells) -> bool:
     """Whether a typed column holds numbers as text, with the mark that the user declared."""
     mark, values = cells.table.decimal, cells.values
     is_text = mark is not None and all(isinstance(value, str) for value in values)
     return is_text and any(mark in text and numerals.parse(text, str(mark)) for text in values)
 
 
-def _reconcile(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]:
+def _reconcile(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, tuple[str, ...]]:
     """A typed column as it is, unless it holds numbers of which some were stored as text."""
     texts = [value for value in cells.values if isinstance(value, str)]
     if 0 < len(texts) < len(cells.values):
@@ -239,12 +239,12 @@ def _reconcile(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]
     return cells, doubts(cells.names[0], cells.values, identifiers)
 
 
-def _absences(cells: Cells) -> tuple[str, ...]:
+def _absences(cells: DistinctCells) -> tuple[str, ...]:
     absent = sorted(numerals.NOT_AVAILABLE.intersection(cells.values))
     return tuple(f"{text!r} in column {cells.names[0]!r} was read as missing." for text in absent)
 
 
-def _interpret(cells: Cells, identifiers: bool) -> tuple[Cells, tuple[str, ...]]:
+def _interpret(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, tuple[str, ...]]:
     """A text column's values, and notes on any reading that the user may not have meant."""
     name, table, present = cells.names[0], cells.table, _available(cells)
     texts, notes = present.values, _absences(cells)

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from bayes_irl._util.errors import suggest
-from bayes_irl.data.columns import Coded, combine, flag_column, label_column, lookup
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.columns import Coded, combine, flag_column, label_column, lookup, number_column
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.frames import Table
 from bayes_irl.data.labels import declared_labels
 from bayes_irl.data.log import UNKNOWN
+from bayes_irl.data.numerals import as_number
 from bayes_irl.data.request import Request
 
 
@@ -38,7 +39,17 @@ def holds(
     case, distinct = pd.factorize(combine(shifted).codes)
     example = np.zeros(len(distinct), int)
     example[case] = np.arange(len(case))
-    return formula.test({name: _values(c, example) for name, c in columns.items()})[case]
+    try:
+        return formula.test({name: _values(c, example) for name, c in columns.items()})[case]
+    except InputError as error:
+        for name in (name for name in columns if f": {name} holds text" in str(error)):
+            if name in table.frame and any(map(_spells_number, columns[name].labels)):
+                number_column(table, name, missing=request.missing_in(name))  # names the odd row
+        raise
+
+
+def _spells_number(label: object) -> bool:
+    return not isinstance(as_number(label), str)
 
 
 def orders_of(table: Table, request: Request, names: Iterable[str]) -> dict[str, tuple[str, ...]]:

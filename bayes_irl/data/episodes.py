@@ -26,7 +26,7 @@ class Order(NamedTuple):
     notes: tuple[str, ...]
 
 
-class Rows(NamedTuple):
+class CodedRows(NamedTuple):
     """Coded rows in order. `next_state` is None when a row leads to the next one."""
 
     episode: Coded
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
     cluster: Coded | None
     binned: dict[str, Binned]
 
-    def part(self, span: slice) -> "Rows":
+    def part(self, span: slice) -> "CodedRows":
         def cut(field: Any) -> object:
             if isinstance(field, Coded):
                 return field._replace(codes=field.codes[span])
@@ -48,7 +48,7 @@ class Rows(NamedTuple):
                 return {name: column.take(span) for name, column in field.items()}
             return None if field is None else field[span]
 
-        return Rows._make(map(cut, self))
+        return CodedRows._make(map(cut, self))
 
 
 def continues(key: np.ndarray) -> Bool[np.ndarray, " row"]:
@@ -133,7 +133,7 @@ def _refuse_repeats(table: Table, episode: Coded, pair: np.ndarray) -> None:
         )
 
 
-def link(rows: Rows, source: str) -> Log:
+def link(rows: CodedRows, source: str) -> Log:
     """The decisions among some rows, each with its outcome."""
     episode, state, action = rows.episode.codes, rows.state.codes, rows.action.codes
     decides, onward = (state >= 0) & (action >= 0), follows(episode, rows.tick)
@@ -168,7 +168,9 @@ def link(rows: Rows, source: str) -> Log:
     )
 
 
-def _clusters(rows: Rows, decides: np.ndarray, first: np.ndarray, source: str) -> pd.Index | None:
+def _clusters(
+    rows: CodedRows, decides: np.ndarray, first: np.ndarray, source: str
+) -> pd.Index | None:
     """The label of each episode's cluster."""
     if rows.cluster is None:
         return None
@@ -184,7 +186,7 @@ def _clusters(rows: Rows, decides: np.ndarray, first: np.ndarray, source: str) -
 
 
 def _notes(
-    rows: Rows, decides: np.ndarray, onward: np.ndarray, after: np.ndarray
+    rows: CodedRows, decides: np.ndarray, onward: np.ndarray, after: np.ndarray
 ) -> tuple[str, ...]:
     inner = continues(rows.episode.codes)
     final = ~inner & (rows.action.codes < 0) & ((rows.state.codes >= 0) | rows.ends)
@@ -202,7 +204,7 @@ def _notes(
     return tuple(note for text, hit in findings.items() for note in counted(text, rows, hit))
 
 
-def counted(text: str, rows: Rows | Log, marked: Bool[np.ndarray, " row"]) -> tuple[str, ...]:
+def counted(text: str, rows: CodedRows | Log, marked: Bool[np.ndarray, " row"]) -> tuple[str, ...]:
     """A note about the marked rows, or nothing if there are none."""
     at = np.flatnonzero(marked)
     if not len(at):

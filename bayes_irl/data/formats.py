@@ -33,7 +33,10 @@ FEWER_ROWS = "Read fewer rows at a time."
 _BYTES_PER_CELL = 20
 
 
-def read_json_lines(text: str, name: str, wanted: Wanted) -> Table:
+def read_json(text: str, name: str, wanted: Wanted) -> Table:
+    """One object on each line, or one array of objects, whose rows are numbered from 0."""
+    if text.lstrip().startswith("["):
+        return _from_records(_json_array(text, name), name, wanted)
     records, rows = [], []
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not tidy(line):
@@ -47,10 +50,24 @@ def read_json_lines(text: str, name: str, wanted: Wanted) -> Table:
                 f"{name}, row {number}: this is not one whole JSON object. Write one per line, as "
                 'DataFrame.to_json(orient="records", lines=True) does.'
             )
-        records.append({k: tidy(v) if isinstance(v, str) else v for k, v in record.items()})
+        records.append(record)
         rows.append(number)
-    table = from_frame(pd.DataFrame(records, dtype=object), name, wanted)
-    return replace(table, rows=np.array(rows, int))
+    return replace(_from_records(records, name, wanted), rows=np.array(rows, int))
+
+
+def _json_array(text: str, name: str) -> list[dict]:
+    try:
+        records = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not JSON: {error}.") from error
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f'{name} must hold an object for each row, as in {{"state": 0}}.')
+    return records
+
+
+def _from_records(records: list[dict], name: str, wanted: Wanted) -> Table:
+    rows = [{k: tidy(v) if isinstance(v, str) else v for k, v in row.items()} for row in records]
+    return from_frame(pd.DataFrame(rows, dtype=object), name, wanted)
 
 
 def read_workbook(file: Path | io.BytesIO, name: str, wanted: Wanted) -> Table:
@@ -99,10 +116,7 @@ def read_parquet(file: Path | io.BytesIO, name: str, wanted: Wanted) -> Table:
         header = data.schema.names
         asked = Wanted((), None if wanted.optional is None else [*wanted.columns, *wanted.optional])
         columns = [header[i] for i in sorted(set(choose_columns(header, asked, name).values()))]
-        rows = sum(part.metadata.num_rows for part in data.fragments)
-        check_memory(
-            _BYTES_PER_CELL * rows * len(columns), f"{name}, of {rows:,} rows,", FEWER_ROWS
-        )
+        _check_cells(sum(part.metadata.num_rows for part in data.fragments), len(columns), name)
         frame = pd.read_parquet(file, columns=columns, dtype_backend="numpy_nullable")
     except (OSError, arrow.ArrowException) as error:
         raise InputError(f"{name} cannot be read as Parquet: {error}") from error
@@ -114,12 +128,19 @@ def read_parquet(file: Path | io.BytesIO, name: str, wanted: Wanted) -> Table:
 
 
 def read_feather(file: Path | io.BytesIO, name: str, wanted: Wanted) -> Table:
-    arrow = require("pyarrow", "parquet")
+    arrow, dataset = require("pyarrow", "parquet"), require("pyarrow.dataset", "parquet")
     try:
+        packed = str(file) if isinstance(file, Path) else arrow.py_buffer(file.getvalue())
+        part = dataset.IpcFileFormat().make_fragment(arrow.input_stream(packed, compression=None))
+        _check_cells(part.count_rows(), len(part.physical_schema), name)
         frame = pd.read_feather(file, dtype_backend="numpy_nullable")
     except (OSError, arrow.ArrowException) as error:
         raise InputError(f"{name} cannot be read as Feather: {error}") from error
     return from_frame(_sort_dictionaries(frame), name, wanted)
+
+
+def _check_cells(rows: int, columns: int, name: str) -> None:
+    check_memory(_BYTES_PER_CELL * rows * columns, f"{name}, of {rows:,} rows,", FEWER_ROWS)
 
 
 def from_arrow(source: Any, name: str, wanted: Wanted) -> Table:

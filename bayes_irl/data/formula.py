@@ -18,6 +18,7 @@ from jaxtyping import Bool, Float
 from simpleeval import SimpleEval
 
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.headers import composed
 from bayes_irl.data.numerals import snapped
 from bayes_irl.data.operations import (
     ARITHMETIC,
@@ -167,7 +168,7 @@ def _operand(column: Any) -> np.ndarray:
     if values.dtype.kind in "Mm":
         values = np.asarray(pd.Index(values.ravel()).astype(str)).reshape(values.shape)
     codes, distinct = pd.factorize(values.astype(object).ravel())
-    labels = [x if isinstance(x, numbers.Real | np.bool_) else str(x) for x in distinct]
+    labels = [x if isinstance(x, numbers.Real | np.bool_) else composed(str(x)) for x in distinct]
     if any(isinstance(label, str) for label in labels):
         return np.array([*labels, None], object)[codes].reshape(values.shape)
     kind = object if any(isinstance(x, int) and abs(x) > 2**53 for x in labels) else None
@@ -269,7 +270,7 @@ class _Evaluator(SimpleEval):
             return [np.asarray(labels, str) for _, labels in sides]
         if len(orders) > 1:
             self.refuse(f"{' and '.join(names)} have different orders. Compare them with ==.")
-        order, ranks = pd.Index(orders.pop()), []
+        order, ranks = pd.Index(map(composed, orders.pop())), []
         for labels in (np.asarray(labels, object) for _, labels in sides):
             ranks.append(order.get_indexer(labels.ravel()).reshape(labels.shape))
             for label in labels[(ranks[-1] < 0) & pd.notna(labels)][:1]:

@@ -22,7 +22,12 @@ class Wanted(NamedTuple):
 
 def tidy(cell: str) -> str:
     """A cell without padding, and with one spelling of each accent."""
-    return unicodedata.normalize("NFC", cell.strip().strip("\ufeff\u200b\x1a"))
+    return composed(cell.strip().strip("\ufeff\u200b\x1a"))
+
+
+def composed(text: str) -> str:
+    """An accent may be part of its letter or, as macOS has it, a character of its own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _key(name: object) -> str:

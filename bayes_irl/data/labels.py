@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_limit, check_memory
+from bayes_irl.data.headers import composed
 from bayes_irl.data.log import UNKNOWN, Log, with_states
 from bayes_irl.data.numerals import as_number, snapped
 
@@ -94,9 +95,13 @@ def _respelt(column: pd.Index, target: pd.Index) -> pd.Index:
     if column.dtype.kind in "iuf" and target.dtype.kind in "iuf":
         return column
     known = target.unique().tolist()
-    spelling = {as_number(label): label for label in known} | {label: label for label in known}
-    values = [spelling.get(v, spelling.get(as_number(v), v)) for v in column.tolist()]
+    spelling = {_meaning(label): label for label in known} | {label: label for label in known}
+    values = [spelling.get(v, spelling.get(_meaning(v), v)) for v in column.tolist()]
     return label_index(values, column.name)
+
+
+def _meaning(label: object) -> object:
+    return as_number(composed(label)) if isinstance(label, str) else label
 
 
 def positions(labels: pd.Index, target: pd.Index) -> Int[np.ndarray, " label"]:

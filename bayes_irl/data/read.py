@@ -22,7 +22,7 @@ from bayes_irl.data.columns import (
 )
 from bayes_irl.data.conditions import holds, orders_of
 from bayes_irl.data.endings import declare_endings
-from bayes_irl.data.episodes import Order, Rows, continues, counted, follows, link, order_rows
+from bayes_irl.data.episodes import CodedRows, Order, continues, counted, follows, link, order_rows
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.frames import Table, row_name
 from bayes_irl.data.labels import declared_labels, levels, positions
@@ -60,7 +60,9 @@ def read_log(
             Stata, SPSS or SAS file, by its path or open; a list or pattern of files, whose names
             are the column "file"; a Minari data set or its folder; or a list of trajectories
             with T + 1 observations and T actions each.
-        episode, state, action: One column or several. `episode=None` makes one episode.
+        episode: The column, or the columns, that name each row's episode. None makes one episode.
+        state: The column, or the columns, of the state.
+        action: The column, or the columns, of the action.
         step: A column of step numbers, dates or times. Without it, rows are in order.
         next_state: Columns that match `state`. Without them, a row leads to the episode's next
             row, and a last row with a state and no action is the final observation.
@@ -68,8 +70,9 @@ def read_log(
             episode's last row does; False if each log just stops. It must be given, unless the
             source is Minari's or trajectories that carry their own flags.
         where: A formula that picks rows. No transition crosses a row that it drops.
-        states, actions: All the labels, in order. By default they are those seen, sorted, or
-            a categorical column's categories.
+        states: All the states' labels, in order. By default they are those seen, sorted, or a
+            categorical column's categories.
+        actions: All the actions' labels, in the same way.
         bins: For each continuous column, a width or edges. A bin's label is its lower edge.
         missing: Codes that mean "missing", or a mapping from columns to their codes.
         decimal: "." or ",", for a file in which a number such as 1,234 is ambiguous.
@@ -205,7 +208,7 @@ def _require(table: Table, names: list[str], absent: Bool[np.ndarray, " row"]) -
         )
 
 
-def _code(table: Table, request: Request, episodes: Coded, order: Order) -> Rows:
+def _code(table: Table, request: Request, episodes: Coded, order: Order) -> CodedRows:
     """The kept rows in order, with their labels as integers."""
     kept = table.take(order.position)
     episode = episodes._replace(codes=episodes.codes[order.position])
@@ -229,7 +232,7 @@ def _code(table: Table, request: Request, episodes: Coded, order: Order) -> Rows
         for name, *rest in pairs
         if name in request.bins
     }
-    return Rows(
+    return CodedRows(
         episode, state, action, following, ends, order.tick, kept.rows, kept.file, cluster, raw
     )
 
@@ -303,7 +306,7 @@ def _ends(
     return holds(request.terminated, "terminated", table, request, spread)[order.position]
 
 
-def _endings_show_later(table: Table, request: Request, rows: Rows) -> bool:
+def _endings_show_later(table: Table, request: Request, rows: CodedRows) -> bool:
     """Whether `terminated` reads the next state, or marks final observations alone."""
     if not isinstance(request.terminated, str):
         return False

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from bayes_irl.data import numerals
-from bayes_irl.data.columns import Cells, cell_numbers, lookup
+from bayes_irl.data.columns import DistinctCells, cell_numbers, lookup
 
 _DATE = re.compile(r"\d+([-/.])\w+\1\d+|\d{4}-\d\d$|\d:\d\d|[A-Za-z]{3}.*\d{4}")
 _DAY_FIRST = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)\b")
@@ -31,7 +31,7 @@ class Clock(NamedTuple):
     dated: bool = False
 
 
-def read_clock(cells: Cells) -> Clock:
+def read_clock(cells: DistinctCells) -> Clock:
     """The `step` column."""
     cells = cells.without([value in numerals.NOT_AVAILABLE for value in cells.values])
     sample = cells.values[:50]
@@ -44,7 +44,7 @@ def read_clock(cells: Cells) -> Clock:
     return Clock(lookup(time, cells.codes, 0), cells.codes >= 0, counts=whole)
 
 
-def _numbered(cells: Cells) -> Cells:
+def _numbered(cells: DistinctCells) -> DistinctCells:
     """Named steps, such as a survey's waves, by their stored codes or their place in the order."""
     table, (name,) = cells.table, cells.names
     order = table.categories(name, ordered=True)
@@ -59,7 +59,7 @@ def _is_time(value: object) -> bool:
     return isinstance(value, datetime.date | datetime.time | datetime.timedelta | pd.Period)
 
 
-def _times(cells: Cells) -> tuple[Int[np.ndarray, " value"], bool]:
+def _times(cells: DistinctCells) -> tuple[Int[np.ndarray, " value"], bool]:
     """Months, if the dates are monthly, or else microseconds; and whether they date each row."""
     values = cells.values
     if all(isinstance(value, pd.Period) for value in values):
@@ -80,7 +80,7 @@ def _times(cells: Cells) -> tuple[Int[np.ndarray, " value"], bool]:
     return local.as_unit("us").asi8, False  # whole days apart, wherever the clocks stand
 
 
-def _dates(cells: Cells, texts: list[str]) -> pd.DatetimeIndex:
+def _dates(cells: DistinctCells, texts: list[str]) -> pd.DatetimeIndex:
     parts = [(i, m) for i, text in enumerate(texts) if (m := _DAY_FIRST.match(text))]
     day_first = any(int(match[1]) > 12 for _, match in parts)
     month_first = any(int(match[2]) > 12 for _, match in parts)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from bayes_irl._util.errors import suggest
+from bayes_irl.data.headers import composed
 from bayes_irl.data.operations import ARITHMETIC, COMPARISONS, FUNCTIONS
 
 _TRUTH = {"true": True, "TRUE": True, "false": False, "FALSE": False}
@@ -62,6 +63,8 @@ class Parser:
         if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float):
             if isinstance(node.value, int) and node.value.bit_length() > 1023:
                 node.value = np.inf
+            elif isinstance(node.value, str):
+                node.value = composed(node.value)
         elif isinstance(node, ast.Call):
             self.check_call(node)
             node.args = [self.visit(argument) for argument in node.args]

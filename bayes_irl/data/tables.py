@@ -41,6 +41,7 @@ _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".rds", ".rdata", ".mat", ".pkl"
 _SIGNATURES = {
     b"PAR1\x15": ".parquet", b"ARROW1\0": ".feather", b"PK\3\4": ".xlsx", b"<stata_dta>": ".dta",
     b"$FL2@": ".sav", b"$FL3@": ".zsav", b"HEADER RECORD*": ".xpt", b'{"': ".jsonl",
+    b'[{"': ".json",
     b"\x1f\x8b": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz",
 }  # fmt: skip
 _UNREADABLE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
@@ -239,7 +240,7 @@ def _from_file(
     check_memory(_MEMORY_PER_BYTE * size, name, _SMALLER)
     if suffix in formats.STATISTICAL:
         return formats.read_statistical(file, suffix, name, wanted, encoding)
-    read = formats.read_json_lines if suffix in (".jsonl", ".ndjson", ".json") else read_delimited
+    read = formats.read_json if suffix in (".jsonl", ".ndjson", ".json") else read_delimited
     text = decoded(file.read_bytes() if isinstance(file, Path) else file.read(), name, encoding)
     return _from_text(text, read, name, wanted)
 

@@ -49,6 +49,19 @@ def test_unicode_is_never_taken_for_windows_text(save, label, encoding):
     assert log.states.tolist() == [label] and log.notes == ()
 
 
+@pytest.mark.parametrize(("logged", "typed"), [("é", "e\u0301"), ("e\u0301", "é")])
+def test_an_accent_matches_however_it_was_typed(save, logged, typed):
+    frame = pd.DataFrame({"episode": 0, "state": [logged, "z"], "action": 0})
+    for source in (frame, save(frame.to_csv())):
+        assert read(source, where=f"state == '{typed}'").state.tolist() == [0]
+        assert read(source, states=["z", typed], where=f"state >= '{typed}'").state.tolist() == [1]
+
+
+def test_a_word_among_the_numbers_of_a_filter_is_named_with_its_row(save):
+    with pytest.raises(birl.InputError, match="row 2: cost is 'EUR', which is not a number"):
+        read(save(f"cost,{HEADER}EUR,a,b,c\n5,a,b,c\n"), where="cost < 9")
+
+
 @pytest.mark.parametrize(("label", "encoding"), [("Łódź", "cp1250"), ("北京", "gbk")])
 def test_another_encoding_is_right_if_given_and_otherwise_noted(save, label, encoding):
     path, garbled = save(f"{HEADER}1,{label},a\n".encode(encoding)), label.encode(encoding)
@@ -91,6 +104,7 @@ WRITERS = {
     "zip": zipped,
     "tsv": lambda frame, path: frame.to_csv(path, sep="\t", encoding="utf-16"),
     "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "json": lambda frame, path: frame.to_json(path, orient="records"),
     "xlsx": pd.DataFrame.to_excel,
     "parquet": pd.DataFrame.to_parquet,
     "feather": pd.DataFrame.to_feather,
