@@ -4,7 +4,8 @@
 
 A level x on [0, 1] is pushed up or down. In most cells its next value comes from one of five
 bumps, with probabilities that are cubic in x, so the features are exact. In the "drift" cells it
-moves by a fixed step plus noise, and the same features are only an approximation.
+moves by a fixed step plus noise. In the "wear" cell it creeps up, or else goes back to near 0.
+There the same features are only an approximation.
 """
 
 import argparse
@@ -30,23 +31,26 @@ WHOLE, WINDOWS = {"horizon": 6}, {"discount": 0.9}
 CELLS = {  # episodes, decisions in each, the simulation's options, and the screen's length
     "30 episodes": (30, 6, {}, WHOLE),
     "300 episodes": (300, 6, {}, WHOLE),
-    "3,000 episodes": (3000, 6, {}, WHOLE),
+    "1,000 episodes": (1000, 6, {}, WHOLE),
     "mixed, 20 episodes": (20, 6, {"careless": 0.3}, WHOLE),
     "mixed, 200 episodes": (200, 6, {"careless": 0.3}, WHOLE),
     "mixed, 25 people": (500, 6, {"careless": 0.3, "people": 25}, WHOLE),
-    "nearly optimal": (300, 6, {"slips": 0.02}, WHOLE),
+    "a rare action": (300, 6, {"slips": 0.02}, WHOLE),
     "discount 0.9, windows": (200, 5, {}, WINDOWS),
     "discount 0.9, endings": (300, 4, {"ends": 0.2}, WINDOWS),
     "discount 0.99, 3 episodes": (3, 500, {}, {"discount": 0.99}),
     "drift": (300, 6, {"drift": True}, WHOLE),
     "drift, discount 0.9": (200, 10, {"drift": True}, WINDOWS),
+    "wear, discount 0.95": (40, 50, {"wear": True, "slips": 0.1}, {"discount": 0.95}),
 }
 
 
-def dynamics(drift=False, ends=0.0):
+def dynamics(drift=False, wear=False, ends=0.0):
     """Over (action, cell of x, next cell). What a row lacks of 1 is the probability of ending."""
     if drift:
         moves = stats.norm.pdf(X, (X + np.array([[-0.15], [0.15]]))[..., None], 0.1)
+    elif wear:
+        moves = stats.norm.pdf(X, (UP * X + 0.05)[..., None], 0.02)
     else:
         bumps = stats.binom.pmf(np.arange(4), 3, X[:, None]) @ np.eye(4, 5, k=0)
         moves = np.array([bumps, np.roll(bumps, 1, axis=1)]).repeat(len(X) // 5, axis=-1)
@@ -107,14 +111,21 @@ def run(cell, logs):
             "lower misses": table["lower"] > truth + 1e-9,
             "upper misses": table["upper"] < truth - 1e-9,
             "width": (table["upper"] - table["lower"]) / table["unit"],
+            "estimate's error": abs(table["estimate"] - truth) / table["unit"],
+            "CATY's error": abs(table["caty_best"] - truth) / table["unit"],
+            "beyond": np.maximum(table["lower"] - truth, truth - table["upper"]) / truth,
             "flagged": ~fit.groupby("reward")["passed"].all(),
         }
         rows.append(pd.DataFrame(found))
     found = pd.concat(rows)
-    misses = 100 * found.drop(columns="width").groupby(level=0).mean()
-    summary = misses.mean().to_dict() | {"worst reward": misses.iloc[:, :2].max().max()}
-    seconds = (time.process_time() - began) / logs
-    return summary | {"median width": found["width"].median(), "seconds": seconds}
+    misses = 100 * found[["lower misses", "upper misses"]].groupby(level=0).mean()
+    return misses.mean().to_dict() | {
+        "worst reward": misses.max().max(),
+        "furthest miss": 100 * max(found["beyond"].max(), 0),
+        "flagged": 100 * found["flagged"].mean(),
+        **found[["width", "estimate's error", "CATY's error"]].median(),
+        "seconds": (time.process_time() - began) / logs,
+    }
 
 
 if __name__ == "__main__":
@@ -123,5 +134,6 @@ if __name__ == "__main__":
     parser.add_argument("--logs", type=int, default=100)
     arguments = parser.parse_args()
     found = {cell: run(cell, arguments.logs) for cell in arguments.cells}
-    print("Misses and flags are percentages. Width is in units of random play's shortfall.")
-    print(pd.DataFrame(found).T.round(2).to_string())
+    print("Misses and flags are percentages of runs, and the furthest miss is one of the true C.")
+    print("Widths and errors are medians, in units of random play's shortfall.")
+    print(pd.DataFrame(found).T.round(3).to_string())

@@ -1,4 +1,4 @@
-"""Screen rewards in a simulated world with continuous states, and no table over them.
+"""Screen rewards in a simulated problem with continuous states, and no table over them.
 
 A boat lies somewhere on [0, 1] and is steered left or right. Its next position is drawn from a
 mixture of five bumps, whose weights are the features. So this is exactly a linear MDP.

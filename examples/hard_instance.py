@@ -28,7 +28,7 @@ def main(states=100_000, episodes=300, draws=1000):
     guess = "θ = 0" if any(played == [1] for _, played in expert) else "0 ≤ θ ≤ 1"
     print(f"The log shows {seen:,} of {states:,} states.")
     print(f"Its feasible set is {guess}, and the true one is θ = 0.")
-    print(f"Showing the odd state with chance 95% takes about {3 * states:,} episodes.\n")
+    print(f"Showing the odd state with probability 95% takes about {3 * states:,} episodes.\n")
 
     result = birl.exploration.screen_linear(
         expert,

@@ -1,4 +1,8 @@
-"""Two checks of the features. Both are heuristics, and one that fails widens the interval."""
+"""Two checks of the features. Both are heuristics, and one that fails widens the interval.
+
+Features seldom describe the dynamics exactly. So even where the checks pass, the interval reaches
+further by as much as richer features change the shortfall.
+"""
 
 import numpy as np
 
@@ -24,20 +28,14 @@ def checked(
     middle = np.median(found.shortfall)
     slack = unit * notable(middle / unit, settings) + 1e-8 * np.ptp(ranged.reward.limits)
 
-    def allowed(one: LinearEstimates) -> tuple[float, float]:
-        tail = settings.tail
-        return low_quantile(one.floor, tail) - slack, high_quantile(one.ceiling, tail) + slack
-
-    (low, high), moved, apart = allowed(found), richer.plug_in(ranged), False
-    if not low <= moved <= high:
-        least, most = allowed(other := richer.estimates(ranged))
-        apart = other.stable and not least <= middle <= most
-    if apart:
-        floor, ceiling = (
-            np.minimum(found.floor, other.floor),
-            np.maximum(found.ceiling, other.ceiling),
-        )
-        found = found._replace(floor=floor, ceiling=ceiling)
+    low = low_quantile(found.floor, settings.tail) - slack
+    high = high_quantile(found.ceiling, settings.tail) + slack
+    moved = richer.plug_in(ranged)
+    found = _widened(found, np.nan_to_num(moved - found.plug_in))
+    if apart := moved < low or moved > high:
+        other = richer.estimates(ranged)
+        floor = np.minimum(found.floor, other.floor)
+        found = found._replace(floor=floor, ceiling=np.maximum(found.ceiling, other.ceiling))
     fault = (
         f"Richer features move the shortfall from {figure(middle)} to {figure(moved)}, so the "
         "interval takes in both: add features."
@@ -47,6 +45,10 @@ def checked(
     return found, [returns, features]
 
 
+def _widened(found: LinearEstimates, shift: float) -> LinearEstimates:
+    return found._replace(floor=found.floor + min(shift, 0), ceiling=found.ceiling + max(shift, 0))
+
+
 def _with_returns(
     number: int, found: LinearEstimates, slack: float
 ) -> tuple[LinearEstimates, Check]:
@@ -54,8 +56,7 @@ def _with_returns(
     modelled, surplus = found.optimal - found.shortfall, found.surplus.mean()
     error = _DEVIATIONS * np.hypot(found.surplus.std(), modelled.std()) + slack
     if abs(surplus) > error:
-        floor, ceiling = found.floor - max(surplus, 0), found.ceiling - min(surplus, 0)
-        found = found._replace(floor=floor, ceiling=ceiling)
+        found = _widened(found, -surplus)
     fault = (
         f"The expert earned {figure(abs(surplus))} {'more' if surplus > 0 else 'less'} than the "
         "linear model predicts, so the features do not describe the dynamics, or the two logs have "

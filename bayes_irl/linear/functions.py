@@ -74,9 +74,8 @@ def read_features(features: Any, actions: int | None) -> PairFunction | list[str
     """A function, or a list of formulas. `actions` is their number, if it is known."""
     forms = features.values() if isinstance(features, Mapping) else features
     forms = [forms] if isinstance(forms, str) else forms
-    if isinstance(features, str | Mapping | list | tuple) and any(
-        isinstance(f, str) for f in forms
-    ):
+    listed = isinstance(features, str | Mapping | list | tuple)
+    if listed and any(isinstance(form, str) for form in forms):
         return [str(form) for form in forms]
     return features if callable(features) else FeatureTable(features, actions)
 
@@ -136,15 +135,16 @@ class Pairs:
         except (TypeError, ValueError):
             weights = np.empty(0)
         size, staged = features.shape[-1], weights.ndim == 2 and self.horizon is not None
-        fits = weights.shape[staged:] == (size,) and (not staged or len(weights) >= self.horizon)
+        fits = weights.shape[staged:] == (size,) and (
+            not staged or len(weights) >= (self.horizon or 0)
+        )
         if not fits or not np.isfinite(weights).all():
             raise InputError(
                 f"{what} must be {size} finite weights, one for each feature, a row of them for "
                 "each stage of the horizon, a formula, or a function of (states, actions)."
             )
-        return (features * (weights[self.nodes.stage, None] if staged else weights)).sum(
-            -1
-        ), nothing
+        weights = weights[self.nodes.stage, None] if staged else weights
+        return (features * weights).sum(axis=-1), nothing
 
     @cached_property
     def outcomes(self) -> dict[str, np.ndarray]:

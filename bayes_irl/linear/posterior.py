@@ -30,6 +30,7 @@ class LinearEstimates(NamedTuple):
     ceiling: Draws
     optimal: Draws
     surplus: Draws  # of the expert's logged return over the model's
+    plug_in: Any
     caty: Any
     unit: Any
     stable: Any
@@ -80,13 +81,17 @@ class LinearPosterior:
             ceiling=ceiling + self.unseen * np.maximum(worst - ceiling, 0),
             optimal=optimal,
             surplus=expert.mean(surplus),
+            plug_in=(self.occupancy * regret).sum(),
             caty=lead - surplus.sum() + self.start @ (hopeful.values - best.values),
             unit=self.start @ (best.values - self.uniform.evaluate(reward).values),
             stable=chain.stable and (expert.tail is None or expert.tail.stable),
         )
 
     def plug_in(self, ranged: RangedReward) -> float:
-        return (self.occupancy * self._regret(self.model.solve(ranged.reward))).sum()
+        """The shortfall with no draws; NaN if the values do not settle."""
+        best = self.model.solve(ranged.reward)
+        stable = LinearChain(self.model, best.policy).stable
+        return (self.occupancy * self._regret(best)).sum() if stable else np.nan
 
     def _regret(self, found: LinearValues) -> PerPair:
         return largest(found.action_values, self.model.legal)[:, None] - found.action_values
@@ -111,7 +116,7 @@ class LinearPosterior:
         wary = planner.solve(ranged.wary(planner, plain), plain.action_values)
         witness = LinearChain(judge, wary.policy)
         if not witness.stable:
-            return np.zeros(len(self.unseen))
+            return np.zeros(self.weights.weights.shape[1])
         found, leads = witness.evaluate(ranged.reward), []
         for reward in (ranged.wary(judge, found), ranged.lucky(judge, found, UNSEEN / 2)):
             doubted = witness.evaluate(reward)

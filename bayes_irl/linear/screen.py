@@ -84,11 +84,8 @@ def screen_linear(
         threshold=threshold, horizon=horizon, discount=discount, suboptimality=suboptimality,
         scale=scale, delta=delta, draws=draws, seed=seed,
     )  # fmt: skip
-    horizon, discount, bonus = (
-        settings.horizon,
-        settings.discount,
-        number(bonus_scale, "bonus_scale"),
-    )
+    horizon, discount = settings.horizon, settings.discount or 0
+    bonus = number(bonus_scale, "bonus_scale")
     if horizon is None and (discount == 1 or bonus):
         raise InputError("With discount=1 or a bonus_scale, screen_linear needs horizon=. Give it.")
     if isinstance(behavior, Rollouts) and behavior.horizon < (horizon or 0):
@@ -116,7 +113,9 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
         found = posterior.estimates(ranged, bonus * (most - least))
         found = found._replace(optimal=np.clip(found.optimal, least, most) + offset)
         found, made = checked(position, found, ranged, richer, settings)
-        rows, spans, checks = [*rows, found], [*spans, most - least], [*checks, *made]
+        rows.append(found)
+        spans.append(most - least)
+        checks += made
     found = LinearEstimates(*(np.stack(part, axis=-1) for part in zip(*rows, strict=True)))
     span = np.array(spans)
 

@@ -120,3 +120,19 @@ def test_a_linear_family_and_named_features_are_their_formulas(frame):
     named = dict(enumerate(FEATURES))
     one = screen(read(frame), family, features=named).table
     assert one[ENDS].equals(screen(read(frame), {"r": "-0.1*(move == 'up') + x"}).table[ENDS])
+
+
+@pytest.mark.parametrize("features", [["mileage"], ["mileage", "mileage**2"]])
+def test_poor_features_are_not_confident_and_wrong_on_the_buses(shared_data, features):
+    # The truth is from value iteration on 90 bins of 5,000 miles, with steps of 0, 1 or 2 bins.
+    buses = pd.read_csv(shared_data / "rust_bus" / "bus_engines.csv").query("group == 4")
+    log = birl.read_log(
+        buses, episode="Bus_ID", state="mileage", action="decision", terminated=False
+    )
+    costs = [(0.002293, 10.075), (0.002293, 2), (0.0715, 7.636)]
+    rewards = {str(c): "where(decision == 0, -{}*mileage/5000, -{})".format(*c) for c in costs}
+    result = screen(log, rewards, features=features, horizon=None, discount=0.99)
+    truth = np.array([1.98, 0.79, 103.2])
+    assert (result.table["lower"] < 1.1 * truth).all()  # the bins have an error of their own
+    assert (result.table["upper"] > truth).all()
+    assert not result.checks.query("check == 'features'")["passed"].all()
