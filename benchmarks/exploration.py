@@ -1,6 +1,7 @@
 """The error of C against episodes for every strategy, the stopping rules, and the linear path.
 
-    python benchmarks/exploration.py [speed curves close stopping published linear] [--seeds 20]
+    python benchmarks/exploration.py [speed curves close stopping start published linear]
+                                     [--seeds 20]
 
 Each finished run is kept under benchmarks/runs/exploration/, and a second call goes on from there.
 Delete that folder to start again. Tables go to standard output, and the plot to docs/images/.
@@ -97,6 +98,15 @@ def stopping(seed, problem):
     yield {"episodes": len(log.episodes), "by rule": log.stopped == "rule", "error": error}
 
 
+def random_start(seed):
+    """Nothing moves, and only a fifth of the starts earn anything. So J* is 0.4."""
+    mdp = birl.MDP(np.eye(2)[:, None].repeat(2, axis=1), [0.8, 0.2])
+    options = {"rewards": {"r": "state"}, "epsilon": 0.4, "seed": seed}
+    log = birl.explore(mdp, horizon=2, episodes=50_000, **options)
+    error = abs(log.estimates["r"] - 0.4) / 0.4
+    yield {"episodes": len(log.episodes), "by rule": log.stopped == "rule", "error": error}
+
+
 def published(seed, strategy):
     mdp, reward = envs.random_mdp(2, 2, seed=seed)
     mdp, rewards = birl.MDP(mdp.transitions, [1, 0]), {"r": reward / reward.max()}
@@ -179,7 +189,7 @@ def linear(seed, states):
     yield {
         "seconds": time.process_time() - began,
         "error": abs(table["caty_best"] - truth).max(),
-        "posterior error": abs(table["posterior"] - truth).max(),
+        "estimate's error": abs(table["estimate"] - truth).max(),
         "width": (table["upper"] - table["lower"]).mean(),
         "lower missed": (table["lower"] > truth + 1e-9).tolist(),
         "upper missed": (table["upper"] < truth - 1e-9).tolist(),
@@ -262,7 +272,7 @@ def report_stops(found, by):
 def report_linear(seeds):
     birl.exploration.screen_linear  # noqa: B018 - imports are not timed
     found = runs(linear, seeds, [{"states": n} for n in (100, 10_000, 1_000_000)])
-    columns = {"error": ["mean", margin], "posterior error": "mean", "width": "mean"}
+    columns = {"error": ["mean", margin], "estimate's error": "mean", "width": "mean"}
     print(found.groupby("states").agg(columns | {"seconds": "median"}).round(4).to_string())
     for end in "lower missed", "upper missed":
         print(f"{end}, for each reward, of {len(found)}:", np.sum(found[end].tolist(), axis=0))
@@ -289,6 +299,7 @@ REPORTS = {
     "stopping": lambda n: report_stops(
         runs(stopping, n, [{"problem": p} for p in PROBLEMS]), "problem"
     ),
+    "start": lambda n: report_stops(runs(random_start, 5 * n, [{}]).assign(problem=""), "problem"),
     "published": lambda n: report_stops(
         runs(published, n // 4, [{"strategy": s} for s in ("rf-express", "bpi-ucbvi")]), "strategy"
     ),

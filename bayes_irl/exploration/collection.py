@@ -50,14 +50,16 @@ class Collection:
         self.target = -math.inf if epsilon is None else number(epsilon, "epsilon", strict=True)
         self.batch = None if batch is None else whole_number(batch, "batch")
         check_limit(self.horizon, "stages", "horizon")
-        if epsilon is None:
-            needed = _BYTES_PER_DECISION * self.budget * self.horizon
-            check_memory(needed, f"A log of {self.budget:,} episodes", "Lower episodes=.")
         self.rng = np.random.default_rng(whole_number(seed, "seed", least=0))
         self.simulator = simulator_of(env, self.horizon, self.rng, numbered=numbered)
         self.parts: list[Rollouts] = []
         hidden = None if progress is None else not flag(progress, "progress")
         self.bar = tqdm(total=episodes, unit="episode", disable=hidden, delay=0 if progress else 2)
+
+    def check_budget(self) -> None:
+        """For a run that no rule will stop."""
+        needed = _BYTES_PER_DECISION * self.budget * self.horizon
+        check_memory(needed, f"A log of {self.budget:,} episodes", "Lower episodes=.")
 
     def run(self, explorer: Explorer, budget: int) -> Stop:
         """An interrupt keeps every finished episode, unless there is none."""

@@ -30,13 +30,15 @@ from bayes_irl.rewards.masks import legal_mask, support_of
 from bayes_irl.rewards.problem import RewardProblem, pose
 
 STRATEGIES = ("posterior", "caty", "rf-express", "bpi-ucbvi", "rflin", "uniform")
-_UNUSED = {  # the options that a strategy has no use for, and why
+_REFUSED = {
     "posterior": {"bonus_scale": "has no bonus"},
-    "rflin": {"epsilon": "has no stopping rule", "legal": "plays every action"},
-    "uniform": {
-        "bonus_scale": "has no bonus",
-        **dict.fromkeys(("epsilon", "delta"), "has no stopping rule"),
-    },
+    "rflin": {"legal": "plays every action"},
+    "uniform": {"bonus_scale": "has no bonus"},
+}
+_NO_RULE = "has no stopping rule"
+_UNUSED = {  # these only get a note, so that one set of options can serve several strategies
+    "rflin": {"epsilon": _NO_RULE},
+    "uniform": {"epsilon": _NO_RULE, "delta": _NO_RULE, "batch": "makes no plans"},
 }
 _CUT_OFF = "The environment cut off {:,} episodes before the horizon. Raise its max_episode_steps."
 
@@ -68,7 +70,8 @@ def explore(
         rewards: The rewards to explore for, as in `screen`. By default, all rewards in [-1, 1].
         features: For "rflin": a function of (states, actions) or an (S, A, d) array.
         epsilon: Stop once each reward's J* is held to be within half of this. The other half of
-            the error in C is left for the expert's return.
+            the error in C is left for the expert's return. "rflin" and "uniform" have no
+            stopping rule, and their log says that this was not used.
         delta: The probability of error allowed in that claim.
         seed: Seeds the play and the environment.
         legal: The actions that can be played, as in `screen`.
@@ -82,10 +85,10 @@ def explore(
     problem = _pose({"none": 0} if rewards is None else rewards, space, legal, horizon)
     strategy, task = _choose(strategy, rewards, features, space, delta), problem.task
     given = {"epsilon": epsilon is not None, "legal": legal is not None}
-    given |= {"bonus_scale": scale != 1, "delta": delta != 0.05}
-    for option, reason in _UNUSED.get(strategy, {}).items():
-        if given[option]:
-            raise InputError(f'"{strategy}" {reason}. Drop {option}=, or use another strategy.')
+    given |= {"bonus_scale": scale != 1, "delta": delta != 0.05, "batch": batch is not None}
+    notes = _unused(strategy, {option for option in given if given[option]})
+    if epsilon is None or "epsilon" in _UNUSED.get(strategy, {}):
+        collection.check_budget()
 
     stages = horizon if strategy == "rf-express" or collection.simulator.by_stage else 1
     span = 2 if rewards is None else np.ptp(reward_range(task), axis=0).max()
@@ -116,7 +119,7 @@ def explore(
         rflin=rflin and replace(rflin, parts=[]), space=space, guarantee=guarantee,
     )  # fmt: skip
     estimates = np.zeros(0) if rewards is None else estimator(log, problem)
-    notes = (_CUT_OFF.format(cut),) if (cut := played.cut_off.sum()) else ()
+    notes += (_CUT_OFF.format(cut),) if (cut := played.cut_off.sum()) else ()
     return ExploredLog(
         **vars(replace(log, declared_states=True, declared_actions=True, notes=notes)),
         strategy=strategy,
@@ -125,6 +128,18 @@ def explore(
         epsilon=stop.epsilon,
         estimates=pd.Series(estimates, problem.names[: len(estimates)], name="optimal_return"),
         _estimator=estimator,
+    )
+
+
+def _unused(strategy: str, given: set[str]) -> tuple[str, ...]:
+    """A note on each given option that the strategy has no use for, unless it is refused."""
+    for option, reason in _REFUSED.get(strategy, {}).items():
+        if option in given:
+            raise InputError(f'"{strategy}" {reason}. Drop {option}=, or use another strategy.')
+    return tuple(
+        f'{option}= was not used in exploring, because "{strategy}" {reason}.'
+        for option, reason in _UNUSED.get(strategy, {}).items()
+        if option in given
     )
 
 
@@ -160,7 +175,7 @@ def _features(features: Any, space: Space, horizon: int) -> PairFunction:
     if callable(features):
         return partial(_on_labels, features, label_values(space.states))
     if features is None:
-        pairs = np.prod(space.shape)
+        pairs = len(space.states) * len(space.actions)
         what = f"One feature for each of {pairs:,} pairs"
         check_memory(64.0 * horizon * pairs**2, what, "Give a few features, with features=.")
         features = np.eye(pairs).reshape(*space.shape, pairs)

@@ -125,8 +125,6 @@ class ExploredLog(Log):
     def __repr__(self) -> str:
         reached = f", at epsilon {self.epsilon:.3g}" if self.epsilon < math.inf else ""
         lines = [super().__repr__(), f"Stopped by {_CAUSES[self.stopped]}{reached}."]
-        if self.strategy in ("uniform", "rflin"):
-            lines.append("This strategy has no stopping rule.")
         if self._estimator.scale != 1:
             lines.append(
                 f"Bonuses were scaled by {self._estimator.scale:g}: there is no PAC claim."

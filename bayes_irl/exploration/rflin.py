@@ -123,6 +123,7 @@ def explore_linear(
     """
     delta, scale = number(delta, "delta", most=1, strict=True), number(bonus_scale, "bonus_scale")
     collection = Collection(env, horizon, episodes, seed, progress, numbered=False)
+    collection.check_budget()
     count, sizes = collection.simulator.action_count, (collection.horizon, collection.budget)
     explorer = RFLin(feature_function(features, count), count, *sizes, delta, scale)
     with collection.bar:

@@ -35,8 +35,8 @@ def _roll(
     policy: Mask,
     edges: Float[jax.Array, "#stage state action slot"],
     outcomes: Int[jax.Array, "#stage state action slot"],
-    first: Int[jax.Array, " episode"],
-    uniform: Float[jax.Array, "stage 2 episode"],
+    first: Int[Any, " episode"],
+    uniform: Float[Any, "stage 2 episode"],
 ) -> Int[jax.Array, "stage 2 episode"]:
     """Each stage's action and outcome. What follows an ending has no meaning."""
 

@@ -7,7 +7,7 @@ from bayes_irl._util.limits import check_memory
 from bayes_irl.data.counts import Entries, count_starts
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
-from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.kernel import Kernel, Layout
 from bayes_irl.dp.task import Task
 from bayes_irl.linear.rollouts import Rollouts, numbered_log
 from bayes_irl.mdp.layout import kernel_of, lay_out
@@ -32,14 +32,12 @@ class Visits:
         )
         self.outcome = np.full((*space.shape, min(self.free + 1, _WIDTH)), self.free, np.int32)
         self.count = np.zeros((stages, *self.outcome.shape))
-        self.starts, self._layout = np.zeros(len(space.states)), None
+        self.starts = np.zeros(len(space.states))
+        self._layout: Layout | None = None
 
     def add(self, log: Log | Rollouts) -> None:
-        log = (
-            log
-            if isinstance(log, Log)
-            else numbered_log(log, self.space.states, self.space.actions)
-        )
+        if isinstance(log, Rollouts):
+            log = numbered_log(log, self.space.states, self.space.actions)
         pair, outcome = (log.state, log.action), self.space.outcome(log.next_state, log.terminated)
         found = self.outcome[pair] == outcome[:, None]
         if (new := ~found.any(axis=1)).any():
@@ -67,9 +65,9 @@ class Visits:
 
     def kernel(self, probability: Float[np.ndarray, "#stage state action slot"]) -> Kernel:
         if self._layout is None:
-            *shape, width = self.count.shape
+            stages, states, actions, width = self.count.shape
             outcome = np.broadcast_to(self.outcome, self.count.shape).ravel()
-            entries = Entries(np.arange(len(outcome)) // width, outcome, tuple(shape))
+            entries = Entries(np.arange(len(outcome)) // width, outcome, (stages, states, actions))
             self._layout = lay_out(entries, 1.0 - self.space.terminated)
         return kernel_of(self._layout, probability.ravel())
 

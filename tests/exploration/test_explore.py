@@ -197,6 +197,20 @@ def test_each_option_of_explore_changes_the_answer(usual, option):
     assert not same or one.epsilon != other.epsilon
 
 
+@pytest.mark.parametrize(
+    "usual, option, value",
+    [
+        ({"strategy": "uniform"}, "epsilon", 1),
+        ({"strategy": "uniform"}, "delta", 0.1),
+        ({"strategy": "uniform"}, "batch", 5),
+        ({"strategy": "caty", "features": np.ones((2, 2, 1))}, "epsilon", 1),
+    ],
+)
+def test_an_option_that_a_strategy_cannot_use_is_said_to_be_unused(usual, option, value):
+    assert not explore(episodes=5, **usual).notes
+    assert f"{option}= was not used" in repr(explore(episodes=5, **usual, **{option: value}))
+
+
 def test_an_unfinished_upper_bound_is_flagged_and_algorithm_3_is_at_hand(expert):
     options = {"threshold": 0.1, "horizon": 2, "behavior": explore(strategy="bpi-ucbvi")}
     own = birl.caty.classify(expert, REWARDS, **options)
@@ -345,9 +359,7 @@ def test_progress_goes_to_standard_error(capsys):
         ({"strategy": "rflin", "legal": "action == 0"}, "Drop legal="),
         ({"bonus_scale": 0.1}, "has no bonus"),
         ({"epsilon": 0}, "epsilon must be"),
-        ({"strategy": "uniform", "epsilon": 1}, "no stopping rule. Drop epsilon="),
-        ({"strategy": "uniform", "delta": 0.1}, "no stopping rule. Drop delta="),
-        ({"strategy": "caty", "features": np.ones((2, 2, 1)), "epsilon": 1}, "Drop epsilon="),
+        ({"strategy": "uniform", "epsilon": 1, "episodes": 10**13}, "GB of memory"),
         ({"strategy": "rflin", "features": ["state"]}, "not as formulas"),
         ({"strategy": "rflin", "features": lambda state: [1]}, "must take an array of each"),
         ({"progress": "no"}, "progress must be True or False"),
