@@ -23,6 +23,7 @@ from .rewards.families import linear_rewards as linear_rewards
 from .rewards.families import read_rewards as read_rewards
 from .rewards.families import reward_grid as reward_grid
 from .rewards.objectives import Entropy as Entropy
+from .screening.calibration import calibrate as calibrate
 from .screening.combination import combine as combine
 from .screening.distance import distance as distance
 from .screening.exact import noncompatibility as noncompatibility

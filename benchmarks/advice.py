@@ -19,10 +19,10 @@ def follow(name, seed):
     truth, horizon = battery.truth(name), battery.CELLS[name].horizon
 
     def screen(expert, behavior):
-        options = {"threshold": 1, "draws": 100, "seed": seed} | truth.length
+        options = {"threshold": 1, "draws": 100, "seed": seed} | truth.options
         return birl.screen(expert, truth.rewards, behavior=behavior, **options)
 
-    logs = battery.logs(name, seed)
+    logs = battery.logs(name, battery.CELLS[name].expert_episodes, seed)
     result = screen(*logs)
     goal = result.pac.epsilon_posterior / 2
     advice = result.more_episodes(epsilon=goal)
@@ -30,7 +30,7 @@ def follow(name, seed):
     more = [
         truth.mdp.simulate(policy, episodes=count, horizon=horizon, seed=10**6 + 2 * seed + i)
         for i, (policy, count) in enumerate(
-            zip((truth.policy, battery.mixed(truth.policy, 0.5)), counts, strict=True)
+            zip((truth.policy, battery.noisy(truth.policy, 0.5)), counts, strict=True)
         )
     ]
     reached = screen(*map(concatenate, logs, more)).pac.epsilon_posterior

@@ -2,159 +2,125 @@
 
     python benchmarks/calibration.py [--logs 100] [--cells lake] [--workers 2 | --dask ADDRESS]
 
-Each log's figures are appended to benchmarks/runs/calibration.jsonl, so a run can be resumed.
+Each batch of logs is saved under benchmarks/runs/calibration, so a run can be resumed.
 `--logs 0` prints the tables for what is there.
 """
 
 import argparse
-import json
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from urllib.parse import quote
 
 import battery
 import numpy as np
 import pandas as pd
-from bayes_irl.screening.analysis import Analysis
 from tqdm import tqdm
 
 import bayes_irl as birl
-from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, plan
-from bayes_irl.posterior.model import fit_model
-from bayes_irl.results.settings import Settings
-from bayes_irl.results.verdicts import epsilons, make_table
-from bayes_irl.rewards.factored import Support
-from bayes_irl.rewards.problem import pose
-from bayes_irl.screening.inputs import check_inputs
 
-RUNS = Path(__file__).parent / "runs" / "calibration.jsonl"
-DELTA, DRAWS, TEXTBOOK_DRAWS = 0.05, 60, 19
-METHODS = ("Dirichlet(1)", "posterior", "CATY", "guarded", "certified")
-ROUNDING = 1e-9
+RUNS = Path(__file__).parent / "runs" / "calibration"
+DRAWS, BATCH, ROUNDING = 60, 20, 1e-9
+THRESHOLDS = (0.25, 0.5, 1, 2, 4)  # times the problem's mean true C
 
 
-def analyse(name, expert, behavior, seed):
-    truth = battery.truth(name)
-    settings = Settings(threshold=0, delta=DELTA, draws=DRAWS, seed=seed, **truth.length)
-    return Analysis(check_inputs(expert, truth.rewards, settings, behavior=behavior))
+def path_of(name, batch):
+    return RUNS / f"{quote(name, safe='')}.{batch}.csv"
 
 
-def textbook(analysis, seed):
-    """Draws of C with concentration 1 on every transition and decision."""
-    task, model = analysis.problem.task, birl.DirichletModel(1, 1, policy_by_stage=False)
-    fitted = fit_model(model, analysis.inputs.evidence, horizon=task.horizon, draws=1, seed=seed)
-    for index in range(TEXTBOOK_DRAWS):
-        world = fitted.draw(seed, index)
-        optimal = plan(task, world.kernel)[0]
-        yield world.start @ (optimal - plan(task, world.kernel, Strategy(policy=world.policy))[0])
-
-
-def caty_error(name, analysis):
-    """CATY's largest error against the true best and worst, given the log's coverage."""
-    truth, evidence = battery.truth(name), analysis.inputs.evidence
-    real, logged, kernel = truth.mdp._space, evidence.space, truth.mdp._kernel
-    space = replace(real, goes_on=real.goes_on | logged.goes_on)
-    possible = np.append(logged.goes_on, np.isin(real.endings, logged.endings))
-    support = Support(possible[None], np.zeros(space.shape, int))
-    task = pose(truth.rewards, space, evidence.legal, support, **truth.length).task
-    policy = truth.policy if truth.policy.ndim == 3 else truth.policy[None]
-    expert = truth.mdp.start @ plan(task, kernel, Strategy(policy=policy))[0]
-    uncovered = analysis.empirical.uncovered
-    cases = [
-        np.maximum(
-            truth.mdp.start @ plan(task, kernel, OPTIMAL.sending(uncovered, to))[0] - expert, 0
-        )
-        for to in (WORST, BEST)
-    ]
-    return float(abs(np.array(cases) - analysis.uncertified.caty).max())
-
-
-def measure(name, seed):
-    analysis = analyse(name, *battery.logs(name, seed), seed)
-    found, settings = analysis.certified(DELTA), analysis.settings
-    table = make_table(
-        analysis.problem.names, found, settings, unit=analysis.unit, trivial=analysis.trivial
-    )
-    ends = DELTA, 1 - DELTA
-    bounds = {
-        "Dirichlet(1)": np.quantile(list(textbook(analysis, seed)), ends, axis=0, method="weibull"),
-        "posterior": np.quantile(found.drawn, ends, axis=0, method="weibull"),
-        "CATY": table[["caty_best", "caty_worst"]].T,
-        "guarded": table[["lower", "upper"]].T,
-        "certified": table[["certified_lower", "certified_upper"]].T,
-    }
-    return {
-        "cell": name,
-        "seed": seed,
-        "truth": battery.truth(name).noncompatibility.tolist(),
-        "epsilons": epsilons(found, settings),
-        "error": caty_error(name, analysis),
-    } | {method: np.array(bounds[method]).tolist() for method in METHODS}
-
-
-def misses(runs, method):
-    """Whether the (lower, upper) end missed, over (log, end, reward), and the relative width."""
-    truth = np.array(runs["truth"].tolist())
-    lower, upper = np.array(runs[method].tolist()).swapaxes(0, 1)
-    missed = np.stack([lower > truth + ROUNDING, upper < truth - ROUNDING], axis=1)
-    return missed, (upper - lower).mean() / truth.mean()
-
-
-def markdown(rows):
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines) + "\n"
-
-
-def report(runs):
-    pooled, by_reward, pac = [], [], []
-    for name, cell in battery.CELLS.items():
-        if (own := runs[runs["cell"] == name]).empty:
-            continue
-        row = {"problem": name + " (held out)" * cell.held_out}
-        pooled.append(row | {"logs": len(own)})
-        for method in METHODS:
-            missed, width = misses(own, method)
-            pooled[-1][method] = "{:.1f} / {:.1f}".format(*100 * missed.mean(axis=(0, 2)))
-            if method == "posterior":
-                plain = width
-            if method == "guarded":
-                rates = (" ".join(f"{100 * x:.0f}" for x in end) for end in missed.mean(axis=0))
-                by_reward.append(row | dict(zip(("lower", "upper"), rates, strict=True)))
-                by_reward[-1]["width"] = f"{width:.2f}"
-                by_reward[-1]["plain posterior's"] = f"{plain:.2f}"
-        posterior, caty = np.array(own["epsilons"].tolist()).T
-        pac.append(
-            row
-            | {
-                "certificate holds": f"{1 - missed.any(axis=(1, 2)).mean():.0%}",
-                "its width": f"{width:.1f}",
-                "ε posterior exceeded": f"{(own['error'] > posterior + ROUNDING).mean():.0%}",
-                "ε CATY exceeded": f"{(own['error'] > caty + ROUNDING).mean():.0%}",
-                "ε CATY / ε posterior": f"{np.median(caty / posterior):.1f}",
-            }
-        )
-    print(*map(markdown, (pooled, by_reward, pac)), sep="\n")
-    posterior, caty = np.array(runs["epsilons"].tolist()).T
-    exceeded, ratio = (runs["error"] > posterior + ROUNDING).mean(), np.median(caty / posterior)
-    print(
-        f"Over {len(runs)} logs: ε posterior exceeded in {exceeded:.1%}; median ratio {ratio:.1f}"
-    )
-
-
-def saved():
-    return [json.loads(line) for line in RUNS.read_text().splitlines()] if RUNS.exists() else []
+def measure(name, batch):
+    mdp, _, policy, rewards, options = battery.truth(name)
+    return birl.calibrate(
+        mdp,
+        policy,
+        rewards,
+        episodes=battery.CELLS[name].expert_episodes,
+        repeats=BATCH,
+        logs=partial(battery.logs, name),
+        draws=DRAWS,
+        seed=batch,
+        progress=False,
+        **options,
+    ).runs.assign(repeat=lambda runs: runs["repeat"] + batch * BATCH)
 
 
 def run(executor, cells, logs):
-    """Measure the logs that are not yet saved, on any `concurrent.futures` executor."""
-    done = {(row["cell"], row["seed"]) for row in saved()}
-    jobs = [(name, seed) for seed in range(logs) for name in cells if (name, seed) not in done]
-    futures = [executor.submit(measure, *job) for job in jobs]
-    RUNS.parent.mkdir(exist_ok=True)
-    for future in tqdm(as_completed(futures), total=len(jobs), disable=None):
-        with RUNS.open("a") as file:
-            print(json.dumps(future.result()), file=file)
+    """Measure the batches that are not yet saved, on any `concurrent.futures` executor."""
+    jobs = [(name, batch) for name in cells for batch in range(-(-logs // BATCH))]
+    futures = {job: executor.submit(measure, *job) for job in jobs if not path_of(*job).exists()}
+    RUNS.mkdir(parents=True, exist_ok=True)
+    for job, future in tqdm(futures.items(), disable=None):
+        draft = RUNS / "draft"
+        future.result().to_csv(draft, index=False)
+        draft.replace(path_of(*job))
+
+
+def saved(name):
+    """Each method's columns, as frames over (log, reward)."""
+    paths = sorted(RUNS.glob(path_of(name, "*").name))
+    if not paths:
+        return {}
+    runs = pd.concat(map(pd.read_csv, paths))
+    runs["low"] = runs["lower"] > runs["truth"] + ROUNDING
+    runs["high"] = runs["upper"] < runs["truth"] - ROUNDING
+    return {
+        method: own.drop(columns="method").pivot(index="repeat", columns="reward")
+        for method, own in runs.groupby("method")
+    }
+
+
+def mean(frame):
+    return float(np.mean(frame.to_numpy(float)))
+
+
+def width(own):
+    """Over the mean true C, which is 0 in a placebo."""
+    return mean(own["upper"] - own["lower"]) / (mean(own["truth"]) or np.nan)
+
+
+def decided(own):
+    """The share of right verdicts where the true C is under half or over twice the threshold."""
+    truth, lower, upper = (own[key].to_numpy()[..., None] for key in ("truth", "lower", "upper"))
+    threshold = np.array(THRESHOLDS) * (truth.mean() or np.nan)
+    low, high = truth < threshold / 2, truth > 2 * threshold
+    right = low & (upper <= threshold) | high & (lower > threshold)
+    return right.sum() / ((low | high).sum() or np.nan)
+
+
+def figures(found):
+    guarded, caty, certified = found["guarded"], found["caty"], found["certified"]
+    beyond = np.maximum(caty["lower"] - caty["truth"], caty["truth"] - caty["upper"])
+    row = {("misses", "logs"): len(guarded)}
+    for method in ("flat", "posterior", "guarded"):
+        row["misses", f"{method} lower"] = 100 * mean(found[method]["low"])
+        row["misses", f"{method} upper"] = 100 * mean(found[method]["high"])
+    row["misses", "worst reward"] = 100 * guarded[["low", "high"]].mean().max()
+    row["misses", "mixing check"] = 100 * guarded["mixed"].any(axis=1).mean()
+    row["sharpness", "width"] = width(guarded)
+    row["sharpness", "decided"] = 100 * decided(guarded)
+    for name, own in {"estimate": guarded, "posterior": found["posterior"], "CATY": caty}.items():
+        row["sharpness", f"{name}'s error"] = mean(abs(own["estimate"] - own["truth"]))
+    row["sharpness", "estimate / CATY"] = (
+        row["sharpness", "estimate's error"] / row["sharpness", "CATY's error"]
+    )
+    row["proofs", "certificate fails"] = 100 * certified[["low", "high"]].any(axis=1).mean()
+    row["proofs", "its width"] = width(certified)
+    for name, own in {"posterior": guarded, "CATY": certified}.items():
+        exceeded = (beyond > own["epsilon"] + ROUNDING).any(axis=1)
+        row["proofs", f"ε {name} exceeded"] = 100 * exceeded.mean()
+    row["proofs", "ε CATY / ε posterior"] = np.median(certified["epsilon"] / guarded["epsilon"])
+    return row
+
+
+def report():
+    rows = {name: figures(found) for name in battery.CELLS if (found := saved(name))}
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    for part in table.columns.unique(0):
+        print(table[part].to_string(float_format="{:.3g}".format), end="\n\n")
+    for title, cells in {"all": battery.CELLS, "steady": battery.STEADY}.items():
+        medians = table[table.index.isin(cells)].median()[["sharpness", "proofs"]]
+        print(f"Medians over {title} problems:", medians.to_string(), sep="\n", end="\n\n")
 
 
 if __name__ == "__main__":
@@ -172,4 +138,4 @@ if __name__ == "__main__":
         pool = ProcessPoolExecutor(options.workers, get_context("spawn"))
     with pool:
         run(pool, [name for name in battery.CELLS if options.cells in name], options.logs)
-    report(pd.DataFrame(saved()))
+    report()

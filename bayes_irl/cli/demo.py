@@ -25,7 +25,7 @@ _STORY = (
 _MORAL = (
     "C is how far the keeper falls short of the best policy for a reward. Verdicts come from "
     "lower and upper, and never see the true C. No log of this keeper can settle cheap patch, "
-    "because none shows whether a patch works: its posterior is only the prior's guess."
+    "because none shows whether a patch works: its estimate counts on no patch."
 )
 
 

@@ -111,7 +111,8 @@ class TransitionCounts:
 
     def _by_row(self, count: Int[np.ndarray, " entry"]) -> Int[np.ndarray, "#stage state action"]:
         shape = self.entries.shape
-        return np.bincount(self.entries.row, count, np.prod(shape)).astype(int).reshape(shape)
+        total = np.bincount(self.entries.row, count, np.prod(shape))
+        return np.rint(total).astype(int).reshape(shape)
 
 
 def count_transitions(log: Log, space: Space, stages: int | None = None) -> TransitionCounts:
@@ -142,6 +143,20 @@ def count_decisions(
 
 def first_rows(log: Log) -> Int[np.ndarray, " episode"]:
     return np.flatnonzero(np.diff(log.episode, prepend=-1))
+
+
+def cluster_ranks(log: Log) -> Int[np.ndarray, " episode"]:
+    """Each episode's cluster, numbered in an order that names and the order of rows do not change.
+
+    The order is that of a hash of each cluster's decisions, so equal clusters are adjacent.
+    """
+    code = np.zeros(len(log), np.uint64)
+    for column in (log.stage, log.state, log.action, log.next_state, log.terminated):
+        code = pd.util.hash_array(code + column.astype(np.uint64))
+    first, cluster = first_rows(log), episode_clusters(log)
+    total = np.zeros(cluster.max() + 1, np.uint64)
+    np.add.at(total, cluster[log.episode[first]], pd.util.hash_array(np.add.reduceat(code, first)))
+    return np.argsort(np.argsort(total))[cluster]
 
 
 def count_starts(log: Log) -> Int[np.ndarray, " state"]:

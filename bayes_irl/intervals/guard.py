@@ -8,7 +8,6 @@
 Each race is run again with unseen shares of the outcomes sent to the best one, for both policies.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,52 +15,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from bayes_irl._util.compiled import compiled
-from bayes_irl.data.log import Log
-from bayes_irl.dp.kernel import Kernel, Layout
 from bayes_irl.dp.task import Task
-from bayes_irl.intervals.rules import UNSEEN, Span, halves, stretched, unseen_share
+from bayes_irl.intervals.rules import UNSEEN, Span, unseen_share
 from bayes_irl.intervals.solver import Solver, Values
-from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy, optimal_policy
+from bayes_irl.intervals.witness import Witness
+from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy
 from bayes_irl.posterior.joint import Draw, Fitted, Keyed, with_stages
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.rows import Recorded
-from bayes_irl.posterior.transitions import TransitionPosterior
 from bayes_irl.rewards.problem import RewardProblem
-from bayes_irl.rewards.task import restricted
 
 Race = Float[Array, "2 reward"]  # the returns of a policy and of the expert
-
-
-class Witness(NamedTuple):
-    """A policy for each reward, and the dynamics that judge it (None for the draw's own)."""
-
-    policy: Strategy
-    judge: TransitionPosterior | None
-
-
-def find_witnesses(
-    optimum: Task,
-    transitions: TransitionPosterior,
-    logs: tuple[Log, ...],
-    refit: Callable[[Log], TransitionPosterior],
-    seed: int,
-) -> tuple[Witness, ...]:
-    if transitions.visits is None:
-        return (Witness(optimal_policy(optimum, transitions.mean), None),)
-    one, other = map(refit, halves(logs, seed))
-
-    def witness(planned: TransitionPosterior, judge: TransitionPosterior) -> Witness:
-        assert planned.visits is not None
-        if optimum.horizon is None:  # a worst outcome could trap it forever, so it keeps away
-            covered = restricted(optimum, planned.visits > 0)
-            return Witness(optimal_policy(covered, planned.mean), judge)
-        wary = OPTIMAL.sending(1.0 * (planned.visits == 0), WORST)
-        return Witness(optimal_policy(optimum, planned.mean, wary), judge)
-
-    return witness(one, other), witness(other, one)
 
 
 class Doubts(NamedTuple):
@@ -70,7 +37,6 @@ class Doubts(NamedTuple):
     decisions: Float[Any, " state"] | None
     starts: Float[Any, ""] | None
     outcomes: Float[Any, "#stage state action"] | None
-    judges: tuple[Float[Any, "#stage state action"], ...]
 
 
 class Guard(NamedTuple):
@@ -79,8 +45,7 @@ class Guard(NamedTuple):
     task: Task
     optimum: Task  # the same, perhaps with fewer actions allowed
     goes_on: Bool[np.ndarray, " state"]
-    witnesses: tuple[Strategy, ...]
-    judges: tuple[tuple[Layout, Any], ...]  # and their rows; none if the draw itself judges
+    witness: Strategy
     expert: DirichletPolicy | None  # None if the draw's policy is trusted
     unreached: Bool[np.ndarray, " #stage"]  # the stages at which the expert may do anything
     uncovered: Float[np.ndarray, "#stage state action"] | None  # 1 or 0; None unless doubted
@@ -92,7 +57,7 @@ def make_guard(
     problem: RewardProblem,
     optimum: Task,
     fitted: Fitted,
-    witnesses: tuple[Witness, ...],
+    witness: Strategy,
     *,
     bound: bool,
     stages: int | None,
@@ -104,27 +69,22 @@ def make_guard(
     policy, start = fitted.policy, fitted.start
     expert = policy.from_counts_alone() if bound and not isinstance(policy, Recorded) else None
     visits = fitted.transitions.visits if bound else None
-    judges = [judge for _, judge in witnesses if judge is not None]
-    halved: list[Int[Any, "#stage state action"]] = [judge.visits for judge in judges if bound]
     seen = Doubts(
         decisions=None if expert is None else expert.counts.sum(axis=1),
         starts=start.concentration.sum() if bound and not isinstance(start, Recorded) else None,
         outcomes=visits,
-        judges=tuple(halved),
     )
-    weight = jax.tree.map(lambda _: UNSEEN, seen)
     unreached = np.arange(problem.task.horizon or 1) >= (stages or np.inf)
     return Guard(
         task=problem.task,
         optimum=optimum,
         goes_on=problem.space.goes_on,
-        witnesses=tuple(policy for policy, _ in witnesses),
-        judges=tuple((judge.layout, judge.padded) for judge in judges),
+        witness=witness,
         expert=expert,
         unreached=unreached if unreached.any() else unreached[:1],
         uncovered=None if visits is None else 1.0 * (visits == 0),
         seen=seen,
-        weight=weight._replace(judges=tuple(UNSEEN / 2 * (own > 0) for own in halved)),
+        weight=jax.tree.map(lambda _: UNSEEN, seen),
     )
 
 
@@ -142,11 +102,16 @@ def _free(share: Float[Array, " state"], unreached: Bool[Array, " #stage"]) -> A
     return jnp.maximum(share, unreached[:, None])
 
 
-class Races(NamedTuple):
-    """The races for the ceiling, and for each witness's floor."""
+@compiled
+def _covered(share: Array, uncovered: Array) -> Float[Array, "#stage state action"]:
+    return share * (1 - uncovered)
 
+
+class Races(NamedTuple):
+    """The races for the floor and for the ceiling."""
+
+    floor: list[Race]
     ceiling: list[Race]
-    floors: list[list[Race]]
 
 
 def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any) -> Races:
@@ -164,34 +129,26 @@ def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any
         poor = solve(f"poor {name}", guard.task, draw.kernel, replace(theirs, free_to=WORST))
         return _race(optimal, poor, *place, BEST)
 
-    def floor(name: str, kernel: Kernel, ours: Strategy, theirs: Strategy) -> Race:
-        witness = solve(f"{name} witness", guard.task, kernel, ours)
-        return _race(witness, solve(f"{name} expert", guard.task, kernel, theirs), *place, WORST)
+    def floor(name: str, share: Any, to: float, theirs: Strategy) -> Race:
+        ours = solve(f"{name} witness", guard.task, draw.kernel, guard.witness.sending(share, to))
+        return _race(ours, solve(f"{name} expert", guard.task, draw.kernel, theirs), *place, WORST)
 
-    def floors(number: int, witness: Strategy) -> list[Race]:
-        kernel = draw.kernel
-        if guard.judges:
-            layout, rows = guard.judges[number]
-            kernel = layout.kernel(sites.sample("judge", rows))
-        if not shares.judges:
-            return [floor(f"plain {number}", kernel, witness, expert)]
-        wary = witness if guard.task.horizon is None else witness.sending(guard.uncovered, WORST)
-        lucky = (player.sending(shares.judges[number], BEST) for player in (witness, expert))
-        return [
-            floor(f"plain {number}", kernel, wary, expert),
-            floor(f"lucky {number}", kernel, *lucky),
-        ]
-
-    ceilings = [ceiling("expert", highest, expert)]
+    # With no horizon, the witness keeps away from uncovered pairs.
+    wary = None if guard.task.horizon is None else guard.uncovered
+    races = Races([floor("plain", wary, WORST, expert)], [ceiling("expert", highest, expert)])
     if shares.outcomes is not None:
+        share = _covered(shares.outcomes, guard.uncovered)
+        races.floor.append(floor("lucky", share, BEST, expert.sending(share, BEST)))
         lucky = solve("lucky", guard.optimum, draw.kernel, OPTIMAL.sending(shares.outcomes, BEST))
-        ceilings.append(ceiling("lucky expert", lucky, expert.sending(shares.outcomes, BEST)))
-    return Races(ceilings, [floors(*own) for own in enumerate(guard.witnesses)])
+        races.ceiling.append(ceiling("lucky expert", lucky, expert.sending(shares.outcomes, BEST)))
+    return races
 
 
-def guard_ends(problem: RewardProblem, races: Races) -> Span:
-    """The floor, which may be negative, and the ceiling, from races over (draw, 2, reward)."""
-    ceiling = np.max([problem.shortfall(*race.swapaxes(0, 1)) for race in races.ceiling], axis=0)
-    leads = [[problem.lead(*race.swapaxes(0, 1)) for race in own] for own in races.floors]
-    floor = np.min(leads, axis=1).mean(axis=0)
-    return Span(stretched(floor) if len(leads) > 1 else floor, ceiling)
+def guard_ends(problem: RewardProblem, races: Races, witness: Witness, shifts: Span) -> Span:
+    """The floor, which may be negative, and the ceiling, from races over (draw, 2, reward).
+
+    `shifts` are added to the expert's return, for each end.
+    """
+    floors = [problem.lead(r[:, 0] - witness.optimism, r[:, 1] + shifts.least) for r in races.floor]
+    ceilings = [problem.shortfall(r[:, 0], r[:, 1] + shifts.most) for r in races.ceiling]
+    return Span(np.min(floors, axis=0), np.max(ceilings, axis=0))

@@ -1,13 +1,12 @@
 """The guard's rules, which hold for any model. They are calibrated by simulation, and no theorem.
 
 The plain posterior is overconfident in two ways, and docs/method.md says how each is met.
-A maximum over noisy dynamics is too high, so the floor comes from *witnesses*: policies planned on
-one half of the episodes and judged on the other. And the log has not shown everything, so
+A maximum over noisy dynamics is too high, so the floor comes from a *witness*: a policy that is
+judged on data which it was not planned on. And the log has not shown everything, so
 Beta-drawn *unseen shares* of decisions, outcomes and starts go to the extreme.
 """
 
 import math
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +17,6 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
 from bayes_irl._util.compiled import compiled
-from bayes_irl.data.counts import first_rows
-from bayes_irl.data.log import Log, concatenate, take
-from bayes_irl.posterior.joint import Stream, generator
 from bayes_irl.posterior.rows import DirichletRows
 
 UNSEEN = 0.25
@@ -36,21 +32,6 @@ PerDraw = Float[np.ndarray, "draw reward"]
 class Span(NamedTuple):
     least: np.ndarray
     most: np.ndarray
-
-
-def halves(logs: tuple[Log, ...], seed: int) -> tuple[Log, Log]:
-    """Each log's episodes, dealt in two. A single episode deals each pair's visits instead."""
-    rng = generator(seed, Stream.HALVES)
-    sides = []
-    for log in logs:
-        first = first_rows(log)
-        if len(first) > 1:
-            side = np.repeat(rng.permutation(len(first)), np.diff(first, append=len(log)))
-        else:
-            side = np.argsort(np.lexsort((rng.random(len(log)), log.action, log.state)))
-        sides.append([take(log, side % 2 == half) for half in (0, 1)])
-    one, other = (reduce(concatenate, parts) for parts in zip(*sides, strict=True))
-    return one, other
 
 
 @compiled
@@ -88,6 +69,11 @@ def guard_stride(draws: int, delta: float, products: int = 0) -> int:
     wanted = draws // (5 if products < _DEAR else 10)
     in_tail = 5 if products < _DEAREST else 3
     return max(1, draws // max(math.ceil(in_tail / delta), wanted))
+
+
+def fold_deals(entries: int) -> int:
+    """How often the visits are dealt into folds. With many rows, one deal matters less."""
+    return 8 if entries < 20_000 else 3
 
 
 def low_quantile(draws: PerDraw, tail: float) -> PerReward:

@@ -196,6 +196,8 @@ def _filled(support: Support, space: Space, legal: Bool[np.ndarray, "state actio
         state, action = np.argwhere(wrong)[0]
         raise InputError(
             f"support leaves no outcome for action {label(space.actions, action)!r} in state "
-            f"{label(space.states, state)!r}. Widen it, or rule the pair out with legal=."
+            f"{label(space.states, state)!r}, among the states and endings that the logs show. "
+            "If it leads to another, declare that in states= or endings=. Otherwise widen support, "
+            "or rule the pair out with legal=."
         )
     return Support(np.where(empty[:, None], space.default_support, support.mask), support.group)

@@ -28,10 +28,12 @@ class Stream(IntEnum):
 
     MODEL = 0
     GUARD = 1
-    HALVES = 2
+    FOLDS = 2
     REPLICATES = 3
     ADVICE = 4
     PROGRAM = 5
+    CLUSTERS = 6
+    CALIBRATION = 7
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

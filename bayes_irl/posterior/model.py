@@ -6,7 +6,6 @@ from typing import Any
 from bayes_irl._util.arguments import flag, number
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import count_starts
-from bayes_irl.data.log import Log
 from bayes_irl.mdp.dynamics import Dynamics
 from bayes_irl.mdp.evidence import Evidence, gather, with_rules
 from bayes_irl.mdp.known import MDP, arrays_of, check_stages
@@ -18,7 +17,6 @@ from bayes_irl.posterior.program_fit import fit_program
 from bayes_irl.posterior.programs import Program
 from bayes_irl.posterior.rows import DirichletRows, Recorded
 from bayes_irl.posterior.transitions import (
-    TransitionPosterior,
     dirichlet_transitions,
     known_transitions,
 )
@@ -108,23 +106,15 @@ def fit_model(
         return fit_program(
             model, evidence, default, horizon=horizon, draws=draws, seed=seed, progress=progress
         )
-    dynamics_stages(model, horizon)  # refuses stages with no horizon
-    settings = defaults_of(model)
+    settings, stages = defaults_of(model), dynamics_stages(model, horizon)
     policy = dirichlet_policy(
         evidence, horizon, settings.policy_concentration, settings.policy_by_stage
     )
     if isinstance(model, MDP):
         return Fitted(known_transitions(model, evidence.space), policy, Recorded(model.start[None]))
-    transitions = fit_transitions(model, evidence, horizon, evidence.pooled)
-    fitted = Fitted(transitions, policy, DirichletRows(count_starts(evidence.expert)))
-    return described(fitted, evidence, draws, seed) if isinstance(model, Dynamics) else fitted
-
-
-def fit_transitions(
-    model: Any, evidence: Evidence, horizon: int | None, log: Log
-) -> TransitionPosterior:
-    """The transitions' posterior from `log`, which is all of the evidence or a part of it."""
+    start = DirichletRows(count_starts(evidence.expert))
     if isinstance(model, Dynamics):
-        return factored_transitions(log, evidence)
-    stages = dynamics_stages(model, horizon)
-    return dirichlet_transitions(log, evidence, defaults_of(model).concentration, stages)
+        fitted = Fitted(factored_transitions(evidence.pooled, evidence), policy, start)
+        return described(fitted, evidence, draws, seed)
+    transitions = dirichlet_transitions(evidence.pooled, evidence, settings.concentration, stages)
+    return Fitted(transitions, policy, start)

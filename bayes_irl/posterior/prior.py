@@ -49,8 +49,12 @@ def _assemble(
     return Prior(entries, concentration[order], counts.get(cell[order]), shared)
 
 
-def learned_prior(seen: TransitionCounts, evidence: Evidence) -> Prior:
-    """Dirichlet(κ · base), with κ and the base's four weights fitted for each action."""
+def learned_prior(logged: TransitionCounts, evidence: Evidence) -> Prior:
+    """Dirichlet(κ · base), with κ and the base's four weights fitted for each action.
+
+    They are fitted to the completed counts, so that censoring does not shift the base's endings.
+    """
+    seen = TransitionCounts(logged.entries, logged.completed)
     common, (states, actions) = Guesses(seen, evidence.space), evidence.space.shape
     parts = []
     for action in range(actions):
@@ -76,7 +80,8 @@ def learned_prior(seen: TransitionCounts, evidence: Evidence) -> Prior:
             ),
         ]
     prior = _assemble(seen, parts, common.anywhere)
-    return _matched(replace(prior, shared=common.anywhere * _unlisted(prior)))
+    prior = _matched(replace(prior, shared=common.anywhere * _unlisted(prior)))
+    return _assemble(logged, [(*prior.entries[:2], prior.concentration)], prior.shared)
 
 
 def _matched(prior: Prior) -> Prior:

@@ -34,16 +34,16 @@ def _round_size(size: int) -> int:
     return -(-size // step) * step
 
 
-def _totals(values: Flat, row: Members, rows: int) -> Flat:
+def row_totals(values: Flat, row: Members, rows: int) -> Flat:
     return jax.ops.segment_sum(values, row, rows, indices_are_sorted=True)
 
 
 @compiled
-def _normalised(logs: Flat, row: Members, *, rows: int) -> Flat:
+def normalised(logs: Flat, row: Members, *, rows: int) -> Flat:
     """The softmax of each row; zeros for a row that has no possible entry."""
     top = jax.lax.stop_gradient(jax.ops.segment_max(logs, row, rows, indices_are_sorted=True))
     weight = jnp.where(logs > -jnp.inf, jnp.exp(logs - top[row]), 0)
-    return weight / jnp.maximum(_totals(weight, row, rows), 0.5)[row]  # the top entry weighs 1
+    return weight / jnp.maximum(row_totals(weight, row, rows), 0.5)[row]  # the top entry weighs 1
 
 
 @compiled
@@ -62,7 +62,7 @@ def _shaped(flat: Flat, *, shape: tuple[int, ...]) -> Array:
 
 @compiled
 def _sample(key: Array, alpha: Flat, row: Members, *, rows: int) -> Flat:
-    return _normalised(log_gamma(key, alpha), row, rows=rows)
+    return normalised(log_gamma(key, alpha), row, rows=rows)
 
 
 def _each(function: Any, values: Array, event_dim: int) -> Any:
@@ -127,7 +127,7 @@ class DirichletRows(Distribution):
     def log_prob(self, value: Any) -> Array:
         """A probability that has underflowed counts as a tiny one, so the density stays finite."""
         alpha, row = self.flat()
-        possible, total = alpha > 0, _totals(alpha, row, self.rows)
+        possible, total = alpha > 0, row_totals(alpha, row, self.rows)
         alpha = jnp.where(possible, alpha, 1)
         constant = gammaln(jnp.where(total > 0, total, 1)).sum() - gammaln(alpha).sum()
         flat = jnp.reshape(value, (*jnp.shape(value)[: jnp.ndim(value) - self.event_dim], -1))
@@ -155,7 +155,7 @@ class _Simplices(_OfRows, constraints.Constraint):
         alpha, row = self.rows.flat()
 
         def inside(one: Array) -> Array:
-            excess = _totals(one.ravel(), row, self.rows.rows)[row] - 1
+            excess = row_totals(one.ravel(), row, self.rows.rows)[row] - 1
             valid = (one.ravel() >= 0) & (abs(excess) < 1e-5)
             return jnp.where(alpha > 0, valid, one.ravel() == 0).all()
 
@@ -186,7 +186,7 @@ class _FromGammas(_OfRows, transforms.Transform):
 
         def probabilities(one: Array) -> Array:
             logs = jnp.where(alpha > 0, jnp.sinh(one.ravel()), -jnp.inf)
-            found = _normalised(logs, row, rows=self.rows.rows)
+            found = normalised(logs, row, rows=self.rows.rows)
             # The floor keeps the gradient of a logarithm finite.
             floor = (alpha > 0) * jnp.finfo(found.dtype).tiny ** 0.5
             return jnp.maximum(found, floor).reshape(one.shape)
@@ -195,7 +195,7 @@ class _FromGammas(_OfRows, transforms.Transform):
 
     def _inverse(self, y: Any) -> Array:
         alpha, row = self.rows.flat()
-        total = _totals(alpha, row, self.rows.rows)[row].reshape(self.rows.event_shape)
+        total = row_totals(alpha, row, self.rows.rows)[row].reshape(self.rows.event_shape)
         return jnp.arcsinh(jnp.log(jnp.where(y > 0, y * total, 1)))
 
     def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Array:

@@ -1,20 +1,23 @@
 """The posterior over transitions, whoever supplied it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpyro.distributions import Distribution
 
-from bayes_irl.data.counts import Entries, count_transitions
+from bayes_irl.data.counts import Entries, TransitionCounts, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
 from bayes_irl.dp.kernel import Kernel, Layout
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.known import MDP, arrays_of
 from bayes_irl.mdp.layout import kernel_of, lay_out
+from bayes_irl.posterior.censoring import CensoredRows, Censoring, Weights
+from bayes_irl.posterior.folds import fold_means
 from bayes_irl.posterior.prior import Prior, by_stage, fixed_prior, learned_prior
 from bayes_irl.posterior.rows import DirichletRows, Recorded
 
@@ -24,6 +27,7 @@ class TransitionPosterior:
     """A distribution over the probabilities of fixed entries. Every row has an entry.
 
     `prior` and `visits` are those of the default model, and None where the user's is trusted.
+    `visits` counts the rows that show where a pair leads, so it is 0 for an uncovered pair.
     """
 
     entries: Entries
@@ -31,6 +35,11 @@ class TransitionPosterior:
     rows: Distribution | Recorded
     prior: Prior | None = None
     visits: Int[np.ndarray, "#stage state action"] | None = None
+    censoring: Censoring | None = None
+
+    @property
+    def uncovered(self) -> Bool[np.ndarray, "#stage state action"] | None:
+        return None if self.visits is None else self.visits == 0
 
     @property
     def mean(self) -> Kernel:
@@ -39,14 +48,33 @@ class TransitionPosterior:
     @cached_property
     def padded(self) -> Distribution | Recorded:
         """`rows`, of a size that similar logs share."""
-        return self.rows.padded() if isinstance(self.rows, DirichletRows) else self.rows
+        rows = self.rows
+        return rows.padded() if isinstance(rows, DirichletRows | CensoredRows) else rows
 
     def reweighted(self, factor: float) -> Self:
         """The same model with a prior `factor` times as strong."""
         if self.prior is None:
             return self
-        concentration = factor * self.prior.concentration + self.prior.count
-        return replace(self, rows=DirichletRows(concentration, self.entries.row))
+        return replace(self, rows=_rows(self.prior, self.censoring, factor))
+
+    def folds(self, rng: np.random.Generator) -> Iterator[tuple[Weights, Weights]]:
+        """The probabilities of `fold_means`. A trusted model has no folds."""
+        if (prior := self.prior) is not None:
+            row = self.entries.row
+            yield from fold_means(prior.concentration, prior.count, row, rng, self.censoring)
+
+
+def _rows(prior: Prior, censoring: Censoring | None, factor: float = 1) -> Distribution:
+    rows = DirichletRows(factor * prior.concentration + prior.count, prior.entries.row)
+    return rows if censoring is None else CensoredRows(rows, censoring)
+
+
+def _censoring(seen: TransitionCounts, prior: Prior) -> Censoring | None:
+    """The entry "elsewhere" counts as going on: an ending that is at all likely has its own."""
+    if not np.any(seen.went_on):
+        return None
+    outcome, states = prior.entries.outcome, prior.entries.shape[1]
+    return Censoring((outcome < states) | (outcome == len(prior.shared)), np.ravel(seen.went_on))
 
 
 def dirichlet_transitions(
@@ -60,9 +88,10 @@ def dirichlet_transitions(
     if stages is not None:
         seen = count_transitions(log, evidence.space, stages)
         prior = by_stage(prior, seen, learned=concentration is None)
-    rows = DirichletRows(prior.concentration + prior.count, prior.entries.row)
+    layout, censoring = lay_out(prior.entries, prior.shared), _censoring(seen, prior)
+    visits = seen.visits * ~seen.uncovered
     return TransitionPosterior(
-        prior.entries, lay_out(prior.entries, prior.shared), rows, prior, seen.visits
+        prior.entries, layout, _rows(prior, censoring), prior, visits, censoring
     )
 
 

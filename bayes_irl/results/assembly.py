@@ -24,7 +24,10 @@ from bayes_irl.results.verdicts import (
     reward_coordinate,
 )
 
-_TRIVIAL = "All policies tie under this reward, so its verdict says nothing about the expert."
+_TRIVIAL = (
+    "All policies tie under this reward, so its verdict says nothing about the expert. If it is "
+    "meant to pay in a state that the logs never show, declare that state in states=."
+)
 
 
 def assemble(

@@ -13,7 +13,7 @@ from bayes_irl.results.verdicts import (
     Shortfalls,
     difference,
     drawn_noncompatibility,
-    guarded_interval,
+    seed_interval,
     verdicts,
 )
 
@@ -56,7 +56,7 @@ def _agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> It
     apart = difference(nearest, np.clip(nearest, low, high)) > notable(nearest, settings)
     for reward, posterior in enumerate(table["posterior"]):
         fault = (
-            f"CATY's estimate, {figure(nearest[reward])}, and the posterior's, "
+            f"CATY's figure, {figure(nearest[reward])}, and the posterior's, "
             f"{figure(posterior)}, disagree by more than their spread: go by lower and upper."
         )
         numbers = nearest[reward], low[reward], high[reward]
@@ -64,14 +64,11 @@ def _agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> It
 
 
 def _monte_carlo(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
-    """Whether the verdict holds with each quantile moved by two standard errors."""
+    """Whether the verdict holds with each end moved as far as another seed might move it."""
     tail, draws = settings.tail, len(found.guard.least)
-    error = 2 * np.sqrt(tail * (1 - tail) / draws)
-    wide, narrow = (
-        guarded_interval(found.guard, settings, min(tail + sign * error, 0.5)) for sign in (-1, 1)
-    )
+    wide, narrow = (seed_interval(found.guard, settings, sign) for sign in (-1, 1))
     steady = verdicts(wide, settings.threshold) == verdicts(narrow, settings.threshold)
-    fault = "Another seed might change this verdict: raise draws."
+    fault = "An end lies so near the threshold that the seed would decide the verdict: raise draws."
     if tail * (draws + 1) < 1:
         steady, fault = (
             table["trivial"].to_numpy(),

@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_irl._util.wording import figure
 
 _SHOWN = 5
+_NEVER = "never logged there"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +20,9 @@ class Explanation:
     sums to `shortfall`. `witness` is the policy that the guard sets against the expert, beside the
     expert's commonest action. `uncovered` has the untried pairs that the worst case counts on,
     and the `gain` that it expects from each beyond the model's guess.
+
+    Advice comes with its `support`: how many outcomes of the advised action are logged in that
+    state. Where there are none, `note` says so, since the advice is then the model's guess.
     """
 
     reward: object
@@ -65,16 +69,22 @@ def explain(
     loss, gain, witness = (found[key].to_numpy() for key in ("loss", "gain", "witness"))
     states, actions = labels[0], labels[1].to_flat_index().to_numpy(object)
     decisions = coverage["decisions"].to_numpy()
+    logged, best = coverage["transitions"].to_numpy(), found["best_action"].to_numpy()
+
+    def support(advised: np.ndarray) -> dict[str, np.ndarray]:
+        count = logged[np.arange(len(states)), advised]
+        return {"support": count, "note": np.where(count > 0, "", _NEVER).astype(object)}
+
     columns = {
         "loss": loss,
         "visits": found["visits"].to_numpy(),
         "logged": decisions,
-        "best_action": actions[found["best_action"].to_numpy()][:, None],
-    }
+        "best_action": actions[best][:, None],
+    } | {key: column[:, None] for key, column in support(best).items()}
     losses = pair_frame(labels, loss != 0, columns)
     usual = np.where(decisions.any(axis=1), actions[decisions.argmax(axis=1)], None)
     stages, live = pd.RangeIndex(len(witness), name="stage"), coverage["playable"].any("action")
-    acts = {"action": actions[witness], "expert_action": usual}
+    acts = {"action": actions[witness], "expert_action": usual} | support(witness)
     policy = pair_frame((stages, states), np.broadcast_to(live, witness.shape), acts)
     return Explanation(
         reward=name,

@@ -54,7 +54,7 @@ def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
         definition=prose.definition(result.settings),
         conditions=conditions(result.settings),
         failed=failed["check"].unique().tolist(),
-        rows=rows.iloc[table["posterior"].to_numpy().argsort(kind="stable")],
+        rows=rows.iloc[table["estimate"].to_numpy().argsort(kind="stable")],
         sections=list(_sections(result)),
         warnings=grouped_notes(result),
         assumptions=prose.assumptions(result.settings),
@@ -105,8 +105,8 @@ def _sections(result: Result) -> Iterator[_Section]:
     yield _Section(
         "How far the expert falls short",
         "The coloured bar runs from lower to upper, and it alone decides the verdict: wholly left "
-        "of the threshold is compatible, wholly right of it incompatible. The posterior and "
-        "CATY, a frequentist estimate, are two opinions on where C lies.",
+        "of the threshold is compatible, wholly right of it incompatible. The dot is the "
+        "best single figure. The posterior and CATY, a frequentist method, are two more opinions.",
         [_image(plots.estimates(result))],
     )
     with suppress(InputError):  # no two parameters vary

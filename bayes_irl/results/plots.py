@@ -49,7 +49,7 @@ def _rows(result: Result, rewards: Any, each: float) -> tuple[Figure, Axes, pd.D
         drawing.name_rows(axes, table.index)
         return made, axes, table
     axes.set(ylim=(len(table), -1), yticks=[], ylabel=f"{len(table):,} rewards, least C first")
-    return made, axes, table.sort_values("posterior", kind="stable")
+    return made, axes, table.sort_values("estimate", kind="stable")
 
 
 def _threshold(axes: Axes, result: Result) -> Line2D:
@@ -58,14 +58,14 @@ def _threshold(axes: Axes, result: Result) -> Line2D:
 
 
 def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
-    """Each reward's interval, posterior and CATY estimate, against the threshold.
+    """Each reward's interval, estimate, posterior and CATY range, against the threshold.
 
     `rewards` picks some. More than 40 are sorted by C and drawn without their names.
     """
     made, axes, table = _rows(result, rewards, 0.5)
-    values = table[["lower", "upper", "posterior", "caty_best", "caty_worst"]].to_numpy()
+    values = table[["lower", "upper", "estimate", "caty_best", "caty_worst"]].to_numpy()
     edge = drawing.scale_for_c(axes, values, result.settings.threshold)
-    lower, upper, posterior, best, worst = np.minimum(values, edge).T
+    lower, upper, estimate, best, worst = np.minimum(values, edge).T
     row, named = np.arange(len(table)), len(table) <= MOST_NAMED
     colours = kinds(table).map(COLOURS).tolist()
     thick, dot, below = (5, 5, 0.24) if named else (min(240 / len(table), 4), 1.5, 0)
@@ -77,14 +77,14 @@ def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
         axes.hlines(row + below, best, worst, INK, lw=1)
     marks: dict[str, Any] = {"color": INK, "ls": "", "clip_on": False, "in_layout": False}
     axes.plot([*best, *worst], [*row + below] * 2, marker="|", ms=1.4 * dot, **marks)
-    axes.plot(posterior, row, marker="o", ms=dot, mfc="white", mew=dot / 5, **marks)
+    axes.plot(estimate, row, marker="o", ms=dot, mfc="white", mew=dot / 5, **marks)
     endless = row[np.isinf(table["upper"].to_numpy())]
     axes.plot([edge] * len(endless), endless, marker=">", ms=1.4 * dot, **marks)
     drawing.label_x(axes, drawing.name_of_c(result))
     handles = [
         *(Line2D([], [], color=c, lw=5, label=name) for name, c in COLOURS.items() if c in colours),
         _threshold(axes, result),
-        Line2D([], [], marker="o", mfc="white", label="posterior median", **marks),
+        Line2D([], [], marker="o", mfc="white", label="estimate", **marks),
         *[Patch(color=GREY, alpha=0.5, label="posterior draws")] * named,
         Line2D([], [], color=INK, lw=1, marker="|", label="CATY, best to worst"),
         *[Line2D([], [], marker=">", label="no upper bound", **marks)] * bool(len(endless)),
@@ -193,21 +193,21 @@ def _varying_parameters(result: Result) -> pd.DataFrame:
 
 
 def grid(result: Result, x: str | None = None, y: str | None = None) -> Figure:
-    """The posterior median of C, and the verdict, over two parameters of a family of rewards.
+    """The estimate of C, and the verdict, over two parameters of a family of rewards.
 
     They are the first two that vary, unless named. Where several rewards share a cell, it shows
     the one with the least C among those with the most favourable verdict.
     """
     points, (x, y) = _grid_points(result, x, y)
     rank = points["verdict"].map(list(COLOURS).index)
-    cells = points.assign(rank=rank).sort_values(["rank", "posterior"]).drop_duplicates(["x", "y"])
+    cells = points.assign(rank=rank).sort_values(["rank", "estimate"]).drop_duplicates(["x", "y"])
     (xs, across), (ys, up) = (np.unique(cells[side], return_inverse=True) for side in "xy")
     values = np.full((len(ys), len(xs)), np.nan)
-    values[up, across] = cells["posterior"]
+    values[up, across] = cells["estimate"]
     made, axes = drawing.new_axes(float(np.clip(1.8 + 0.35 * len(ys), 3, 6)))
     greys = ListedColormap(colormaps["Greys"](np.linspace(0.04, 0.8, 64)))
     image = axes.imshow(values, greys, aspect="auto", origin="lower", interpolation="nearest")
-    made.colorbar(image, label=f"{drawing.name_of_c(result)}, posterior median")
+    made.colorbar(image, label=f"{drawing.name_of_c(result)}, estimate")
     for verdict in cells["verdict"].unique():
         own, marker = (cells["verdict"] == verdict).to_numpy(), _MARKERS[verdict]
         style: dict[str, Any] = {"ms": min(9, 170 / max(len(xs), len(ys))), "mec": "w", "mew": 0.6}
@@ -230,7 +230,7 @@ def _grid_points(result: Result, x: str | None, y: str | None) -> tuple[pd.DataF
     for pair in ([a, b] for a in names if x in (a, None) for b in names if y in (b, None)):
         points = parameters[pair].set_axis(["x", "y"], axis=1).dropna()
         if pair[0] != pair[1] and len(points):
-            found = result.table.assign(verdict=kinds(result.table))[["posterior", "verdict"]]
+            found = result.table.assign(verdict=kinds(result.table))[["estimate", "verdict"]]
             return points.join(found.reset_index(drop=True)), pair
     raise InputError("This plot needs rewards that differ in two parameters. See reward_grid.")
 

@@ -66,7 +66,7 @@ def findings(result: Result) -> list[Finding]:
         "none against it.",
         "trivial": "All policies tie, so the verdict says nothing about the expert.",
     }
-    table, found = result.table.sort_values("posterior", kind="stable"), []
+    table, found = result.table.sort_values("estimate", kind="stable"), []
     for kind, meaning in meanings.items():
         if names := [str(name) for name in table.index[kinds(table) == kind]]:
             found.append(Finding(kind, names[:_MOST_NAMES], len(names[_MOST_NAMES:]), meaning))
@@ -97,7 +97,8 @@ def assumptions(settings: Settings) -> list[str]:
     return [
         "The logged state holds all that the expert acted on and all that decides what happens "
         "next. If the expert saw more than the log shows, a verdict can be wrong.",
-        "Episodes are independent, and come from one expert in one unchanging world.",
+        "Episodes are independent, or their clusters are, and the dynamics are the same in all. If "
+        "they come from different policies, C is their average.",
         f"The expert plans {ahead}, with {weighed}.",
         "Nothing is earned after an ending. An episode that was only cut off goes on unseen.",
         _UNCOVERED[settings.uncovered],

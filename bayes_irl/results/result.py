@@ -1,6 +1,8 @@
 """What `screen` returns."""
 
 import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -13,6 +15,7 @@ from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.arviz_data import to_arviz
 from bayes_irl._util.errors import InputError
 from bayes_irl.results.advice import Advice
+from bayes_irl.results.calibration import Calibration
 from bayes_irl.results.checks import Check
 from bayes_irl.results.explanation import Explanation, explain, pair_frame
 from bayes_irl.results.record import HoldsRecord
@@ -28,6 +31,8 @@ class Source(Protocol):
     """The screen behind a fresh result, for the questions that need its logs."""
 
     def certified(self, delta: float) -> Shortfalls: ...
+
+    def calibrate(self, **options: Any) -> Calibration: ...
 
     def more_episodes(
         self, epsilon: float | None, reward: int | None, log: str, gain: np.ndarray
@@ -112,13 +117,39 @@ class Result(HoldsRecord):
         epsilon = None if epsilon is None else number(epsilon, "epsilon", strict=True)
         position = None if reward is None else self._record.position(reward)
         log = choice(log, "log", ("both", "expert", "behavior"))
+        source, tree = self._fresh(), self._record.tree
+        return source.more_episodes(epsilon, position, log, tree["explanation"]["gain"].to_numpy())
+
+    def calibrate(
+        self,
+        *,
+        episodes: Any = None,
+        repeats: int = 100,
+        methods: Mapping[str, Callable] | None = None,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+    ) -> Calibration:
+        """How often each method errs on problems like this one.
+
+        Each repeat takes a draw from this result's posterior as the truth, simulates logs like the
+        real ones in it, and screens them. `episodes` is the expert's own number by default. The
+        other arguments are those of `birl.calibrate`.
+        """
+        return self._fresh().calibrate(
+            episodes=episodes,
+            repeats=repeats,
+            methods=methods,
+            progress=progress,
+            executor=executor,
+        )
+
+    def _fresh(self) -> Source:
         if self._source is None:
             raise InputError(
                 "This needs the logs, which a loaded, combined or linear result lacks. "
                 "Call it on what screen returns."
             )
-        gain = self._record.tree["explanation"]["gain"].to_numpy()
-        return self._source.more_episodes(epsilon, position, log, gain)
+        return self._source
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file for `load`. If this is interrupted, an old file stays whole."""

@@ -18,6 +18,8 @@ from bayes_irl._util.files import replacing
 from bayes_irl.results.checks import Check
 from bayes_irl.results.record import Record
 from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import between
+from bayes_irl.rewards.objectives import least_noncompatibility
 
 FORMAT_VERSION = 1
 _COMPRESS_ABOVE = 10_000
@@ -72,6 +74,18 @@ def write_result(record: Record, path: str | os.PathLike[str]) -> None:
         draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=encoding))
 
 
+def _with_estimate(tree: xr.DataTree, settings: Settings) -> xr.Dataset:
+    """The table of an early file, with an estimate made from the draws that it holds."""
+    table, floor = tree["table"].to_dataset(), tree["guard"]["floor"].to_numpy()
+    floor = least_noncompatibility(floor, floor, settings.suboptimality)
+    estimate = np.clip(
+        between(floor, table["posterior"].to_numpy()[None]),
+        table["lower"].data,
+        table["upper"].data,
+    )
+    return table[["verdict"]].assign(estimate=("reward", estimate)).assign(table.data_vars)
+
+
 def read_result(path: str | os.PathLike[str]) -> Record:
     path = Path(path).expanduser()
     if not path.is_file():
@@ -89,10 +103,13 @@ def read_result(path: str | os.PathLike[str]) -> Record:
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade bayes_irl."
         )
+    settings = Settings.from_dict(plain["settings"])
+    if "estimate" not in tree["table"]:
+        tree["table"] = _with_estimate(tree, settings)
     return Record(
         names=_index(plain["names"]),
         labels=plain["labels"] and tuple(map(_index, plain["labels"])),
-        settings=Settings.from_dict(plain["settings"]),
+        settings=settings,
         notes=plain["notes"],
         checks=[Check(**check) for check in plain["checks"]],
         epsilons=tuple(plain["epsilons"]),

@@ -21,8 +21,8 @@ _MOST_ROWS = 40
 _MOST_NOTES = 12
 _MOST_NAMES = 4
 _LEGEND = (
-    "C is how far the expert falls short of the best policy for a reward. Verdicts come from "
-    "lower and upper; posterior is the median, and CATY the frequentist best to worst."
+    "C is how far the expert falls short of the best policy for a reward. Quote estimate for it; "
+    "verdicts come from lower and upper. CATY is the frequentist best to worst."
 )
 
 
@@ -56,7 +56,7 @@ def brief_table(result: Result) -> pd.DataFrame:
     best, worst = table["caty_best"].map(figure), table["caty_worst"].map(figure)
     columns = {
         "verdict": table["verdict"] + table["trivial"].map({True: "*", False: ""}),
-        **{name: table[name].map(figure) for name in ("lower", "posterior", "upper")},
+        **{name: table[name].map(figure) for name in ("estimate", "lower", "upper")},
         "CATY": best.where(best == worst, best + " to " + worst),
     }
     return pd.DataFrame(columns).set_axis([str(name) for name in table.index])
@@ -82,7 +82,7 @@ def _shown(result: Result) -> tuple[pd.DataFrame, list[str], list[str]]:
     rows, notes, under = brief_table(result), grouped_notes(result), [_LEGEND]
     if len(rows) > _MOST_ROWS:
         under.insert(0, f"These are the {_MOST_ROWS} of {len(rows):,} rewards with the least C.")
-        rows = rows.iloc[result.table["posterior"].to_numpy().argsort(kind="stable")[:_MOST_ROWS]]
+        rows = rows.iloc[result.table["estimate"].to_numpy().argsort(kind="stable")[:_MOST_ROWS]]
     if result.table["trivial"].any():
         under.append("* marks a trivial reward.")
     if (result.table["verdict"] == "undecided").any():

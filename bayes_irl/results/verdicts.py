@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jaxtyping import Bool
+from scipy.special import bdtr
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.intervals.rules import PerDraw, PerReward, Span, high_quantile, low_quantile
@@ -23,6 +24,7 @@ class Shortfalls:
     caty: Span
     certified_least: Span  # a range for the true least shortfall over the uncovered dynamics
     certified_most: Span  # and one for the true greatest
+    estimate: PerReward | None = None  # by default, `between` the floors and the draws
 
 
 def vacuous(rewards: int) -> Span:
@@ -52,6 +54,25 @@ def verdicts(interval: Span, threshold: float) -> np.ndarray:
     return np.select(decided, ["compatible", "incompatible"], "undecided")
 
 
+def settled_interval(guard: Span, settings: Settings) -> Span:
+    """`guarded_interval`, but `seed_interval`'s where another seed might undo its verdict."""
+    plain, wide = guarded_interval(guard, settings), seed_interval(guard, settings, -1)
+    steady = verdicts(plain, settings.threshold) == verdicts(wide, settings.threshold)
+    return Span(*np.where(steady, plain, wide))
+
+
+def seed_interval(guard: Span, settings: Settings, sign: int) -> Span:
+    """Ends that lie outside (-1) or inside (1) those of endless draws, each for 95% of seeds."""
+    draws = len(guard.least)
+    rank = np.searchsorted(bdtr(np.arange(draws), draws, settings.tail), 0.5 + 0.45 * sign)
+    return guarded_interval(guard, settings, min((rank + 1 + sign / 2) / (draws + 1), 0.5))
+
+
+def between(floor: PerDraw, drawn: PerDraw) -> PerReward:
+    """An estimate from floors, which err low, and from plain draws, which err high."""
+    return (np.median(floor, axis=0) + np.median(drawn, axis=0)) / 2
+
+
 def drawn_noncompatibility(found: Shortfalls, settings: Settings) -> dict[str, PerDraw]:
     best, worst = noncompatibility_span(found.cases, settings)
     middle = least_noncompatibility(found.drawn, found.drawn, settings.suboptimality)
@@ -78,15 +99,18 @@ def make_table(
     """The result's table, less its notes."""
     drawn, threshold = drawn_noncompatibility(found, settings), settings.threshold
     interval, caty = (
-        guarded_interval(found.guard, settings),
+        settled_interval(found.guard, settings),
         noncompatibility_span(found.caty, settings),
     )
     certified = noncompatibility_span(
         Span(found.certified_least.least, found.certified_most.most), settings
     )
     posterior = np.median(drawn["noncompatibility"], axis=0)
+    estimate = between(found.guard.least, found.drawn) if found.estimate is None else found.estimate
+    estimate = least_noncompatibility(estimate, estimate, settings.suboptimality)
     columns = {
         "verdict": verdicts(interval, threshold),
+        "estimate": np.clip(estimate, *interval),
         "lower": interval.least,
         "upper": interval.most,
         "posterior": posterior,

@@ -1,8 +1,8 @@
 """A user's question, checked and turned into the planner's terms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from bayes_irl.dp.task import Task
 from bayes_irl.rewards.batch import tabulate
 from bayes_irl.rewards.factored import Support
 from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, shortfall
-from bayes_irl.rewards.task import make_task, settle
+from bayes_irl.rewards.task import make_task, settle, without_offset
 
 _LARGEST_DISCOUNT = 0.999999  # short of 1; beyond it float64 cannot tell the actions apart
 _LARGEST_REWARD = 1e100  # so that sums and squares stay finite
@@ -25,14 +25,44 @@ _ROUNDING = 1e-8
 Returns = Float[np.ndarray, "*batch reward"]
 
 
+class Unshown(NamedTuple):
+    """A reward's prize in a state that the logs never show."""
+
+    where: str
+    prize: float  # beyond what it pays elsewhere; infinite if the state is not even declared
+    alone: bool  # whether the reward is constant wherever the logs have been
+
+
 @dataclass(frozen=True, eq=False)
 class RewardProblem:
-    """Named rewards over a space, and how policies are scored under them."""
+    """Named rewards over a space, and how policies are scored under them.
+
+    `offset` was taken off each step's reward in `task`. `unshown` is keyed by a reward's position.
+    """
 
     names: pd.Index
     space: Space
     task: Task
     objective: Objective
+    offset: Float[np.ndarray, " reward"] | float = 0.0
+    unshown: Mapping[int, Unshown] = field(default_factory=dict)
+
+    @property
+    def length(self) -> float:
+        """The discounted number of decisions, if the process does not end."""
+        discount, horizon = self.task.discount, self.task.horizon or np.inf
+        return horizon if discount == 1 else (1 - discount**horizon) / (1 - discount)
+
+    def centred(self) -> "RewardProblem":
+        """Without the constants that change no shortfall, and would drown it in rounding."""
+        if len(self.space.endings) or self.task.undiscounted or self.objective == "ratio":
+            return self
+        task, offset = without_offset(self.task, self.space.goes_on)
+        return replace(self, task=task, offset=offset)
+
+    def reported(self, returns: Returns) -> Returns:
+        """The planner's returns, under the rewards as they were given."""
+        return settle(self.task, returns) + self.offset * self.length
 
     def rounding(self, returns: Returns) -> Returns:
         """A bound on the planner's error in returns of this size."""
@@ -54,6 +84,11 @@ class RewardProblem:
     def shortfall(self, optimal: Returns, expert: Returns, *, unknown: float = np.inf) -> Returns:
         """The optimum's lead, which is never negative."""
         return np.maximum(self.lead(optimal, expert, unknown=unknown), 0)
+
+    def shortfall_range(self, optimal: Any, expert: Any) -> tuple[Returns, Returns]:
+        """The least and the greatest shortfall, from those of J* and of J^expert."""
+        least = self.shortfall(optimal[0], expert[1], unknown=0)
+        return least, self.shortfall(optimal[1], expert[0])
 
 
 def check_length(horizon: Any, discount: Any) -> tuple[int | None, float]:

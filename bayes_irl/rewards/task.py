@@ -13,6 +13,23 @@ ENDLESS = 1e6
 """With discount 1 and no horizon, a value over this many times the largest reward is infinite."""
 
 
+def _size(
+    pair: np.ndarray, arrival: np.ndarray, temperature: float | None, actions: int
+) -> Float[np.ndarray, " reward"]:
+    size = abs(pair).max(axis=(0, 1, 2)) + abs(arrival).max(axis=(0, 1, 2))
+    size = size + (temperature or 0) * np.log(actions)
+    return np.where(size > 0, size, 1.0)
+
+
+def possible_cells(
+    task: Task, goes_on: Bool[np.ndarray, " state"]
+) -> tuple[Bool[np.ndarray, "action state"], Bool[np.ndarray, "group outcome"]]:
+    """The cells of `pair` and of `arrival` that can be earned."""
+    playable = task.allowed.any(axis=0) & goes_on
+    used = np.isin(np.arange(len(task.support)), task.group[playable])
+    return playable, task.support & used[:, None]
+
+
 def make_task(
     rewards: Rewards,
     support: Support,
@@ -26,8 +43,6 @@ def make_task(
     kinds = len(support.mask)
     joint, group = np.unique(rewards.group * kinds + support.group, return_inverse=True)
     arrival = rewards.arrival[:, joint // kinds]
-    size = abs(rewards.pair).max(axis=(0, 1, 2)) + abs(arrival).max(axis=(0, 1, 2))
-    size = size + (temperature or 0) * np.log(legal.shape[1])
     undiscounted = bool(discount == 1) and horizon is None
     return Task(
         pair=aligned_copy(rewards.pair.swapaxes(1, 2)),
@@ -35,7 +50,7 @@ def make_task(
         support=support.mask[joint % kinds],
         group=np.ascontiguousarray(group.reshape(legal.shape).T, np.int32),
         allowed=np.ascontiguousarray(legal.T[None]),
-        size=np.where(size > 0, size, 1.0),
+        size=_size(rewards.pair, arrival, temperature, legal.shape[1]),
         discount=ALMOST_ONE if undiscounted else float(discount),
         temperature=None if temperature is None else float(temperature),
         horizon=horizon,
@@ -61,6 +76,23 @@ def plain_task(
         discount=discount,
         temperature=temperature,
     )
+
+
+def without_offset(
+    task: Task, goes_on: Bool[np.ndarray, " state"]
+) -> tuple[Task, Float[np.ndarray, " reward"]]:
+    """Each reward that lies far from 0 beside its range, moved to 0; and the amounts taken off."""
+    playable, possible = possible_cells(task, goes_on)
+    tables, total = [], np.zeros(len(task.size))
+    for table, cells in ((task.pair, playable[..., None]), (task.arrival, possible[..., None])):
+        least = table.min(axis=(0, 1, 2), where=cells, initial=np.inf)
+        most = table.max(axis=(0, 1, 2), where=cells, initial=-np.inf)
+        offset = np.clip(0, least, most)
+        offset *= abs(offset) > 10 * (most - least)
+        tables.append(aligned_copy((table - offset) * cells) if offset.any() else table)
+        total += offset
+    size = _size(*tables, task.temperature, len(task.group))
+    return replace(task, pair=tables[0], arrival=tables[1], size=size), total
 
 
 def restricted(task: Task, keep: Bool[np.ndarray, "#stage state action"]) -> Task:

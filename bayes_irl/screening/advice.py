@@ -14,29 +14,23 @@ from jaxtyping import Bool
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize, offline_sample_size
-from bayes_irl.data.counts import count_starts, count_transitions
+from bayes_irl.data.counts import count_transitions
 from bayes_irl.data.log import Log, concatenate
 from bayes_irl.intervals.draws import Job
 from bayes_irl.intervals.rules import Span
-from bayes_irl.mdp.dynamics import Dynamics
-from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, plan, policy_return
 from bayes_irl.posterior.joint import Draw, Fitted, Stream, generator
-from bayes_irl.posterior.model import DirichletModel
-from bayes_irl.posterior.policy import dirichlet_policy
-from bayes_irl.posterior.predictive import cut_offs, simulate
-from bayes_irl.posterior.rows import DirichletRows
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.explanation import pair_frame
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import (
     Shortfalls,
     epsilons,
-    guarded_interval,
     noncompatibility_span,
+    settled_interval,
     verdicts,
 )
-from bayes_irl.rewards.returns import episodes
+from bayes_irl.screening.futures import Loggers
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale
 from bayes_irl.screening.shortfalls import Findings, find_shortfalls
@@ -55,7 +49,7 @@ class Goal(NamedTuple):
     def met(self, found: Shortfalls, settings: Settings) -> bool:
         if self.epsilon is not None:
             return epsilons(found, settings)[0] <= self.epsilon
-        interval = guarded_interval(found.guard, settings)
+        interval = settled_interval(found.guard, settings)
         return verdicts(interval, settings.threshold)[self.reward] != "undecided"
 
 
@@ -63,23 +57,11 @@ class _Futures:
     """The logs as they might grow: one model for the dynamics, and a policy for each log."""
 
     def __init__(self, inputs: Inputs, fitted: Fitted, grown: str) -> None:
-        self.inputs, self.evidence, self.fitted = inputs, inputs.evidence, fitted
+        self.inputs, self.evidence = inputs, inputs.evidence
         roles = ("expert", "behavior")[: len(self.evidence.logs)]
         self.grows = [grown in (role, "both") for role in roles]
-        self.played = [
-            episodes(log, self.evidence.space, inputs.problem.task) for log in self.evidence.logs
-        ]
-        self.models = [self._models(number) for number in range(_FUTURES)]
-
-    def _models(self, number: int) -> list[Draw]:
-        settings, behavior = self.inputs.settings, self.evidence.behavior
-        model = self.fitted.draw(settings.seed, number)
-        if behavior is None:
-            return [model]
-        own = replace(self.evidence, expert=behavior)
-        policy = dirichlet_policy(own, settings.horizon, None, None)
-        logger = replace(self.fitted, policy=policy, start=DirichletRows(count_starts(behavior)))
-        return [model, logger.draw(settings.seed, number)]  # whose dynamics are the same
+        self.loggers = Loggers(inputs, fitted, "more_episodes")
+        self.models = [self.loggers.draw(inputs.settings.seed, n) for n in range(_FUTURES)]
 
     def added(self, factor: float) -> list[int]:
         """Episodes for each log, `factor` times as many as it has, rounded up to two digits."""
@@ -94,11 +76,9 @@ class _Futures:
         if not count:
             return log
         rng = generator(settings.seed, Stream.ADVICE, _FUTURES * (which + 1) + number)
-        lengths = np.maximum(
-            rng.choice(cut_offs(self.played[which], settings.horizon, rng), count), 1
+        return concatenate(
+            log, self.loggers.simulate(which, self.models[number][which], count, rng)
         )
-        entries, model = self.fitted.transitions.entries, self.models[number][which]
-        return concatenate(log, simulate(self.evidence, entries, model, lengths, rng))
 
     def meets(self, goal: Goal, factor: float) -> bool:
         inputs, failed = self.inputs, 0
@@ -175,10 +155,7 @@ def _theorem(inputs: Inputs, epsilon: float, size: float) -> SampleSize | None:
 def advise(inputs: Inputs, found: Findings, goal: Goal, grown: str, gain: np.ndarray) -> Advice:
     """`gain` is the explanation's, over (state, action, reward)."""
     evidence, settings = inputs.evidence, inputs.settings
-    if not isinstance(inputs.model, DirichletModel | Dynamics | MDP):
-        raise InputError(
-            "more_episodes refits the model many times, so it takes no NumPyro program."
-        )
+    futures = _Futures(inputs, found.fitted, grown)
     if grown == "behavior" and evidence.behavior is None:
         raise InputError('This screen had no behavior log. Use log="expert".')
     sizes = np.where(found.trivial, 0, found.scale.of(inputs.problem.task.size))
@@ -205,7 +182,6 @@ def advise(inputs: Inputs, found: Findings, goal: Goal, grown: str, gain: np.nda
 
     if goal.met(found.shortfalls, settings):
         return advice([0, 0], f"The logs are already enough to {aim}.")
-    futures = _Futures(inputs, found.fitted, grown)
     if goal.reward is not None and futures.blocked(goal.reward, found.job, found.scale):
         return advice(
             [None, None],

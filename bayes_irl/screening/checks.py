@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from bayes_irl._util.wording import figure
+from bayes_irl.data.log import Log
 from bayes_irl.dp.task import Task
+from bayes_irl.intervals.mixing import Mixing
 from bayes_irl.intervals.rules import PerReward, Span
 from bayes_irl.mdp.planner import plan, policy_return
 from bayes_irl.posterior.joint import Draw, Fitted
@@ -26,6 +28,11 @@ from bayes_irl.screening.scale import Scale
 
 _DEVIATIONS = 2.5  # the half-width of the model's range
 _PRIOR_FACTOR = 4
+_UNCOVERED = {
+    "bound": "log them, or say where they can lead",
+    "prior": "the verdict trusts the prior's guess",
+    "forbid": "the best policy may play one if the expert did, or if it has no other",
+}
 
 
 def _standard_error(
@@ -62,6 +69,19 @@ def check_fit(replicates: Replicates, problem: RewardProblem) -> Iterator[Check]
         yield make_check(which, name, low <= logged <= high, logged, low, high, fault=fault)
 
 
+def check_mixing(mixing: Mixing, log: Log) -> Iterator[Check]:
+    """Whether the expert's episodes, or its clusters, differ more than one policy's would."""
+    fault = (
+        f"The expert's {'episodes' if log.clusters is None else 'clusters'} differ more than one "
+        "steady policy would make them, and C is their average. To tell them apart, screen each "
+        "group from read_logs, or use vary= in infer."
+    )
+    if log.clusters is None:
+        fault += " If one person has many episodes, say so with cluster=."
+    for reward, (effect, limit) in enumerate(zip(mixing.effect, mixing.limit, strict=True)):
+        yield make_check(reward, "mixing", effect <= limit, effect, 0, limit, fault=fault)
+
+
 def check_sampler(fitted: Fitted) -> list[Check]:
     """What is wrong with a sampler's draws, and the tests of what a `Dynamics` claims."""
     faults = [Check(None, "sampler", False, np.nan, np.nan, np.nan, text) for text in fitted.faults]
@@ -79,12 +99,10 @@ def check_coverage(
     best, worst = noncompatibility_span(caty, settings)
     gap, allowed = difference(best, worst), notable(worst, settings)
     straddles = (best <= settings.threshold) & (settings.threshold < worst)
-    mend = "log them, or say where they can lead"
-    if settings.uncovered == "prior":
-        mend = "the verdict trusts the prior's guess"
     fault = (
         f"No outcome is logged for {uncovered.sum():,} of {len(uncovered) * playable.sum():,} "
-        f"state-action pairs, and C depends on these uncovered pairs: {mend}."
+        "state-action pairs, and C depends on these uncovered pairs: "
+        f"{_UNCOVERED[settings.uncovered]}."
     )
     for reward, passed in enumerate((gap <= allowed) & ~straddles):
         yield make_check(reward, "coverage", passed, gap[reward], 0, allowed[reward], fault=fault)

@@ -263,6 +263,7 @@ def combine(
     certificates = [part.certificate or (vacuous(len(names)), np.inf) for part in parts]
     certified = _largest(bounds for bounds, _ in certificates)
     found = Shortfalls(
+        estimate=np.max([part.column("estimate") for part in parts], axis=0),
         drawn=drawn.max(axis=0),
         cases=Span(best.max(axis=0), worst.max(axis=0)),
         guard=_guard(parts, settings.draws, settings.delta),

@@ -61,7 +61,7 @@ def noncompatibility(
         scale=scale,
         objective=objective,
     )
-    problem = pose_known(mdp, rewards, legal, settings)
+    problem = pose_known(mdp, rewards, legal, settings).centred()
     task, staged = problem.task, staged_policy(mdp, policy, settings.horizon)
     illegal = staged.any(axis=0) & ~task.allowed[0].T & problem.space.goes_on[:, None]
     for state, action in zip(*illegal.nonzero(), strict=True):

@@ -10,14 +10,12 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import xlogy
 
 from bayes_irl.dp.task import Task
-from bayes_irl.intervals.guard import Witness
 from bayes_irl.mdp.planner import (
     BEST,
     OPTIMAL,
     Strategy,
     look_ahead,
     plan,
-    policy_return,
     state_occupancy,
 )
 from bayes_irl.posterior.joint import Draw
@@ -32,7 +30,7 @@ def explanation_group(
     problem: RewardProblem,
     optimum: Task,
     mean: Draw,
-    witnesses: tuple[Witness, ...],
+    witness: Strategy,
     uncovered: Float[np.ndarray, "#stage state action"] | None,
     scale: Scale,
     trivial: Bool[np.ndarray, " reward"],
@@ -46,6 +44,7 @@ def explanation_group(
             amount = in_units(amount, mean.start @ values[0])
         return np.where(scale.unit == 0, amount * ~trivial, scale.of(amount))
 
+    actions = witness.actions if witness.policy is None else witness.policy.argmax(axis=2)
     axes = ("state", "action", "reward")
     return xr.Dataset(
         {
@@ -53,7 +52,7 @@ def explanation_group(
             "visits": (axes[:2], visits),
             "best_action": (("state", "reward"), best),
             "gain": (axes, scaled(gain)),
-            "witness": (("stage", "state", "reward"), _witness(problem, mean, witnesses)),
+            "witness": (("stage", "state", "reward"), actions.astype(np.int32)),
         }
     )
 
@@ -92,18 +91,3 @@ def _gains(task: Task, mean: Draw, uncovered: Float[np.ndarray, "#stage state ac
         chosen = hoped.argmax(axis=1)[:, None] == np.arange(gain.shape[1])[:, None]
         gain += mass[:, None] * np.subtract(hoped, guessed, where=chosen, out=np.zeros(gain.shape))
     return gain
-
-
-def _witness(
-    problem: RewardProblem, mean: Draw, witnesses: tuple[Witness, ...]
-) -> Int[np.ndarray, "stage state reward"]:
-    """For each reward, the witness that leads the expert more where it is judged."""
-    leads, actions = [], []
-    for policy, judge in witnesses:
-        kernel = mean.kernel if judge is None else judge.mean
-        ours = mean.start @ plan(problem.task, kernel, policy)[0]
-        leads.append(
-            problem.lead(ours, policy_return(problem.task, kernel, mean.policy, mean.start))
-        )
-        actions.append(policy.actions if policy.policy is None else policy.policy.argmax(axis=2))
-    return np.choose(np.argmax(leads, axis=0), np.array(actions)).astype(np.int32)

@@ -1,15 +1,20 @@
 """What a screen was asked, after checking."""
 
 from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl.data.log import Log
 from bayes_irl.intervals.draws import threads
 from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.posterior.model import check_model, dynamics_stages, evidence_for
+from bayes_irl.posterior.model import DirichletModel, check_model, dynamics_stages, evidence_for
+from bayes_irl.posterior.programs import Program
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.problem import RewardProblem, pose
+from bayes_irl.rewards.unshown import find_unshown
 
 
 class Inputs(NamedTuple):
@@ -36,6 +41,14 @@ def check_size(evidence: Evidence, rewards: int, model: Any, settings: Settings)
     )
 
 
+def check_executor(executor: Any) -> None:
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"executor must be a concurrent.futures executor, not {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+
+
 def check_inputs(
     expert: Log,
     rewards: Mapping[str, Any],
@@ -57,4 +70,6 @@ def check_inputs(
         discount=settings.discount,
         objective=settings.objective,
     )
-    return Inputs(evidence, problem, model, settings)
+    if isinstance(model, DirichletModel | Program):  # other models know which states there are
+        problem = replace(problem, unshown=find_unshown(rewards, problem, evidence.pooled))
+    return Inputs(evidence, problem.centred(), model, settings)

@@ -13,17 +13,24 @@ from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.likelihood import likelihood_group
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.assembly import assemble
+from bayes_irl.results.calibration import Calibration
 from bayes_irl.results.result import Result
 from bayes_irl.results.verdicts import Shortfalls
 from bayes_irl.rewards.families import parameters_of
-from bayes_irl.rewards.task import settle
 from bayes_irl.screening import remarks
 from bayes_irl.screening.advice import Goal, advise
-from bayes_irl.screening.checks import check_coverage, check_fit, check_prior, check_sampler
+from bayes_irl.screening.calibration import calibrate_fitted
+from bayes_irl.screening.checks import (
+    check_coverage,
+    check_fit,
+    check_mixing,
+    check_prior,
+    check_sampler,
+)
 from bayes_irl.screening.explanation import explanation_group
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.replicates import replicate
-from bayes_irl.screening.shortfalls import Findings, certified
+from bayes_irl.screening.shortfalls import Findings, certified, is_steady
 
 
 class Screened(NamedTuple):
@@ -31,6 +38,10 @@ class Screened(NamedTuple):
 
     inputs: Inputs
     found: Findings
+    rewards: Mapping[str, Any]
+
+    def calibrate(self, **options: Any) -> Calibration:
+        return calibrate_fitted(self.inputs, self.found.fitted, self.rewards, **options)
 
     def certified(self, delta: float) -> Shortfalls:
         return certified(self.inputs, self.found, delta)
@@ -43,10 +54,14 @@ class Screened(NamedTuple):
 
 def result_of(inputs: Inputs, found: Findings, rewards: Mapping[str, Any]) -> Result:
     evidence, problem, model, settings = inputs
-    empirical, caty, fitted, scale, witnesses, job, drawn, trivial, shortfalls = found
-    optimum = job.guard.optimum
-    replicates = replicate(evidence, problem.task, fitted, empirical.episodes.length, settings)
-    checks = [*check_fit(replicates, problem), *check_sampler(fitted)]
+    caty, fitted, scale, witness, mixing, job, drawn, trivial, shortfalls = found
+    empirical, optimum = caty.empirical, caty.optimum
+    replicates = replicate(evidence, problem, fitted, empirical.episodes.length, settings)
+    checks = [
+        *check_fit(replicates, problem),
+        *check_sampler(fitted),
+        *check_mixing(mixing, evidence.expert),
+    ]
     if fitted.transitions.visits is not None:
         uncovered, cases = empirical.uncovered, shortfalls.caty
         if evidence.branches is not None:  # rules cover pairs that the log does not
@@ -54,7 +69,9 @@ def result_of(inputs: Inputs, found: Findings, rewards: Mapping[str, Any]) -> Re
             cases = Span(*(np.median(case, axis=0) for case in shortfalls.cases))
         checks += check_coverage(uncovered, evidence.playable, cases, settings)
     checks += check_prior(problem, optimum, fitted, scale, shortfalls.guard, settings)
-    why = explanation_group(problem, optimum, fitted.mean, witnesses, job.uncovered, scale, trivial)
+    why = explanation_group(
+        problem, optimum, fitted.mean, witness.policy, job.uncovered, scale, trivial
+    )
     groups = [
         *replicates.groups(problem.names),
         *fitted.groups,
@@ -70,17 +87,18 @@ def result_of(inputs: Inputs, found: Findings, rewards: Mapping[str, Any]) -> Re
         settings,
         unit=scale.unit,
         trivial=trivial,
-        optimal_return=settle(problem.task, drawn.returns.optimal),
-        expert_return=settle(problem.task, drawn.returns.expert),
+        optimal_return=problem.reported(drawn.returns.optimal),
+        expert_return=problem.reported(drawn.returns.expert),
         about=remarks.about(evidence, model, rewards),
         remarks=[
             *remarks.on_logs(evidence.logs, job.guard, bool(empirical.episodes.ended.all())),
-            *remarks.on_rewards(problem, caty, scale, trivial, settings),
+            *remarks.on_rewards(inputs, caty, scale, trivial),
+            *remarks.on_certificate(inputs, caty, is_steady(inputs, mixing)),
         ],
         checks=checks,
         groups=groups,
         labels=(evidence.space.states, evidence.space.actions),
-        source=Screened(inputs, found),
+        source=Screened(inputs, found, dict(rewards)),
     )
 
 

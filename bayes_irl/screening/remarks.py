@@ -7,26 +7,45 @@ import numpy as np
 from jaxtyping import Bool
 
 from bayes_irl.caty import certificate
-from bayes_irl.caty.estimates import Estimates
 from bayes_irl.data.log import Log
 from bayes_irl.intervals.guard import Guard
 from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.results.settings import Settings, describe_model
-from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.results.settings import describe_model
+from bayes_irl.screening.frequentist import PlugIn, hidden_by_rounding
+from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale
 
 Remark = tuple[str, Bool[np.ndarray, " reward"] | bool]
 """A sentence, and the rewards that it is about."""
 
 _FITTED = "Episodes are cut off, so CATY takes the expert's return from the fitted model."
-_FITTED_ENTROPY = "No episode shows entropy, so CATY takes the expert's return from its counts."
+_FORBIDDEN = (
+    "With uncovered set to forbid, the expert is compared only with policies that keep to logged "
+    "actions. An action that was never tried might do better still."
+)
+_ONLY_UNSHOWN = (
+    "This reward pays only in {}, which the logs never show. They cannot say what the expert "
+    "misses there, so the estimate is the worst case. {}."
+)
+_UNSHOWN = (
+    "This reward has a prize in {}, which the logs never show, so C may be far above the "
+    "estimate. {}."
+)
+_NO_ENDING = (
+    "The logs show no ending, so the bounds and the certificate assume that untried actions do not "
+    "end the process either. If one can, declare the state with endings=."
+)
+_NOT_STEADY = (
+    "The episodes may come from different policies, so the certificate lets a cut-off episode go "
+    "on in any way. Longer episodes or a horizon would narrow it."
+)
 _UNREACHED = (
     "The expert's log reaches {:,} of the {:,} stages, and it may do anything after them: if it "
     "does not mind the stage, set policy_by_stage to false."
 )
 _COARSE = (
-    "This reward's values are so large beside the threshold that rounding may hide part of C: "
-    "remove any offset, and use legal in place of a huge penalty."
+    "This reward's values are so large beside the threshold that rounding blurs C, and upper "
+    "allows for that: remove any offset, and use legal in place of a huge penalty."
 )
 _NO_UNIT = (
     "Random play ties with the best policy on the mean model, so there is no unit to measure C "
@@ -59,17 +78,32 @@ def on_logs(logs: tuple[Log, ...], guard: Guard, all_ended: bool) -> Iterator[Re
 
 
 def on_rewards(
-    problem: RewardProblem,
-    caty: Estimates,
-    scale: Scale,
-    trivial: Bool[np.ndarray, " reward"],
-    settings: Settings,
+    inputs: Inputs, caty: PlugIn, scale: Scale, trivial: Bool[np.ndarray, " reward"]
 ) -> Iterator[Remark]:
-    lost = problem.rounding(caty.expert) * ((scale.unit > 0) | (not scale.relative))
-    coarse = scale.of(lost) > 0.01 * (settings.threshold or np.inf)
-    yield _COARSE, coarse & (settings.objective != "ratio")
+    evidence, problem, _, settings = inputs
+    for reward, (where, prize, alone) in problem.unshown.items():
+        mend = "Declare it in states=" if prize == np.inf else "Log the way there, or give a model"
+        sentence = (_ONLY_UNSHOWN if alone else _UNSHOWN).format(where, mend)
+        yield sentence, np.arange(len(trivial)) == reward
+    yield _COARSE, hidden_by_rounding(inputs, caty) > 0
     yield _NO_UNIT, (scale.unit == 0) & ~trivial & scale.relative
-    plain = problem.task.temperature is None
-    yield _FITTED if plain else _FITTED_ENTROPY, caty.fitted
-    why = "without a horizon or a discount" if plain else "to the entropy objective"
-    yield _UNCERTIFIED.format(why), not certificate.applies(problem.task)
+    if problem.task.temperature is None:
+        yield _FITTED, caty.returns.fitted
+    if settings.uncovered == "forbid" and (caty.empirical.uncovered & evidence.playable).any():
+        yield _FORBIDDEN, True
+
+
+def on_certificate(
+    inputs: Inputs, caty: PlugIn, steady: Bool[np.ndarray, " reward"]
+) -> Iterator[Remark]:
+    evidence, task = inputs.evidence, inputs.problem.task
+    if not certificate.applies(task):
+        why = "without a horizon or a discount" if task.undiscounted else "to the entropy objective"
+        yield _UNCERTIFIED.format(why), True
+        return
+    yield _NOT_STEADY, ~steady & caty.returns.fitted & (task.horizon is None)
+    untried = (caty.empirical.uncovered & evidence.playable).any()
+    yield (
+        _NO_ENDING,
+        untried and not len(evidence.space.endings) and inputs.settings.uncovered != "forbid",
+    )

@@ -1,6 +1,6 @@
 """The expert's episodes beside episodes that the posterior simulates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,8 @@ import xarray as xr
 from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import by_chain
+from bayes_irl.data.counts import cluster_ranks
 from bayes_irl.data.log import take
-from bayes_irl.dp.task import Task
 from bayes_irl.intervals.rules import PerReward
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.joint import Fitted, Stream, generator
@@ -17,7 +17,8 @@ from bayes_irl.posterior.predictive import cut_offs, simulate
 from bayes_irl.posterior.recounts import REPLICATES
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import reward_coordinate
-from bayes_irl.rewards.returns import episodes
+from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.rewards.returns import Episodes, episodes
 
 _MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared
 _LONGEST = 500  # of a longer episode, the beginning
@@ -52,17 +53,20 @@ class Replicates:
 
 def replicate(
     evidence: Evidence,
-    task: Task,
+    problem: RewardProblem,
     fitted: Fitted,
     length: Int[np.ndarray, " episode"],
     settings: Settings,
 ) -> Replicates:
     """`length` is that of the unbroken beginning of each of the expert's episodes."""
     rng, log = generator(settings.seed, Stream.REPLICATES), evidence.expert
+    task = replace(problem.task, pair=problem.task.pair + problem.offset)
     longest = min(task.horizon or _LONGEST, _LONGEST)
     lengths = np.minimum(length, longest)
-    order = rng.permutation(np.flatnonzero(lengths))
-    chosen = np.sort(order[np.cumsum(lengths[order]) <= _MOST_DECISIONS])
+    order = rng.permutation(np.argsort(cluster_ranks(replace(log, clusters=None))))
+    order = order[(lengths[order] > 0) & (np.cumsum(lengths[order]) <= _MOST_DECISIONS)]
+    # Episodes are simulated in this order, which does not depend on their names.
+    chosen, place = np.sort(order), np.argsort(order)
     if not len(chosen):  # no episode begins with a transition
         nothing = np.zeros((REPLICATES, len(task.size)))
         no_lengths = np.zeros((REPLICATES, 0), int)
@@ -71,13 +75,13 @@ def replicate(
     kept = np.isin(position, chosen)
     kept[kept] = log.stage[kept] < lengths[position[kept]]
     played = episodes(take(log, kept), evidence.space, task)
-    found = []
+    shuffled, found = Episodes(*(own[np.argsort(place)] for own in played)), []
     for number in range(REPLICATES):
         draw = fitted.draw(settings.seed, number * settings.draws // REPLICATES)
-        limits = np.minimum(cut_offs(played, task.horizon, rng), longest)
+        limits = np.minimum(cut_offs(shuffled, task.horizon, rng), longest)
         simulated = simulate(evidence, fitted.transitions.entries, draw, limits, rng)
         again = episodes(simulated, evidence.space, task)
-        found.append((again.length, again.returns.mean(axis=0), again.returns.var(axis=0)))
+        found.append((again.length[place], again.returns.mean(axis=0), again.returns.var(axis=0)))
     length, mean_return, variance = map(np.stack, zip(*found, strict=True))
     return Replicates(
         episode=chosen,

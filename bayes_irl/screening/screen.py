@@ -6,12 +6,11 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.errors import InputError
 from bayes_irl.data.log import Log
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Objective
-from bayes_irl.screening.inputs import check_inputs
+from bayes_irl.screening.inputs import check_executor, check_inputs
 from bayes_irl.screening.presentation import result_of
 from bayes_irl.screening.shortfalls import find_shortfalls
 
@@ -76,11 +75,7 @@ def screen(
         uncovered=uncovered,
         objective=objective,
     )
-    if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            f"executor must be a concurrent.futures executor, not {type(executor).__name__}. "
-            "For Dask, pass client.get_executor()."
-        )
+    check_executor(executor)
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
     few = (
         settings.draws * sum(len(log.episodes) for log in inputs.evidence.logs) <= _MOST_LIKELIHOODS

@@ -2,126 +2,169 @@
 
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 
-from bayes_irl.caty import certificate
-from bayes_irl.caty.estimates import Empirical, Estimates, empirical, estimate
-from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.draws import Drawn, Job, run_draws
 from bayes_irl.intervals.entropy import entropy_bias
-from bayes_irl.intervals.guard import Witness, find_witnesses, guard_ends, make_guard
-from bayes_irl.intervals.rules import Span, guard_stride
+from bayes_irl.intervals.guard import guard_ends, make_guard
+from bayes_irl.intervals.mixing import Mixing, find_mixing
+from bayes_irl.intervals.rules import PerReward, Span, fold_deals, guard_stride
 from bayes_irl.intervals.solver import Solver
-from bayes_irl.posterior.joint import Fitted
+from bayes_irl.intervals.witness import Witness, find_witness
+from bayes_irl.mdp.planner import plan, policy_return
+from bayes_irl.posterior.joint import Draw, Fitted
 from bayes_irl.posterior.likelihood import Likelihood
-from bayes_irl.posterior.model import defaults_of, dynamics_stages, fit_model, fit_transitions
+from bayes_irl.posterior.model import defaults_of, fit_model
+from bayes_irl.posterior.policy import dirichlet_policy
+from bayes_irl.posterior.rows import Recorded
 from bayes_irl.results.verdicts import Shortfalls, vacuous
+from bayes_irl.rewards.objectives import in_units
 from bayes_irl.rewards.problem import RewardProblem
-from bayes_irl.rewards.task import restricted
+from bayes_irl.screening.frequentist import (
+    PlugIn,
+    certified_ranges,
+    hidden_by_rounding,
+    plug_in,
+    unshown_shortfall,
+)
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale, find_scale
+
+_LUCK = 0.75  # the share of the witness's optimism that `estimate` takes for luck
 
 
 class Findings(NamedTuple):
     """What each step of `find_shortfalls` gave. Its `shortfalls` have no certificate yet."""
 
-    empirical: Empirical
-    caty: Estimates
+    caty: PlugIn
     fitted: Fitted
     scale: Scale
-    witnesses: tuple[Witness, ...]
+    witness: Witness
+    mixing: Mixing
     job: Job
     drawn: Drawn
     trivial: Bool[np.ndarray, " reward"]
     shortfalls: Shortfalls
 
 
-def _frequencies(inputs: Inputs) -> tuple[Empirical, Task]:
-    """The logs' frequencies, and the task with the actions that the optimum may take."""
-    evidence, task = inputs.evidence, inputs.problem.task
-    stages = dynamics_stages(inputs.model, task.horizon)
-    found = empirical(evidence, task, count_transitions(evidence.pooled, evidence.space, stages))
-    if inputs.settings.uncovered != "forbid":
-        return found, task
-    played = count_decisions(evidence.expert, task.horizon, by_stage=bool(stages))
-    return found, restricted(task, ~found.uncovered | (played > 0))
-
-
-def _job(inputs: Inputs, optimum: Task, fitted: Fitted, witnesses: tuple[Witness, ...]) -> Job:
+def _job(inputs: Inputs, optimum: Task, fitted: Fitted, witness: Witness) -> Job:
     evidence, problem, model, settings = inputs
     stationary = defaults_of(model).policy_by_stage is False
     stages = None if stationary else int(evidence.expert.stage.max()) + 1
     bound = settings.uncovered == "bound"
-    guard = make_guard(problem, optimum, fitted, witnesses, bound=bound, stages=stages)
+    guard = make_guard(problem, optimum, fitted, witness.policy, bound=bound, stages=stages)
     doubted = guard.uncovered is not None and (guard.uncovered * evidence.playable).any()
     return Job(fitted.joint, guard, guard.uncovered if doubted else None, Solver({}))
 
 
-def _span(problem: RewardProblem, scale: Scale, optimal: Any, expert: Any) -> Span:
-    """The shortfall's range, from those of J* and J^expert."""
-    least = problem.shortfall(optimal[0], expert[1], unknown=0)
-    return Span(scale.of(least), scale.of(problem.shortfall(optimal[1], expert[0])))
+def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]:
+    """The mean model with the expert as its counts show it, and how its episodes differ.
+
+    A policy that a user's program supplies is trusted, so the difference is then only reported.
+    """
+    evidence, task = inputs.evidence, inputs.problem.task
+    trusted = isinstance(fitted.policy, Recorded)
+    own: Any = dirichlet_policy(evidence, task.horizon, None, None) if trusted else fitted.policy
+    policy, frequencies = own.from_counts_alone().mean, caty.empirical
+    mixing = find_mixing(evidence.expert, task, frequencies.kernel, policy, frequencies.start)
+    if trusted:
+        return fitted.mean, mixing._replace(bias=0 * mixing.bias, influence=0 * mixing.influence)
+    return fitted.mean._replace(policy=policy), mixing
+
+
+def _estimate(problem: RewardProblem, mean: Draw, witness: Witness, bias: PerReward) -> PerReward:
+    """The witness's lead on the mean model, less its luck. The expert's return gains `bias`."""
+    ours = mean.start @ plan(problem.task, mean.kernel, witness.policy)[0]
+    theirs = policy_return(problem.task, mean.kernel, mean.policy, mean.start)
+    return problem.shortfall(ours - _LUCK * witness.optimism, theirs + bias)
+
+
+def _with_unshown(problem: RewardProblem, scale: Scale, found: Shortfalls) -> Shortfalls:
+    """A reward that is earned only where the logs have not been has no estimate but the worst."""
+    worst = unshown_shortfall(problem, scale)
+    alone = np.isin(np.arange(len(worst)), [r for r, own in problem.unshown.items() if own.alone])
+    return replace(
+        found,
+        estimate=np.where(alone, np.inf, found.estimate),
+        drawn=np.where(alone, np.maximum(found.drawn, worst), found.drawn),
+        cases=found.cases._replace(most=np.maximum(found.cases.most, worst)),
+        guard=found.guard._replace(most=np.maximum(found.guard.most, worst)),
+    )
 
 
 def find_shortfalls(
     inputs: Inputs,
     *,
+    fitted: Fitted | None = None,
     likelihood: bool = False,
     executor: Executor | None = None,
     progress: bool | None = False,
 ) -> Findings:
-    """Estimate by CATY, fit the posterior, and plan in its draws, some of them guarded."""
-    evidence, problem, model, settings = inputs
-    horizon, draws, seed = settings.horizon, settings.draws, settings.seed
-    frequencies, optimum = _frequencies(inputs)
-    caty = estimate(problem, optimum, frequencies)
+    """Estimate by CATY, fit the posterior, and plan in its draws, some of them guarded.
 
-    fitted = fit_model(model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress)
-    scale = find_scale(problem, optimum, fitted.mean.kernel, fitted.mean.start, settings.scale)
-    refit = partial(fit_transitions, model, evidence, horizon)
-    witnesses = find_witnesses(optimum, fitted.transitions, evidence.logs, refit, seed)
-    job = _job(inputs, optimum, fitted, witnesses)
+    A caller that screens the same logs many times may pass the posterior as `fitted`.
+    """
+    evidence, problem, model, settings = inputs
+    horizon, draws, seed, task = settings.horizon, settings.draws, settings.seed, problem.task
+    caty = plug_in(inputs)
+    fitted = fitted or fit_model(
+        model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress
+    )
+    scale = find_scale(problem, caty.optimum, fitted.mean.kernel, fitted.mean.start, settings.scale)
+    mean, mixing = _expert(inputs, caty, fitted)
+    entries = mean.probabilities.size
+    witness = find_witness(task, caty.optimum, fitted.transitions, mean, fold_deals(entries))
+    job = _job(inputs, caty.optimum, fitted, witness)
+    stride = guard_stride(draws, settings.tail, entries * len(scale.unit))
     drawn = run_draws(
         job,
         fitted.mean,
         Likelihood(evidence, fitted, horizon) if likelihood else None,
         draws=draws,
-        stride=guard_stride(draws, settings.tail, fitted.mean.probabilities.size * len(scale.unit)),
+        stride=stride,
         seed=seed,
         executor=executor,
         progress=progress,
     )
 
-    returns, (floor, ceiling) = drawn.returns, guard_ends(problem, drawn.races)
-    floor = np.maximum(floor - entropy_bias(evidence, problem.task, fitted), 0)
-    # Policies tie on the mean model, and not by accident: they tie in every draw too.
-    tied = problem.shortfall(returns.highest, returns.expert) == 0
-    trivial = (scale.unit == 0) & tied.all(axis=0) & (ceiling == 0).all(axis=0)
-    plug_in = _span(problem, scale, (caty.lowest, caty.highest), [caty.expert] * 2)
-    shortfalls = Shortfalls(
-        drawn=scale.of(problem.shortfall(returns.optimal, returns.expert)),
-        cases=_span(problem, scale, (returns.lowest, returns.highest), [returns.expert] * 2),
-        guard=Span(scale.of(floor), scale.of(ceiling)),
-        caty=Span(*np.where(trivial, 0, plug_in)),
-        certified_least=vacuous(len(trivial)),
-        certified_most=vacuous(len(trivial)),
+    shift, *ends = mixing.shifts(draws, seed)
+    most = np.maximum(drawn.returns.optimal, drawn.returns.expert)
+    returns = drawn.returns._replace(expert=np.minimum(drawn.returns.expert + shift, most))
+    floor, ceiling = guard_ends(
+        problem, drawn.races, witness, Span(*(end[::stride] for end in ends))
     )
-    return Findings(frequencies, caty, fitted, scale, witnesses, job, drawn, trivial, shortfalls)
+    lost = entropy_bias(evidence, task, fitted)
+    floor = scale.of(np.maximum(floor - lost, 0))
+    if scale.relative and defaults_of(model).concentration is not None:
+        floor *= np.minimum(in_units(scale.unit, caty.scale.unit), 1)  # a prior may shrink the unit
+    cases = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
+    shortfalls = Shortfalls(
+        estimate=scale.of(_estimate(problem, mean, witness, mixing.bias + lost / 2)),
+        drawn=scale.of(problem.shortfall(returns.optimal, returns.expert)),
+        cases=Span(*map(scale.of, cases)),
+        guard=Span(floor, scale.of(ceiling + hidden_by_rounding(inputs, caty))),
+        caty=caty.shortfall,
+        certified_least=vacuous(len(scale.unit)),
+        certified_most=vacuous(len(scale.unit)),
+    )
+    shortfalls = _with_unshown(problem, scale, shortfalls)
+    # Policies tie on the mean model, and not by accident: they tie in every draw too.
+    tied = (shortfalls.cases.most == 0).all(axis=0) & (shortfalls.guard.most == 0).all(axis=0)
+    drawn, trivial = drawn._replace(returns=returns), (scale.unit == 0) & tied
+    return Findings(caty, fitted, scale, witness, mixing, job, drawn, trivial, shortfalls)
+
+
+def is_steady(inputs: Inputs, mixing: Mixing) -> Bool[np.ndarray, " reward"]:
+    """Whether nothing says that more than one policy made the expert's episodes."""
+    clusters = inputs.evidence.expert.clusters
+    return ~mixing.mixed & (clusters is None or clusters.is_unique or clusters.nunique() == 1)
 
 
 def certified(inputs: Inputs, found: Findings, delta: float) -> Shortfalls:
     """The shortfalls, with the certificate at 1 - `delta` if one applies."""
-    problem, optimum = inputs.problem, found.job.guard.optimum
-    if not certificate.applies(problem.task):
-        return found.shortfalls
-    bounds = certificate.certify(inputs.evidence, problem.task, optimum, found.empirical, delta)
-    least, most = (
-        _span(problem, found.scale, optimal, bounds.expert)
-        for optimal in (bounds.lowest, bounds.highest)
-    )
+    least, most = certified_ranges(inputs, found.caty, is_steady(inputs, found.mixing), delta)
     return replace(found.shortfalls, certified_least=least, certified_most=most)

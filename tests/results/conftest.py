@@ -27,6 +27,7 @@ def made_up():
         middle = np.where(np.isinf(upper), lower, (lower + upper) / 2)
         drawn, anything = np.tile(middle, (40, 1)), vacuous(len(lower))
         found = Shortfalls(
+            estimate=middle,
             drawn=drawn,
             cases=Span(drawn, drawn),
             guard=Span(np.tile(lower, (40, 1)), np.tile(upper, (40, 1))),

@@ -65,7 +65,7 @@ def test_a_log_that_hides_a_state_fails_the_checks():
     failed = result.checks.query("not passed").set_index("check")
     assert failed.loc["return", "value"] < failed.loc["return", "low"]
     assert failed.loc["return", "message"] in result.table.loc["r", "note"]
-    assert "agreement" in failed.index
+    assert "mixing" in failed.index
 
 
 def test_a_heavy_prior_and_few_draws_are_reported():
@@ -73,7 +73,7 @@ def test_a_heavy_prior_and_few_draws_are_reported():
     log = simulated(100, policy=np.eye(2)[[1, 1, 1]])
     model = birl.DirichletModel(1, 100, policy_by_stage=False)
     result = screened(log, dict.fromkeys("abc", "action"), model=model, draws=4)
-    assert {"prior", "monte carlo"} <= set(result.checks.query("not passed")["check"])
+    assert {"prior", "agreement", "monte carlo"} <= set(result.checks.query("not passed")["check"])
 
 
 def test_following_the_advice_reaches_epsilon(result):

@@ -1,0 +1,71 @@
+"""The witness: the best policy on the mean model, and how much of its lead is luck.
+
+A real policy cannot beat J*, so its lead over the expert is a floor for the shortfall. But it was
+planned on the rows that judge it, and picks the lucky ones. So in each fold of the transitions a
+policy is planned on a model P without that fold, and judged by the fold's frequencies F:
+
+    lead(P) + [lead(P + t (F - P)) - lead(P)] / t.
+
+For small t this is linear in F, so a row with a single held-out visit is judged without bias. The
+*optimism* is how far the witness's lead on the mean model exceeds the mean of these.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.task import Task
+from bayes_irl.intervals.rules import PerReward
+from bayes_irl.mdp.layout import kernel_of
+from bayes_irl.mdp.planner import OPTIMAL, WORST, Strategy, optimal_policy, plan, policy_return
+from bayes_irl.posterior import folds
+from bayes_irl.posterior.joint import Draw, Stream, generator
+from bayes_irl.posterior.transitions import TransitionPosterior
+from bayes_irl.rewards.task import restricted
+
+
+class Witness(NamedTuple):
+    """`error` is the standard error of the cross-validated lead, from the transitions alone."""
+
+    policy: Strategy
+    optimism: PerReward
+    error: PerReward
+
+
+def _wary_policy(
+    optimum: Task, kernel: Kernel, uncovered: Bool[np.ndarray, "#stage state action"] | None
+) -> Strategy:
+    if uncovered is None:
+        return optimal_policy(optimum, kernel)
+    if optimum.horizon is None:  # a worst outcome could trap it forever, so it keeps away
+        return optimal_policy(restricted(optimum, ~uncovered), kernel)
+    return optimal_policy(optimum, kernel, OPTIMAL.sending(1.0 * uncovered, WORST))
+
+
+def find_witness(
+    task: Task, optimum: Task, transitions: TransitionPosterior, mean: Draw, deals: int
+) -> Witness:
+    """The deals do not depend on the screen's seed."""
+
+    def lead(policy: Strategy, kernel: Kernel) -> PerReward:
+        ours = mean.start @ plan(task, kernel, policy)[0]
+        return ours - policy_return(task, kernel, mean.policy, mean.start)
+
+    def judged(*probabilities: np.ndarray) -> PerReward:
+        planned, moved = (kernel_of(transitions.layout, own) for own in probabilities)
+        policy = _wary_policy(optimum, planned, transitions.uncovered)
+        hoped = lead(policy, planned)
+        return hoped + (lead(policy, moved) - hoped) / folds.STEP
+
+    policy, rng = (
+        _wary_policy(optimum, mean.kernel, transitions.uncovered),
+        generator(0, Stream.FOLDS),
+    )
+    leads = np.array([[judged(*fold) for fold in transitions.folds(rng)] for _ in range(deals)])
+    if not leads.size:
+        return Witness(policy, *np.zeros((2, len(task.size))))
+    optimism = lead(policy, mean.kernel) - leads.mean(axis=(0, 1))
+    error = np.sqrt(leads.var(axis=1, ddof=1).mean(axis=0) / folds.FOLDS)
+    return Witness(policy, np.maximum(optimism, 0), error)

@@ -1,0 +1,113 @@
+"""Rewards that pay in a state which the logs never show.
+
+Learned dynamics hardly ever lead there, so such a prize would count for nothing, and the expert
+would seem to lose nothing by missing it. The state is either declared, or only named in a formula.
+"""
+
+import ast
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.log import Log, has_outcome
+from bayes_irl.rewards.cells import Domain
+from bayes_irl.rewards.families import Linear
+from bayes_irl.rewards.problem import RewardProblem, Unshown
+from bayes_irl.rewards.task import possible_cells
+
+_PROBES = 64  # cells on which a formula is tried, to tell a prize from a penalty
+
+
+def find_unshown(
+    rewards: Mapping[str, Any], problem: RewardProblem, log: Log
+) -> dict[int, Unshown]:
+    """By the reward's position. A declared state counts if it pays more than all else varies by."""
+    space = problem.space
+    span, prize = _beyond_the_log(problem, log)
+    found = {}
+    for reward in np.flatnonzero(prize.max(axis=0) > span):
+        state = space.next_state[prize[:, reward].argmax()]
+        where = f"state {space.states[[state]].tolist()[0]!r}"
+        found[int(reward)] = Unshown(where, prize[:, reward].max(), bool(span[reward] == 0))
+    conditions = _Conditions(Domain(space, problem.task.horizon, np.zeros(space.shape, bool)))
+    for reward, form in enumerate(rewards.values()):
+        alone = bool(span[reward] == 0)
+        for condition, gain in conditions.unmet_in(form):
+            if (gain > 0).any() or (alone and gain.any()):
+                found[reward] = Unshown(f"a state with {condition}", np.inf, alone)
+    return found
+
+
+def _beyond_the_log(
+    problem: RewardProblem, log: Log
+) -> tuple[Float[np.ndarray, " reward"], Float[np.ndarray, "outcome reward"]]:
+    """How much each reward varies where the log has been, and how much more it pays elsewhere."""
+    task, space = problem.task, problem.space
+    shown = np.zeros(len(space.next_state), bool)
+    shown[space.outcome(log.next_state, log.terminated)[has_outcome(log)]] = True
+    shown[log.state] = True
+    playable, possible = possible_cells(task, space.goes_on)
+    span, prize = np.zeros(len(task.size)), np.zeros((len(shown), len(task.size)))
+    for table, cells in ((task.pair, playable), (task.arrival, possible)):
+        high = table.max(axis=(0, 1), where=cells[..., None], initial=-np.inf)
+        low = table.min(axis=(0, 1), where=cells[..., None], initial=np.inf)
+        if (known := shown[: len(high)] & cells.any(axis=0)).any():
+            span += high[known].max(axis=0) - low[known].min(axis=0)
+            prize[: len(high)] += np.maximum(high - high[known].max(axis=0), 0)
+    return span, prize
+
+
+class _Conditions:
+    """Finds the conditions on a state that no state of the domain meets."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain, self.never = domain, dict[str, bool]()
+        self.formulas: dict[str, list] = {}
+        self.sides = [set(domain.on(axis)) for axis in ("state", "next_state")]
+        rng = np.random.default_rng(0)
+        self.probes = {name: rng.choice(labels, _PROBES) for name, labels in domain.labels.items()}
+
+    def unmet_in(self, form: Any) -> Iterator[tuple[str, Float[np.ndarray, " probe"]]]:
+        """Each such condition, and what the reward would gain if it held."""
+        if isinstance(form, Linear):
+            for weight, feature in zip(form.weights, form.features.values(), strict=True):
+                yield from ((text, weight * gain) for text, gain in self.unmet_in(feature))
+        elif isinstance(form, str):
+            if form not in self.formulas:
+                self.formulas[form] = list(self._unmet(Formula(form, "a reward")))
+            yield from self.formulas[form]
+
+    def _unmet(self, formula: Formula) -> Iterator[tuple[str, Float[np.ndarray, " probe"]]]:
+        for number, node in enumerate(ast.walk(formula.tree)):
+            if _is_condition(node) and self._is_never(formula.part(node)):
+                tree = ast.Expression(copy.deepcopy(formula.tree))
+                forced = formula.part(_Holding(list(ast.walk(tree.body))[number]).visit(tree).body)
+                gain = forced.unchecked(self.probes) - formula.unchecked(self.probes)
+                yield ast.unparse(node), np.nan_to_num(gain)
+
+    def _is_never(self, condition: Formula) -> bool:
+        if not (condition.names and any(condition.names <= side for side in self.sides)):
+            return False
+        if (key := ast.dump(condition.tree)) not in self.never:
+            self.never[key] = not condition.unchecked(self.domain.labels).any()
+        return self.never[key]
+
+
+def _is_condition(node: Any) -> bool:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.BitAnd):
+        return _is_condition(node.left) and _is_condition(node.right)
+    return isinstance(node, ast.Compare | ast.BoolOp)
+
+
+class _Holding(ast.NodeTransformer):
+    """Puts True in the place of one node."""
+
+    def __init__(self, node: ast.AST) -> None:
+        self.node = node
+
+    def visit(self, node: ast.AST) -> Any:
+        return ast.Constant(True) if node is self.node else self.generic_visit(node)

@@ -1,0 +1,299 @@
+"""How often each method errs, on simulated logs whose true C is known."""
+
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from bayes_irl._util.arguments import whole_number
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.log import Log
+from bayes_irl.intervals.rules import PerReward, high_quantile, low_quantile
+from bayes_irl.mdp.known import MDP
+from bayes_irl.mdp.planner import plan, policy_return
+from bayes_irl.posterior.joint import Draw, Fitted, Stream, generator
+from bayes_irl.posterior.model import DirichletModel, defaults_of, fit_model
+from bayes_irl.results.calibration import Calibration
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import epsilons, make_table
+from bayes_irl.rewards.objectives import least_noncompatibility
+from bayes_irl.screening.exact import noncompatibility
+from bayes_irl.screening.futures import Loggers
+from bayes_irl.screening.inputs import Inputs, check_executor, check_inputs
+from bayes_irl.screening.scale import find_scale
+from bayes_irl.screening.shortfalls import certified, find_shortfalls
+
+METHODS = ("flat", "posterior", "caty", "guarded", "certified")
+_FIGURES = ["estimate", "lower", "upper", "epsilon"]
+_DEFINING = ("horizon", "discount", "suboptimality", "scale", "objective")
+_DRAWS = 100  # as many as a default screen guards, at the least
+_LONGEST = 1000
+_UNREACHED = 1e300  # a threshold that no end comes near, so that none is widened for it
+
+Method = Callable[[Log, Mapping[str, Any], Log | None], pd.DataFrame | pd.Series]
+Case = Callable[[int, int], tuple[Inputs, PerReward]]
+"""From the episodes and the repeat to a simulated screen and its true C."""
+
+
+def _in_model(inputs: Inputs, model: Draw, relative: bool = False) -> PerReward:
+    """The shortfall in one model."""
+    problem = inputs.problem
+    expert = policy_return(problem.task, model.kernel, model.policy, model.start)
+    gap = problem.shortfall(model.start @ plan(problem.task, model.kernel)[0], expert)
+    if relative:
+        gap = find_scale(problem, problem.task, model.kernel, model.start, "relative").of(gap)
+    return least_noncompatibility(gap, gap, inputs.settings.suboptimality)
+
+
+def _flat_draws(inputs: Inputs) -> np.ndarray:
+    """C under Dirichlet(1) on every row. It is a baseline, so it gets a fifth of the draws."""
+    settings, support = inputs.settings, defaults_of(inputs.model).support
+    draws, relative = (
+        max(settings.draws // 5, math.ceil(1 / settings.delta) - 1),
+        settings.scale == "relative",
+    )
+    model = DirichletModel(1, 1, support, policy_by_stage=False)
+    fitted = fit_model(
+        model, inputs.evidence, horizon=settings.horizon, draws=draws, seed=settings.seed
+    )
+    return np.array(
+        [_in_model(inputs, fitted.draw(settings.seed, i), relative) for i in range(draws)]
+    )
+
+
+def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], np.ndarray]:
+    """Each method's `_FIGURES`, and the mixing check's findings."""
+    settings, found = inputs.settings, find_shortfalls(inputs)
+    shortfalls = certified(inputs, found, settings.delta)
+    table = make_table(
+        inputs.problem.names, shortfalls, settings, unit=found.scale.unit, trivial=found.trivial
+    )
+    errors = epsilons(shortfalls, settings)
+
+    def drawn(draws: np.ndarray) -> tuple:
+        ends = low_quantile(draws, settings.delta), high_quantile(draws, settings.delta)
+        return np.median(draws, axis=0), *ends, np.nan
+
+    def span(lower: str, upper: str) -> tuple:
+        return (table[lower] + table[upper]) / 2, table[lower], table[upper]
+
+    figures = (
+        drawn(_flat_draws(inputs)),
+        drawn(least_noncompatibility(shortfalls.drawn, shortfalls.drawn, settings.suboptimality)),
+        (*span("caty_best", "caty_worst"), np.nan),
+        (table["estimate"], table["lower"], table["upper"], errors[0]),
+        (*span("certified_lower", "certified_upper"), errors[1]),
+    )
+    return dict(zip(METHODS, figures, strict=True)), found.mixing.mixed
+
+
+def _users_method(name: str, answer: Any, names: pd.Index) -> tuple:
+    table = answer.to_frame("estimate") if isinstance(answer, pd.Series) else answer
+    if (
+        not isinstance(table, pd.DataFrame)
+        or "estimate" not in table
+        or not names.isin(table.index).all()
+    ):
+        raise InputError(
+            f"The method {name!r} must return a Series of estimates, or a DataFrame with the "
+            "columns estimate, lower and upper, indexed by the rewards' names."
+        )
+    return tuple(table.reindex(names, columns=_FIGURES).to_numpy(float).T)
+
+
+def _measure(
+    case: Case, methods: Mapping[str, Method], rewards: Mapping[str, Any], size: tuple[int, int]
+) -> pd.DataFrame:
+    inputs, truth = case(*size)
+    evidence, names = inputs.evidence, inputs.problem.names
+    figures, mixed = _own_methods(inputs)
+    for name, method in methods.items():
+        answer = method(evidence.expert, rewards, evidence.behavior)
+        figures[name] = _users_method(name, answer, names)
+    common = {
+        "episodes": size[0],
+        "repeat": size[1],
+        "reward": np.arange(len(names)),
+        "truth": truth,
+    }
+    return pd.concat(
+        pd.DataFrame(
+            {
+                "method": name,
+                **common,
+                **dict(zip(_FIGURES, map(np.asarray, own), strict=True)),
+                "mixed": mixed,
+            }
+        )
+        for name, own in figures.items()
+    )
+
+
+def _run(
+    case: Case,
+    rewards: Mapping[str, Any],
+    episodes: Any,
+    repeats: Any,
+    methods: Any,
+    progress: bool | None,
+    executor: Executor | None,
+) -> pd.DataFrame:
+    sizes = sorted({whole_number(size, "episodes") for size in np.ravel(episodes).tolist()})
+    if not sizes:
+        raise InputError("episodes is empty. Give one size or several, as in [30, 100, 300].")
+    methods = {} if methods is None else methods
+    if not (isinstance(methods, Mapping) and all(map(callable, methods.values()))) or set(
+        methods
+    ) & set(METHODS):
+        raise InputError(f"methods must map names other than {METHODS} to functions.")
+    check_executor(executor)
+    jobs = list(product(sizes, range(whole_number(repeats, "repeats"))))
+    hidden = None if progress is None else not progress
+    with threadpool_limits(1, "blas"):
+        measured = (executor.map if executor else map)(
+            partial(_measure, case, methods, rewards), jobs
+        )
+        runs = pd.concat(
+            tqdm(measured, total=len(jobs), unit="log", disable=hidden), ignore_index=True
+        )
+    names = pd.Index(list(rewards), tupleize_cols=False)
+    return runs.assign(
+        method=pd.Categorical(runs["method"], [*METHODS, *methods]),
+        reward=pd.Categorical.from_codes(runs["reward"], names),
+    )
+
+
+def _seed_of(settings: Settings, episodes: int, repeat: int) -> int:
+    return int(np.random.SeedSequence([settings.seed, episodes, repeat]).generate_state(1)[0])
+
+
+@dataclass(frozen=True, eq=False)
+class _KnownCase:
+    logs: Callable[[int, int], Any]
+    rewards: Mapping[str, Any]
+    settings: Settings
+    options: dict[str, Any]  # legal and model
+    truth: PerReward
+
+    def __call__(self, episodes: int, repeat: int) -> tuple[Inputs, PerReward]:
+        seed = _seed_of(self.settings, episodes, repeat)
+        logs = self.logs(episodes, seed)
+        expert, behavior = logs if isinstance(logs, tuple) else (logs, None)
+        settings = replace(self.settings, seed=seed)
+        return check_inputs(
+            expert, self.rewards, settings, behavior=behavior, **self.options
+        ), self.truth
+
+
+def _simulate(mdp: MDP, policies: tuple, length: int, episodes: int, seed: int) -> tuple:
+    return tuple(
+        None
+        if policy is None
+        else mdp.simulate(policy, episodes=episodes, horizon=length, seed=2 * seed + which)
+        for which, policy in enumerate(policies)
+    )
+
+
+def calibrate(
+    mdp: MDP,
+    policy: Any,
+    rewards: Mapping[str, Any],
+    *,
+    episodes: Any,
+    repeats: int = 100,
+    behavior: Any = None,
+    length: int | None = None,
+    logs: Callable[[int, int], Any] | None = None,
+    methods: Mapping[str, Method] | None = None,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+    **options: Any,
+) -> Calibration:
+    """Simulate logs of each size, screen them, and set each method beside the true C.
+
+    The methods are `flat` (Dirichlet(1) on every row), the plain `posterior`, `caty` (best to
+    worst), the `guarded` interval with its estimate, and the `certified` bounds.
+
+    Args:
+        mdp: The true model.
+        policy: The expert's true policy, over (state, action) or (stage, state, action).
+        rewards: As for `screen`.
+        episodes: The size of the expert's log, or a list of sizes.
+        repeats: How many logs of each size to simulate.
+        behavior: A policy for a second log, of as many episodes.
+        length: Where episodes are cut off. By default at the horizon, or with none, after
+            3 / (1 - discount) decisions and at most 1,000.
+        logs: Your own simulator, in place of `behavior` and `length`. `logs(episodes, seed)`
+            returns the expert's log, or that and a behavior log.
+        methods: Your own estimators, by name. `method(expert, rewards, behavior)` returns a Series
+            of estimates, or a DataFrame with `estimate`, `lower` and `upper`, by reward.
+        progress: Whether to show a progress bar. By default, in a terminal.
+        executor: Any `concurrent.futures` executor, to share out the logs.
+        **options: Those of `screen`. `draws` is 100 by default, and without a `threshold`
+            nothing is counted as decided.
+    """
+    given = {name: options.pop(name, None) for name in ("legal", "model")}
+    for name in options.keys() - Settings.__dataclass_fields__.keys():
+        known = [*Settings.__dataclass_fields__, *given]
+        raise InputError(f"calibrate has no option {name!r}. {suggest(name, known)}")
+    settings = Settings(**{"threshold": _UNREACHED, "draws": _DRAWS} | options)
+    defining = {name: getattr(settings, name) for name in _DEFINING}
+    truth = noncompatibility(mdp, policy, rewards, legal=given["legal"], **defining).to_numpy()
+    if logs is None:
+        lasting = min(round(3 / max(1 - (settings.discount or 0), 1e-9)), _LONGEST)
+        length = (settings.horizon or lasting) if length is None else whole_number(length, "length")
+        logs = partial(_simulate, mdp, (policy, behavior), length)
+    elif not callable(logs) or behavior is not None or length is not None:
+        raise InputError(
+            "logs must be a function logs(episodes, seed), with no behavior or length."
+        )
+    case = _KnownCase(logs, rewards, settings, given, truth)
+    runs = _run(case, rewards, episodes, repeats, methods, progress, executor)
+    return Calibration(runs, settings, settings.threshold if "threshold" in options else None)
+
+
+@dataclass(frozen=True, eq=False)
+class _DrawnCase:
+    inputs: Inputs
+    loggers: Loggers
+
+    def __call__(self, episodes: int, repeat: int) -> tuple[Inputs, PerReward]:
+        evidence, settings = self.inputs.evidence, self.inputs.settings
+        seed = _seed_of(settings, episodes, repeat)
+        models, rng = self.loggers.draw(settings.seed, repeat), generator(seed, Stream.CALIBRATION)
+        growth = episodes / len(evidence.expert.episodes)
+        logs = [
+            self.loggers.simulate(which, model, max(round(growth * len(log.episodes)), 1), rng)
+            for which, (model, log) in enumerate(zip(models, evidence.logs, strict=True))
+        ]
+        evidence = replace(evidence, expert=logs[0], behavior=logs[1] if logs[1:] else None)
+        inputs = self.inputs._replace(evidence=evidence, settings=replace(settings, seed=seed))
+        return inputs, _in_model(inputs, models[0], settings.scale == "relative")
+
+
+def calibrate_fitted(
+    inputs: Inputs,
+    fitted: Fitted,
+    rewards: Mapping[str, Any],
+    *,
+    episodes: Any,
+    repeats: Any,
+    methods: Any,
+    progress: bool | None,
+    executor: Executor | None,
+) -> Calibration:
+    """`calibrate`, with a fresh draw from a screen's posterior as the truth of each repeat."""
+    draws = min(inputs.settings.draws, math.ceil(5 / inputs.settings.tail))
+    settings = replace(inputs.settings, draws=draws)
+    case = _DrawnCase(inputs._replace(settings=settings), Loggers(inputs, fitted, "calibrate"))
+    episodes = len(inputs.evidence.expert.episodes) if episodes is None else episodes
+    runs = _run(case, rewards, episodes, repeats, methods, progress, executor)
+    return Calibration(runs, settings, settings.threshold)

@@ -1,0 +1,98 @@
+"""CATY's side of a screen. It rests on the counts alone, so that it can check the model."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from bayes_irl.caty import certificate
+from bayes_irl.caty.estimates import Empirical, Estimates, empirical, estimate
+from bayes_irl.data.counts import count_decisions, count_transitions
+from bayes_irl.dp.task import Task
+from bayes_irl.intervals.rules import PerReward, Span
+from bayes_irl.posterior.model import dynamics_stages
+from bayes_irl.results.verdicts import vacuous
+from bayes_irl.rewards.objectives import in_units
+from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.rewards.task import restricted
+from bayes_irl.screening.inputs import Inputs
+from bayes_irl.screening.scale import Scale, find_scale
+
+
+class PlugIn(NamedTuple):
+    """`optimum` is the task with the actions that the best policy may take."""
+
+    empirical: Empirical
+    optimum: Task
+    returns: Estimates
+    scale: Scale
+    shortfall: Span
+
+
+def plug_in(inputs: Inputs) -> PlugIn:
+    evidence, problem, model, settings = inputs
+    task = optimum = problem.task
+    stages = dynamics_stages(model, task.horizon)
+    found = empirical(evidence, task, count_transitions(evidence.pooled, evidence.space, stages))
+    if settings.uncovered == "forbid":
+        played = count_decisions(evidence.expert, task.horizon, by_stage=bool(stages))
+        optimum = restricted(task, ~found.uncovered | (played > 0))
+    returns = estimate(problem, optimum, found)
+    scale = find_scale(problem, optimum, found.kernel, found.start, settings.scale)
+    least, most = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
+    # Where all policies tie, the episodes' mean return differs from J* by luck alone.
+    tied = (scale.unit == 0) & (problem.shortfall(returns.highest, returns.lowest) == 0)
+    least, most = scale.of(np.where(tied, 0, [least, most]))
+    most = np.maximum(most, unshown_shortfall(problem, scale))
+    return PlugIn(found, optimum, returns, scale, Span(least, most))
+
+
+def unshown_shortfall(problem: RewardProblem, scale: Scale) -> PerReward:
+    """The least that a worst case may be, given the prizes in states that the logs never show.
+
+    A reward that is earned nowhere else might be had at every step. Outside the support, nothing
+    bounds a prize.
+    """
+    prizes = np.zeros(len(problem.names))
+    for reward, (_, prize, alone) in problem.unshown.items():
+        prizes[reward] = prize if alone or prize == np.inf else 0
+    worst = problem.shortfall(prizes * problem.length, np.zeros(len(prizes)))
+    return np.where(prizes == np.inf, np.inf, scale.of(worst))
+
+
+def certified_ranges(
+    inputs: Inputs, caty: PlugIn, steady: Bool[np.ndarray, " reward"], delta: float
+) -> tuple[Span, Span]:
+    """Ranges for the true least and the true greatest shortfall over the uncovered dynamics."""
+    problem, relative = inputs.problem, caty.scale.relative
+    if not certificate.applies(problem.task):
+        return vacuous(len(steady)), vacuous(len(steady))
+    bounds = certificate.certify(
+        inputs.evidence,
+        problem.task,
+        caty.optimum,
+        caty.empirical,
+        delta,
+        steady=steady,
+        uniform=relative,
+    )
+    ranges = []
+    for optimal in (bounds.lowest, bounds.highest):
+        least, most = problem.shortfall_range(optimal, bounds.expert)
+        most = most + hidden_by_rounding(inputs, caty)
+        if bounds.uniform is not None:
+            small, large = problem.shortfall_range(
+                (bounds.lowest.least, bounds.highest.most), bounds.uniform
+            )
+            least, most = in_units(least, large), in_units(most, small)
+        ranges.append(Span(least, most))
+    most = np.maximum(ranges[1].most, unshown_shortfall(problem, caty.scale))
+    return ranges[0], ranges[1]._replace(most=most)
+
+
+def hidden_by_rounding(inputs: Inputs, caty: PlugIn) -> np.ndarray:
+    """The shortfall that rounding may hide, where that is over a hundredth of the threshold."""
+    problem, scale = inputs.problem, caty.scale
+    lost = problem.rounding(caty.returns.expert) + np.spacing(abs(problem.offset)) * problem.length
+    lost = lost * ((scale.unit > 0) | (not scale.relative)) * (problem.objective != "ratio")
+    return np.where(scale.of(lost) > 0.01 * (inputs.settings.threshold or np.inf), lost, 0)
