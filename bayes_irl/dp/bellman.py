@@ -65,7 +65,7 @@ def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> Model:
     task = replace(
         task, pair=pick(task.pair), arrival=pick(task.arrival), allowed=pick(task.allowed)
     )
-    kernel = pick(kernel._replace(shared=None))._replace(shared=kernel.shared)
+    kernel = pick(kernel._replace(shared=None, layers=None))._replace(shared=kernel.shared)
     return task, kernel, Play(*pick(play[:5]), *play[5:])
 
 
@@ -188,10 +188,11 @@ def _chosen_change(primals: tuple, tangents: tuple) -> tuple[Values, Values]:
 def open_backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Backup:
     """The backup, with every action's values stored."""
     row = each_action(task, kernel, rows(task, kernel, play, outcome_values(task, values), True))
-    return _decide(task, play, row)
+    return decide(task, play, row)
 
 
-def _decide(task: Task, play: Play, row: Row) -> Backup:
+def decide(task: Task, play: Play, row: Row) -> Backup:
+    """The states' values, from those of all their actions."""
     # Without the barrier, XLA may compute Q twice and round it two ways, so that none is the top.
     value = jax.lax.optimization_barrier(row.value)
     chosen, choice = _choose(task, play, value) if play.chooses else (None, None)
@@ -209,7 +210,7 @@ def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
     """The backup alone. Where one pass over the actions will do, their values are not stored."""
     row = rows(task, kernel, play, outcome_values(task, values))
     if kernel.dense or task.temperature is not None:
-        return _decide(task, play, each_action(task, kernel, row)).image
+        return decide(task, play, each_action(task, kernel, row)).image
 
     # A policy with free decisions reads each action's values twice, so they are stored.
     stored = None if play.free is None else each_action(task, kernel, row).value

@@ -26,10 +26,18 @@ class Chunks(NamedTuple):
     probability: Any  # [#stage chunk slot]
 
 
+class Layers(NamedTuple):
+    """The states in blocks, by stage, where each state is decided in at one stage only."""
+
+    stage: Any  # [block]
+    state: Any  # [block member], padded with -1
+
+
 class Kernel(NamedTuple):
     """One model of the dynamics. The stage axis has length 1 unless they change with it.
 
-    `successors`, if given, is each row's own support, padded by repetition.
+    `successors`, if given, is each row's own support, padded by repetition. With `layers`, the
+    slots list that support too, and values and policies hold for each state at its own stage.
     """
 
     outcome: Any  # [#stage action state slot], with no slot if the kernel is dense
@@ -37,6 +45,7 @@ class Kernel(NamedTuple):
     shared: Any  # [outcome]
     spill: tuple[Chunks, ...] = ()
     successors: Any = None  # [#stage action state successor]
+    layers: Layers | None = None
 
     @property
     def dense(self) -> bool:

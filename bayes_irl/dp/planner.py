@@ -16,6 +16,7 @@ from bayes_irl.dp import bellman, linear
 from bayes_irl.dp.bellman import at_stage, given_policy, of_stage, open_backup
 from bayes_irl.dp.chain import Chain, chain_of, forward, matrix
 from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dp.layers import in_one_pass
 from bayes_irl.dp.products import Values, arrivals
 from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Strategy, alike, as_play
 from bayes_irl.dp.task import Task
@@ -57,6 +58,9 @@ def plan(
     `guess` and `tolerance` serve problems with no horizon, which have one stage. The tolerance
     is spent only where that saves much time: on many states, and on KL balls.
     """
+    if kernel.layers is not None and strategy.radius is None:
+        values = in_one_pass(task, kernel, alike(task, strategy))
+        return jnp.broadcast_to(values, ((every_stage and task.horizon) or 1, *values.shape))
     if task.horizon is None:
         return fixed_point((task, kernel, strategy), tolerance, guess)
     return induct(task, kernel, strategy, every_stage)
@@ -119,6 +123,10 @@ def _greedy(task: Task, kernel: Kernel, values: Stages, strategy: Strategy, *, l
         found = bellman.soft_maximum(now, value)[1].swapaxes(0, 1)
         return found if log else jnp.exp(found)
 
+    staged = (task.pair, task.arrival, task.allowed, strategy.share)
+    if kernel.layers is not None and all(part is None or len(part) == 1 for part in staged):
+        values = values[:1]
+        return decide(0)[None]
     return jax.lax.map(decide, jnp.arange(task.horizon or 1))
 
 
@@ -256,4 +264,6 @@ def policy_return(
 
     `tolerance` is as in `plan`.
     """
+    if kernel.layers is not None:
+        return start @ in_one_pass(task, kernel, Strategy(policy=policy))
     return _policy_return(task, kernel, policy, start, tolerance)

@@ -99,6 +99,8 @@ def dynamics_checks(
     evidence, rows = environment.evidence, decisions.rows
     for fault in environment.fitted.faults:
         yield Diagnostic("model", np.nan, np.nan, np.nan, False, fault)
+    for check, passed, *numbers, message in environment.fitted.claims:
+        yield Diagnostic(check, *numbers, passed, message)
     if isinstance(question.model, DirichletModel):
         unseen = count_transitions(evidence.pooled, evidence.space).visits[0] == 0
         visits = rows.counts.sum(axis=(0, 2))

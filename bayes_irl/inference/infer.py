@@ -120,7 +120,7 @@ def _check_size(question: Question, evidence: Evidence) -> None:
             "The expert never had two actions to choose from, so the log says nothing of the "
             "reward. Declare the actions that it never played with read_log(..., actions=)."
         )
-    cells = (question.horizon or 1) * states * actions
+    cells = (1 if evidence.layered else question.horizon or 1) * states * actions
     logged = min(cells, len(evidence.expert) * actions) * question.group_count
     check_memory(
         8.0 * (count + 1) * (4 * cells + 6 * logged) + 32.0 * cells * question.group_count,
@@ -248,11 +248,12 @@ def _fit(
         tree=xr.DataTree.from_dict(summary.arviz_groups(question, drawn, posterior.diverging)),
     )
     doubted = (found.lost | found.open).all(axis=0)
+    decided = evidence.decided(mode.expansion.log_policy.shape[1])
     return estimation, Fit(
         mode=mode.theta[1:].copy(),
         draws=drawn.theta[:, 1:],
         edges=found.edges,
-        policy=np.exp(mode.expansion.log_policy) * space.goes_on[:, None],
+        policy=np.exp(mode.expansion.log_policy) * decided[..., None],
         states=space.states,
         actions=space.actions,
         unsure=tuple(np.array(question.names)[doubted].tolist()),

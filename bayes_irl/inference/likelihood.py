@@ -132,7 +132,8 @@ class Likelihood(NamedTuple):
 
     def at_rows(self, log_policy: Array) -> Float[Array, "row action"]:
         """The log-probabilities in the logged rows, with 0 where an action is not legal."""
-        return jnp.where(self.rows.legal, log_policy[self.rows.stage, self.rows.state], 0)
+        stage = jnp.minimum(self.rows.stage, len(log_policy) - 1)
+        return jnp.where(self.rows.legal, log_policy[stage, self.rows.state], 0)
 
     def log_probabilities(
         self, theta: Float[Array, "group parameter"]

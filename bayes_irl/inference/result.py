@@ -59,7 +59,7 @@ class Inference:
         fit, question = self._fit, self._question
         group, stage, state = np.nonzero(fit.policy.any(axis=-1))
         columns = [fit.states.get_level_values(at)[state] for at in range(fit.states.nlevels)]
-        if question.horizon is not None:
+        if fit.policy.shape[1] == question.horizon:
             columns.insert(0, pd.Index(stage, name="stage"))
         if question.groups is not None:
             columns.insert(0, question.groups[group])

@@ -22,7 +22,7 @@ from bayes_irl.data.space import Space
 from bayes_irl.dp.kernel import Layout
 from bayes_irl.mdp.contradictions import refuse_contradictions
 from bayes_irl.mdp.dynamics import Dynamics
-from bayes_irl.mdp.layout import lay_out
+from bayes_irl.mdp.layers import closed_layout, own_stages
 from bayes_irl.mdp.reachable import Legal, Reached, reach
 from bayes_irl.mdp.rules import Codes, Factor, Rules
 from bayes_irl.rewards.cells import Classes, classes
@@ -51,10 +51,11 @@ class Branches:
     ended: Bool[np.ndarray, "kind branch"]
     tables: tuple[FactorTable, ...]
     stage: Int[np.ndarray, " state"]  # the first at which a state is decided in; -1 if never
+    own_stage: Int[np.ndarray, " state"] | None  # see `own_stages`
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.entries, np.ones(self.outcomes), closed=True)
+        return closed_layout(self.entries, self.outcomes, self.own_stage)
 
     @cached_property
     def entry_rank(self) -> Int[np.ndarray, " entry"]:
@@ -113,7 +114,8 @@ def expand(
         endings, logs = endings[:1], [_with_unnamed_endings(log) for log in logs]
     fixed = space.declared and len(states) == len(space.states)
     space = replace(space, states=states, endings=endings, goes_on=reached.goes_on, declared=fixed)
-    return Expanded(logs, space, mask, _branches(rules, reached, space, mask))
+    own_stage = own_stages(reached, mask, logs[0], horizon)
+    return Expanded(logs, space, mask, _branches(rules, reached, space, mask, own_stage))
 
 
 def _with_unnamed_endings(log: Log) -> Log:
@@ -166,7 +168,9 @@ def _labels(rules: Rules, codes: Codes, keep_order: bool) -> tuple[pd.Index, np.
     return pd.MultiIndex(levels, ranks[:, order], names=names, verify_integrity=False), order
 
 
-def _branches(rules: Rules, reached: Reached, space: Space, legal: np.ndarray) -> Branches:
+def _branches(
+    rules: Rules, reached: Reached, space: Space, legal: np.ndarray, own_stage: Any
+) -> Branches:
     named = np.where(reached.ended & (UNKNOWN in space.endings), UNKNOWN, reached.following)
     outcome = space.outcome(named, reached.ended).reshape(-1, rules.branches)
     order = np.argsort(outcome, axis=1)
@@ -186,7 +190,7 @@ def _branches(rules: Rules, reached: Reached, space: Space, legal: np.ndarray) -
         for factor, (row, settings), value in zip(rules.factors, rows, rules.value, strict=True)
     )
     of_kinds = rank[kinds.first], ended[kinds.first], tuple(tables)
-    return Branches(entries, len(space.next_state), kinds.of, *of_kinds, reached.stage)
+    return Branches(entries, len(space.next_state), kinds.of, *of_kinds, reached.stage, own_stage)
 
 
 def _rows(

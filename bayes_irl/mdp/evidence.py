@@ -49,6 +49,21 @@ class Evidence:
         """The legal pairs of the states in which the process may go on."""
         return self.legal & self.space.goes_on[:, None]
 
+    @property
+    def layered(self) -> bool:
+        """Whether the state tells the stage, so that policies and values need no stage axis."""
+        return self.branches is not None and self.branches.layout.empty.layers is not None
+
+    def decided(self, stages: int) -> Bool[np.ndarray, "#stage state"]:
+        """Where a policy with so many stages can be asked to decide."""
+        if self.branches is None:
+            return self.space.goes_on[None]
+        stage = np.arange(stages)[:, None]
+        if self.layered:
+            own: Any = self.branches.own_stage
+            return (own >= 0) & ((own == stage) | (stages == 1))
+        return (self.branches.stage >= 0) & ((self.branches.stage <= stage) | (stages == 1))
+
     def counts(self, horizon: int | None = None) -> Counts:
         seen = count_transitions(self.pooled, self.space)
         state, action = np.divmod(seen.entries.row, len(self.space.actions))

@@ -123,7 +123,7 @@ class Rules:
         return {key: self.formula(text, f"The rule for {n}") for key, (n, text) in texts.items()}
 
     def formula(self, text: str, what: str) -> Formula:
-        return Formula(text, what)
+        return Formula(text, what, self.space.orders)
 
     def _factors(self, dynamics: Dynamics, learn_ending: bool) -> list[Factor]:
         pair, following = (*self.columns, *self.actions), [f"next_{c}" for c in self.columns]

@@ -107,9 +107,8 @@ def fit_model(
             model, evidence, default, horizon=horizon, draws=draws, seed=seed, progress=progress
         )
     settings, stages = defaults_of(model), dynamics_stages(model, horizon)
-    policy = dirichlet_policy(
-        evidence, horizon, settings.policy_concentration, settings.policy_by_stage
-    )
+    by_stage = False if evidence.layered else settings.policy_by_stage
+    policy = dirichlet_policy(evidence, horizon, settings.policy_concentration, by_stage)
     if isinstance(model, MDP):
         return Fitted(known_transitions(model, evidence.space), policy, Recorded(model.start[None]))
     start = DirichletRows(count_starts(evidence.expert))

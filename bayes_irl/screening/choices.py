@@ -35,7 +35,8 @@ class Choices(NamedTuple):
 
     def score(self, task: Task, kernel: Kernel) -> Float[np.ndarray, "group reward"]:
         logs = log_policy(task, kernel, plan(task, kernel, every_stage=True))
-        return self.counts @ logs.reshape(-1, logs.shape[-1])[self.cell]
+        logs = logs.reshape(-1, logs.shape[-1])
+        return self.counts @ logs[self.cell % len(logs)]  # one stage may stand for all
 
     def at_random(self, legal: Bool[np.ndarray, "state action"]) -> float:
         """The log-likelihood if every legal action were equally likely."""
