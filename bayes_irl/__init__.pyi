@@ -9,6 +9,7 @@ from .data.read import read_log as read_log
 from .data.read import read_logs as read_logs
 from .exploration.explore import explore as explore
 from .inference.infer import infer as infer
+from .inference.loading import load as load
 from .inference.result import Inference as Inference
 from .mdp.dynamics import Dynamics as Dynamics
 from .mdp.known import MDP as MDP
@@ -18,7 +19,6 @@ from .posterior.programs import Program as Program
 from .results import plots as plots
 from .results.estimation import WhatIf as WhatIf
 from .results.result import Result as Result
-from .results.result import load as load
 from .rewards.families import linear_rewards as linear_rewards
 from .rewards.families import read_rewards as read_rewards
 from .rewards.families import reward_grid as reward_grid

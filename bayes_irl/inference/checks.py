@@ -160,8 +160,8 @@ def compare_choices(
         by_probability = {PREDICTED: (_PROBABILITY_EDGES.searchsorted(p), ranges)}
         for by, (place, names) in (binnings | by_probability).items():
             bins, *found = _compared(place, decisions.cluster, action == at, p)
-            parts += [(by, str(label), names[b], *x) for b, *x in zip(bins, *found, strict=True)]
-    names = ["by", "action", "bin", "decisions", "logged", "predicted", "effect"]
+            parts += [(by, str(label), names[b], b, *x) for b, *x in zip(bins, *found, strict=True)]
+    names = ["by", "action", "bin", "order", "decisions", "logged", "predicted", "effect"]
     return _with_ranges(pd.DataFrame(parts, columns=names), question.delta)
 
 

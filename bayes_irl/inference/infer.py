@@ -110,7 +110,7 @@ def infer(
     with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
         environment = fit_dynamics(question, evidence, progress)
         estimation, fit = _fit(question, environment, domain, terms, executor, progress)
-    return Inference(estimation, fit, question, environment)
+    return Inference(estimation, fit, question, {}, environment)
 
 
 def _check_size(question: Question, evidence: Evidence) -> None:

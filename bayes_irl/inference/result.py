@@ -1,5 +1,6 @@
 """What `infer` returns."""
 
+import os
 from collections.abc import Hashable, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -14,9 +15,11 @@ from bayes_irl.data.formula import substitute
 from bayes_irl.data.labels import positions
 from bayes_irl.data.log import UNKNOWN, Log
 from bayes_irl.inference.question import Environment, Fit, Question, evidence_of, fit_dynamics
+from bayes_irl.inference.storage import Unsaved, stored_inference
 from bayes_irl.inference.what_if import what_if
 from bayes_irl.mdp.evidence import label
 from bayes_irl.results.estimation import Estimation, WhatIf, blocks_as_html, blocks_as_text
+from bayes_irl.results.netcdf import write_file
 from bayes_irl.rewards.parametric import call_reward
 
 
@@ -30,6 +33,7 @@ class Inference:
         checks: One row for each check: its `value`, the range from `low` to `high` in which it
             has `passed`, and a `message` if it has not.
         log_likelihood: The maximum for the decisions alone, at the mean dynamics.
+        what_ifs: The results of `what_if` that were saved with a loaded inference, by name.
     """
 
     def __init__(
@@ -37,11 +41,11 @@ class Inference:
         estimation: Estimation,
         fit: Fit,
         question: Question,
+        what_ifs: Mapping[str, WhatIf],
         environment: Environment | None = None,
-        what_ifs: Mapping[str, WhatIf] | None = None,
     ) -> None:
         self._estimation, self._fit, self._question = estimation, fit, question
-        self._environment, self._what_ifs = environment, dict(what_ifs or {})
+        self._environment, self.what_ifs = environment, dict(what_ifs)
         self.table, self.checks = estimation.table.copy(), estimation.checks.copy()
         self.groups = None if estimation.groups is None else estimation.groups.copy()
         self.log_likelihood = estimation.log_likelihood
@@ -105,19 +109,11 @@ class Inference:
 
     def rewards(self) -> dict[str, Any]:
         """The reward at the posterior's mode, as `screen` takes it: one a group, if any vary."""
-        question, reward = self._question, self._reward()
+        question, reward = self._question, _saved(self._question.reward)
         names = ["fitted"] if question.groups is None else [f"fitted {x}" for x in question.groups]
         values = [dict(zip(question.names, own.tolist(), strict=True)) for own in self._fit.mode]
         fix = substitute if isinstance(reward, str) else partial(partial, _on_frame)
         return {name: fix(reward, own) for name, own in zip(names, values, strict=True)}
-
-    def _reward(self) -> Any:
-        if self._question.reward is None:
-            raise InputError(
-                "The reward was a Python function, which a file cannot hold. Run infer again, or "
-                "write the reward as a formula."
-            )
-        return self._question.reward
 
     def what_if(
         self,
@@ -143,23 +139,63 @@ class Inference:
         Returns:
             Each outcome before and after, and its change, with intervals.
         """
-        self._reward()
-        if self._question.model is None:
-            raise InputError(
-                "The model was a NumPyro program, which a file cannot hold. Run infer again, and "
-                "call what_if on its result."
-            )
+        for part in (self._question.reward, self._question.model, self._question.legal):
+            _saved(part)
         if self._environment is None:
             self._environment = fit_dynamics(self._question, evidence_of(self._question))
         given = {"parameters": parameters, "reward": reward, "model": model, "legal": legal}
         changes = {name: value for name, value in given.items() if value is not None}
         return what_if(self._question, self._environment, self._fit, outcomes, changes, over)
 
+    def plot(self) -> Any:
+        """A Matplotlib figure of the logged choices beside the predicted ones."""
+        from bayes_irl.results.estimation_plots import choices  # Matplotlib is slow to import
+
+        return choices(self._estimation)
+
+    def save(self, path: str | os.PathLike[str], what_if: Any = None) -> None:
+        """Write a netCDF file for `load`. It holds the logs too, so that `what_if` still works.
+
+        Args:
+            path: The file. If writing is interrupted, an old one stays whole.
+            what_if: Results of `what_if` to keep with it: one, a list, or a mapping from names.
+        """
+        named = self._with(what_if)
+        write_file(stored_inference(self._estimation, self._fit, self._question, named), path)
+
+    def report(self, path: str | os.PathLike[str] | None = None, what_if: Any = None) -> str:
+        """One self-contained HTML page.
+
+        Args:
+            path: A file to write the page to.
+            what_if: Results of `what_if` to show in it: one, a list, or a mapping from names.
+        """
+        from bayes_irl.results.estimation_page import report
+
+        return report(self._estimation, self._with(what_if), path)
+
+    def _with(self, given: Any) -> dict[str, WhatIf]:
+        if given is None:
+            return self.what_ifs
+        if not isinstance(given, Mapping):
+            given = dict(enumerate(given if isinstance(given, list | tuple) else [given], 1))
+        for found in (found for found in given.values() if not isinstance(found, WhatIf)):
+            raise InputError(f"what_if= takes what .what_if returns, not {type(found).__name__}.")
+        return {str(name): found for name, found in given.items()}
+
     def __repr__(self) -> str:
         return blocks_as_text(self._estimation.blocks())
 
     def _repr_html_(self) -> str:
         return blocks_as_html(self._estimation.blocks())
+
+
+def _saved(part: Any) -> Any:
+    if isinstance(part, Unsaved):
+        raise InputError(
+            f"{part.was}, which a file cannot hold. Run infer again, and use its result."
+        )
+    return part
 
 
 def _flat(key: Hashable) -> Hashable:

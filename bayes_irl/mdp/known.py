@@ -183,10 +183,11 @@ def from_cells(
     probability: Float[np.ndarray, " cell"],
     start: Any,
     kind: Any = MDP,
+    terminal: Iterable[int] = (),
 ) -> Any:
     """An MDP from sparse cells, rows numbered as in `Entries`. Repeated cells add up."""
     mdp = kind.__new__(kind)
-    mdp._fill(shape, row, following, ends.astype(bool), probability, start)
+    mdp._fill(shape, row, following, ends.astype(bool), probability, start, terminal)
     return mdp
 
 

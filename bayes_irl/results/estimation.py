@@ -5,6 +5,7 @@ from html import escape
 from textwrap import fill
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -15,6 +16,7 @@ PREDICTED = "the predicted probability"
 
 _WIDTH = 80
 _MOST_GROUP_ROWS = 40
+_MOST_IN_ANSWER = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +41,30 @@ class Estimation:
         """The figures of `table` or `groups`, as text."""
         shown = table[["lower", "median", "upper"] * self.sampled + ["mle", "se"]]
         return shown.map(lambda value: _figure(value, 4))
+
+    def check_cells(self) -> pd.DataFrame:
+        checks = self.checks.set_index("check")
+        passed = checks["passed"].map({True: "yes", False: "no"})
+        return checks[["value", "low", "high"]].map(_figure).assign(passed=passed.to_numpy())
+
+    @property
+    def answer(self) -> str:
+        """A headline: the first few parameters, each with its range if it has one."""
+
+        def said(name: Any, row: pd.Series) -> str:
+            lower, upper, ends = row["lower"], row["upper"], row[["lower", "upper"]].astype(float)
+            if np.isinf(ends).sum() == 1:
+                bound = ("at least", lower) if np.isinf(upper) else ("at most", upper)
+                return f"{name} is {bound[0]} {figure(bound[1])}"
+            if np.isinf(row["se"]) and np.isnan(row["mle"]) and self.groups is None:
+                return f"the log does not settle {name}"
+            if not self.sampled:
+                return f"{name} is about {figure(row['mle'])}"
+            return f"{name} is {figure(row['median'])} ({figure(lower)} to {figure(upper)})"
+
+        more = len(self.table) - _MOST_IN_ANSWER
+        parts = [said(*each) for each in self.table.iloc[:_MOST_IN_ANSWER].iterrows()]
+        return "; ".join(parts + [f"{more:,} more below"] * (more > 0))
 
     @property
     def legend(self) -> str:
@@ -98,19 +124,17 @@ class WhatIf:
 def what_if_blocks(found: WhatIf) -> list[Any]:
     table, sampled = found.table, found.table["after_lower"].notna().all()
 
-    def cell(row: pd.Series, side: str) -> str:
-        value, lower, upper = (_figure(row[side + end]) for end in ("", "_lower", "_upper"))
-        return f"{value} [{lower}, {upper}]" if sampled else value
-
     sides = ("before", "after", "change")
+    ends = {"lower": "_lower", "median": "", "upper": "_upper"} if sampled else {"value": ""}
     cells = pd.DataFrame(
-        {x: [cell(row, x) for _, row in table.iterrows()] for x in sides}, table.index
-    )
+        {name: table[[x + end for x in sides]].to_numpy().ravel() for name, end in ends.items()},
+        pd.MultiIndex.from_product([table.index.map(str), sides]),
+    ).map(_figure)
     legend = (
         "sums over an episode" if found.over == "episode" else "means per decision in the long run"
     )
-    ends = f", and each end of an interval is wrong in about {100 * found.delta:g}% of logs"
-    legend = f"These are expected {legend}{ends if sampled else ', at the maximum likelihood'}."
+    wrong = f", and each end of an interval is wrong in about {100 * found.delta:g}% of logs"
+    legend = f"These are expected {legend}{wrong if sampled else ', at the maximum likelihood'}."
     return [f"What if {found.change}?", cells, legend, table["note"].unique().tolist()]
 
 
@@ -121,7 +145,7 @@ def _figure(value: float, digits: int = 3) -> str:
 def _as_text(block: Any) -> str:
     if isinstance(block, pd.DataFrame):
         shown = block.rename_axis([None] * block.index.nlevels)
-        return shown.to_string(line_width=_WIDTH, col_space=9)
+        return shown.to_string(col_space=9)
     if isinstance(block, list):
         return "\n".join(
             fill(x, _WIDTH, initial_indent="- ", subsequent_indent="  ") for x in block

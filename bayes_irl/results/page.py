@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jinja2
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.files import replacing
 from bayes_irl._util.wording import figure
 from bayes_irl.results import plots, prose
 from bayes_irl.results.record import record_of
+from bayes_irl.results.rendering import image, render
 from bayes_irl.results.text import brief_table, conditions, grouped_notes
 from bayes_irl.rewards.objectives import Entropy
 
@@ -27,13 +21,6 @@ if TYPE_CHECKING:
     from bayes_irl.results.result import Result
 
 _MOST_EXPLAINED = 3
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("bayes_irl", "results"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 class _Section(NamedTuple):
@@ -48,7 +35,9 @@ def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
     formulas, versions = about.pop("rewards", {}), about.pop("versions", {})
     rows = brief_table(result).assign(verdict=prose.kinds(table).to_numpy())
     failed = result.checks.query("not passed")
-    page = _TEMPLATES.get_template("page.html").render(
+    return render(
+        "page.html",
+        path,
         answer=prose.answer(result),
         findings=prose.findings(result),
         definition=prose.definition(result.settings),
@@ -65,10 +54,6 @@ def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
         formulas=_texts(formulas),
         everything=table.map(_cell),
     )
-    if path is not None:
-        with replacing(path) as draft:
-            draft.write_text(page, encoding="utf-8", errors="replace")
-    return page
 
 
 def _cell(value: Any) -> str:
@@ -90,16 +75,6 @@ def _texts(values: Any) -> dict[str, str]:
     return {str(key): text(value) for key, value in values.items() if value is not None}
 
 
-def _image(made: Figure) -> str:
-    """An SVG whose text the browser sets, so it has the letters that Matplotlib's font lacks."""
-    drawn = io.BytesIO()
-    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "bayes_irl"}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        made.savefig(drawn, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"
-
-
 def _sections(result: Result) -> Iterator[_Section]:
     """The plots that this result has the numbers for."""
     yield _Section(
@@ -107,29 +82,29 @@ def _sections(result: Result) -> Iterator[_Section]:
         "The coloured bar runs from lower to upper, and it alone decides the verdict: wholly left "
         "of the threshold is compatible, wholly right of it incompatible. The dot is the "
         "best single figure. The posterior and CATY, a frequentist method, are two more opinions.",
-        [_image(plots.estimates(result))],
+        [image(plots.estimates(result))],
     )
     with suppress(InputError):  # no two parameters vary
         caption = "The lighter a cell, the closer the expert is to optimal for its reward."
-        yield _Section("Over the parameters", caption, [_image(plots.grid(result))])
+        yield _Section("Over the parameters", caption, [image(plots.grid(result))])
     caption = "Read along a row for the verdict that each threshold would give."
-    yield _Section("At other thresholds", caption, [_image(plots.thresholds(result))])
+    yield _Section("At other thresholds", caption, [image(plots.thresholds(result))])
     groups = record_of(result).tree.children if record_of(result).labels is not None else {}
     if "explanation" in groups and (doubted := _doubted(result)):
         yield _Section(
             "Where the expert loses",
             "The decisions that cost the expert most on the mean model, and the best action "
             f"there, for up to {_MOST_EXPLAINED} of the rewards that fit worst.",
-            [_image(plots.losses(result, name)) for name in doubted],
+            [image(plots.losses(result, name)) for name in doubted],
         )
     if "coverage" in groups:
         caption = "The logs cannot show where an uncovered pair leads."
-        yield _Section("What the logs cover", caption, [_image(plots.coverage(result))])
+        yield _Section("What the logs cover", caption, [image(plots.coverage(result))])
     caption = (
         "These are rules of thumb, and each failure has a warning below. A logged mean outside "
         "the model's range shows a bad fit, as when the state leaves out something that matters."
     )
-    yield _Section("Checks", caption, [_image(plots.checks(result))])
+    yield _Section("Checks", caption, [image(plots.checks(result))])
 
 
 def _doubted(result: Result) -> list[Any]:

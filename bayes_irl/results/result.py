@@ -20,7 +20,7 @@ from bayes_irl.results.checks import Check
 from bayes_irl.results.explanation import Explanation, explain, pair_frame
 from bayes_irl.results.record import HoldsRecord
 from bayes_irl.results.settings import Settings
-from bayes_irl.results.storage import read_result, write_result
+from bayes_irl.results.storage import write_result
 from bayes_irl.results.text import as_html, as_text
 from bayes_irl.results.verdicts import Shortfalls, make_pac
 
@@ -170,8 +170,3 @@ class Result(HoldsRecord):
 
 def source_of(result: Result) -> Source | None:
     return result._source
-
-
-def load(path: str | os.PathLike[str]) -> Result:
-    """A result that `Result.save` wrote, in this release or an earlier one."""
-    return Result(read_result(path))
