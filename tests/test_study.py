@@ -79,6 +79,12 @@ def test_the_version_1_program_sample_keeps_its_meaning():
     assert log.states.tolist() == ["west", "trial", "east"]
 
 
+def test_the_policys_settings_go_beside_a_program(folder):
+    path = edited(folder, "warmup =", "policy_by_stage = false\nwarmup =", "program.toml")
+    model = read_study(path).options["model"]
+    assert (model.policy_by_stage, model.dynamics.warmup) == (False, 50)
+
+
 def test_the_inference_sample_keeps_its_meaning():
     study = read_inference_study(SAMPLES / "infer.toml")
     rule = {"fever": "clip(fever - (dose == 'high') + drift, 36, 39)"}
@@ -126,7 +132,7 @@ def test_a_file_reaches_every_option_that_it_can_hold():
     assert options(birl.infer) - elsewhere == keys(schema.InferKeys)
     assert options(birl.Inference.what_if) - {"self"} == keys(schema.WhatIfKeys)
     assert options(Dynamics) == keys(schema.DynamicsKeys)
-    assert options(birl.DirichletModel) == keys(schema.DirichletKeys)
+    assert options(birl.DirichletModel) - {"dynamics"} == keys(schema.DirichletKeys)
     assert options(birl.Program) - {"samples"} == keys(schema.ProgramKeys) - {"program"}
 
 

@@ -124,16 +124,24 @@ class StudyFile:
         """The model of the dynamics that a section such as [screen.model] describes."""
         if section is None:
             return None
+        policy = {key: section[key] for key in section if key.startswith("policy_")}
+        section = {key: section[key] for key in section if key not in policy}
+        policy = checked(policy, schema.DirichletKeys)
         used = {k: key for k in schema.MODELS for key in section if key in k.__struct_fields__}
         if len(used) > 1:
             raise InputError(
                 f"{' and '.join(used.values())} belong to different kinds of model. Keep one kind."
             )
         options = checked(section, next(iter(used), schema.DirichletKeys))
+        dynamics: Any
         if schema.ProgramKeys in used:
             path = self.find(options.pop("program"), "program")[0]
-            return birl.Program(_function(path, options.pop("function", "program")), **options)
-        return (Dynamics if schema.DynamicsKeys in used else birl.DirichletModel)(**options)
+            dynamics = birl.Program(_function(path, options.pop("function", "program")), **options)
+        elif schema.DynamicsKeys in used:
+            dynamics = Dynamics(**options)
+        else:
+            return birl.DirichletModel(**options, **policy)
+        return birl.DirichletModel(**policy, dynamics=dynamics) if policy else dynamics
 
 
 def _source(files: list[Path]) -> Any:

@@ -20,7 +20,7 @@ from bayes_irl.data.counts import count_transitions
 from bayes_irl.inference.draws import Widening
 from bayes_irl.inference.likelihood import Decisions
 from bayes_irl.inference.question import Environment, Question
-from bayes_irl.posterior.model import DirichletModel
+from bayes_irl.posterior.model import dynamics_of
 from bayes_irl.posterior.nuts import mixing
 from bayes_irl.results.estimation import PREDICTED
 from bayes_irl.rewards.cells import Domain
@@ -101,7 +101,7 @@ def dynamics_checks(
         yield Diagnostic("model", np.nan, np.nan, np.nan, False, fault)
     for check, passed, *numbers, message in environment.fitted.claims:
         yield Diagnostic(check, *numbers, passed, message)
-    if isinstance(question.model, DirichletModel):
+    if dynamics_of(question.model) is None:
         unseen = count_transitions(evidence.pooled, evidence.space).visits[0] == 0
         visits = rows.counts.sum(axis=(0, 2))
         share = visits @ (unseen[rows.state] & rows.legal).any(axis=1) / visits.sum()

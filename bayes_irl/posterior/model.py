@@ -1,6 +1,6 @@
 """Which model to fit, and fitting it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bayes_irl._util.arguments import flag, number
@@ -22,13 +22,18 @@ from bayes_irl.posterior.transitions import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class DirichletModel:
     """Dirichlet rows for the transitions and for the expert's policy.
 
-    A concentration of None is learned from the log; a number is each entry's. `support` is a
-    formula that is true for the outcomes that a pair may have. `policy_by_stage=None` lets the
-    log decide whether the expert minds the stage.
+    Args:
+        concentration: The prior count of each transition. None learns it from the log.
+        policy_concentration: The same for the expert's policy.
+        support: A formula that is true for the outcomes that a pair may have.
+        dynamics_by_stage: Whether each stage has transitions of its own.
+        policy_by_stage: Whether the expert minds the stage. None lets the log decide.
+        dynamics: A `Dynamics`, a known `MDP` or a NumPyro program, in place of the rows for the
+            transitions. Use it to give the policy's settings beside one of those.
     """
 
     concentration: float | None = None
@@ -36,6 +41,7 @@ class DirichletModel:
     support: str | None = None
     dynamics_by_stage: bool = False
     policy_by_stage: bool | None = None
+    dynamics: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("concentration", "policy_concentration"):
@@ -50,6 +56,20 @@ class DirichletModel:
             object.__setattr__(
                 self, "policy_by_stage", flag(self.policy_by_stage, "policy_by_stage")
             )
+        if self.dynamics is not None:
+            object.__setattr__(self, "dynamics", check_model(self.dynamics))
+            own = self.concentration or self.support or self.dynamics_by_stage
+            if own or isinstance(self.dynamics, DirichletModel):
+                raise InputError(
+                    "dynamics takes a Dynamics, an MDP or a program, in place of the rows that "
+                    "concentration, support and dynamics_by_stage describe. Leave those out."
+                )
+
+    def __repr__(self) -> str:
+        given = {k: v for k, v in vars(self).items() if v is not None}
+        if not self.dynamics_by_stage:
+            del given["dynamics_by_stage"]
+        return f"DirichletModel({', '.join(f'{k}={v!r}' for k, v in given.items())})"
 
 
 def check_model(model: Any) -> Any:
@@ -72,23 +92,29 @@ def defaults_of(model: Any) -> DirichletModel:
     return model if isinstance(model, DirichletModel) else DirichletModel()
 
 
+def dynamics_of(model: Any) -> Dynamics | MDP | Program | None:
+    """What the user has given for the transitions; None where they are the default rows."""
+    return model.dynamics if isinstance(model, DirichletModel) else model
+
+
 def evidence_for(
     model: Any, expert: Any, behavior: Any, legal: Any, horizon: int | None
 ) -> Evidence:
     """The logs, over their own states or over all that the model has."""
-    known = model if isinstance(model, MDP) else None
+    given = dynamics_of(model)
+    known = given if isinstance(given, MDP) else None
     found = gather(expert, behavior, legal=legal, support=defaults_of(model).support, known=known)
-    return with_rules(found, model, legal, horizon) if isinstance(model, Dynamics) else found
+    return with_rules(found, given, legal, horizon) if isinstance(given, Dynamics) else found
 
 
 def dynamics_stages(model: Any, horizon: int | None) -> int | None:
     """How many stages have dynamics of their own; None if they share them."""
-    if isinstance(model, MDP):
-        check_stages(model, horizon)
-        return horizon if arrays_of(model).by_stage else None
-    settings = defaults_of(model)
+    settings, given = defaults_of(model), dynamics_of(model)
     if horizon is None and (settings.dynamics_by_stage or settings.policy_by_stage):
         raise InputError("dynamics_by_stage and policy_by_stage count stages, so give horizon=.")
+    if isinstance(given, MDP):
+        check_stages(given, horizon)
+        return horizon if arrays_of(given).by_stage else None
     return horizon if settings.dynamics_by_stage else None
 
 
@@ -101,19 +127,26 @@ def fit_model(
     seed: int,
     progress: bool | None = False,
 ) -> Fitted:
-    if isinstance(model, Program):
-        default = fit_model(DirichletModel(), evidence, horizon=horizon, draws=draws, seed=seed)
-        return fit_program(
-            model, evidence, default, horizon=horizon, draws=draws, seed=seed, progress=progress
-        )
-    settings, stages = defaults_of(model), dynamics_stages(model, horizon)
+    settings, given = defaults_of(model), dynamics_of(model)
+    stages = dynamics_stages(model, horizon)
     by_stage = False if evidence.layered else settings.policy_by_stage
     policy = dirichlet_policy(evidence, horizon, settings.policy_concentration, by_stage)
-    if isinstance(model, MDP):
-        return Fitted(known_transitions(model, evidence.space), policy, Recorded(model.start[None]))
+    if isinstance(given, MDP):
+        return Fitted(known_transitions(given, evidence.space), policy, Recorded(given.start[None]))
     start = DirichletRows(count_starts(evidence.expert))
-    if isinstance(model, Dynamics):
+    if isinstance(given, Dynamics):
         fitted = Fitted(factored_transitions(evidence.pooled, evidence), policy, start)
         return described(fitted, evidence, draws, seed)
     transitions = dirichlet_transitions(evidence.pooled, evidence, settings.concentration, stages)
-    return Fitted(transitions, policy, start)
+    fitted = Fitted(transitions, policy, start)
+    if given is None:
+        return fitted
+    fitted = fit_program(
+        given, evidence, fitted, horizon=horizon, draws=draws, seed=seed, progress=progress
+    )
+    if fitted.policy is not policy and replace(settings, dynamics=None) != DirichletModel():
+        raise InputError(
+            f"The {given} records the policy itself, so policy_by_stage and policy_concentration "
+            "would go unused. Pass the program alone as model=."
+        )
+    return fitted

@@ -8,6 +8,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import count_starts
 from bayes_irl.data.log import Log
 from bayes_irl.posterior.joint import Draw, Fitted
+from bayes_irl.posterior.model import dynamics_of
 from bayes_irl.posterior.policy import dirichlet_policy
 from bayes_irl.posterior.predictive import cut_offs, simulate
 from bayes_irl.posterior.programs import Program
@@ -20,7 +21,7 @@ class Loggers:
     """The posterior of what made each log: the same dynamics, and its own policy and start."""
 
     def __init__(self, inputs: Inputs, fitted: Fitted, asked: str) -> None:
-        if isinstance(inputs.model, Program):
+        if isinstance(dynamics_of(inputs.model), Program):
             raise InputError(
                 f"{asked} refits the model many times, so it takes no NumPyro program."
             )

@@ -10,7 +10,7 @@ from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl.data.log import Log
 from bayes_irl.intervals.draws import threads
 from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.posterior.model import DirichletModel, check_model, dynamics_stages, evidence_for
+from bayes_irl.posterior.model import check_model, dynamics_of, dynamics_stages, evidence_for
 from bayes_irl.posterior.programs import Program
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.problem import RewardProblem, pose
@@ -70,6 +70,6 @@ def check_inputs(
         discount=settings.discount,
         objective=settings.objective,
     )
-    if isinstance(model, DirichletModel | Program):  # other models know which states there are
+    if isinstance(dynamics_of(model), Program | None):  # other models know their states
         problem = replace(problem, unshown=find_unshown(rewards, problem, evidence.pooled))
     return Inputs(evidence, problem.centred(), model, settings)

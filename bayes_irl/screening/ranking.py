@@ -25,7 +25,7 @@ from bayes_irl.dp.task import Task
 from bayes_irl.mdp.evidence import Evidence, label
 from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import plan
-from bayes_irl.posterior.model import Fitted, check_model, evidence_for, fit_model
+from bayes_irl.posterior.model import Fitted, check_model, dynamics_of, evidence_for, fit_model
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.problem import pose, refuse_rewards
 from bayes_irl.rewards.task import settle
@@ -112,7 +112,8 @@ def rank(
     unshown = _unshown(task, evidence) if fitted.transitions.prior is not None else {}
     scores = choices.score(soft, kernel)
     scores[:, list(unshown)] = np.nan
-    drawn = [] if isinstance(model, MDP) else [*_drawn(choices, soft, fitted, settings, progress)]
+    known = isinstance(dynamics_of(model), MDP)
+    drawn = [] if known else [*_drawn(choices, soft, fitted, settings, progress)]
     table = _compared(scores, np.reshape(drawn, (-1, count)), settings.delta)
     table["temperature"] = np.where(table["gap"].isna(), np.nan, temperatures)
     mends = "other rewards" if fit else 'temperature="fit"'
