@@ -5,7 +5,7 @@
 A level x on [0, 1] is pushed up or down. In most cells its next value comes from one of five
 bumps, with probabilities that are cubic in x, so the features are exact. In the "drift" cells it
 moves by a fixed step plus noise. In the "wear" cell it creeps up, or else goes back to near 0.
-There the same features are only an approximation.
+There the same features are only an approximation. In "placebo" the actions do not move it.
 """
 
 import argparse
@@ -39,13 +39,14 @@ CELLS = {  # episodes, decisions in each, the simulation's options, and the scre
     "discount 0.9, windows": (200, 5, {}, WINDOWS),
     "discount 0.9, endings": (300, 4, {"ends": 0.2}, WINDOWS),
     "discount 0.99, 3 episodes": (3, 500, {}, {"discount": 0.99}),
+    "placebo": (300, 6, {"placebo": True}, WHOLE),
     "drift": (300, 6, {"drift": True}, WHOLE),
     "drift, discount 0.9": (200, 10, {"drift": True}, WINDOWS),
     "wear, discount 0.95": (40, 50, {"wear": True, "slips": 0.1}, {"discount": 0.95}),
 }
 
 
-def dynamics(drift=False, wear=False, ends=0.0):
+def dynamics(drift=False, wear=False, placebo=False, ends=0.0):
     """Over (action, cell of x, next cell). What a row lacks of 1 is the probability of ending."""
     if drift:
         moves = stats.norm.pdf(X, (X + np.array([[-0.15], [0.15]]))[..., None], 0.1)
@@ -53,7 +54,8 @@ def dynamics(drift=False, wear=False, ends=0.0):
         moves = stats.norm.pdf(X, (UP * X + 0.05)[..., None], 0.02)
     else:
         bumps = stats.binom.pmf(np.arange(4), 3, X[:, None]) @ np.eye(4, 5, k=0)
-        moves = np.array([bumps, np.roll(bumps, 1, axis=1)]).repeat(len(X) // 5, axis=-1)
+        moves = np.array([bumps, np.roll(bumps, int(not placebo), axis=1)])
+        moves = moves.repeat(len(X) // 5, axis=-1)
     return moves / moves.sum(axis=-1, keepdims=True) * (1 - ends * X * UP)[..., None]
 
 
@@ -110,10 +112,10 @@ def run(cell, logs):
         found = {
             "lower misses": table["lower"] > truth + 1e-9,
             "upper misses": table["upper"] < truth - 1e-9,
-            "width": (table["upper"] - table["lower"]) / table["unit"],
-            "estimate's error": abs(table["estimate"] - truth) / table["unit"],
-            "CATY's error": abs(table["caty_best"] - truth) / table["unit"],
-            "beyond": np.maximum(table["lower"] - truth, truth - table["upper"]) / truth,
+            "width": table["upper"] - table["lower"],
+            "estimate's error": abs(table["estimate"] - truth),
+            "CATY's error": abs(table["caty_best"] - truth),
+            "beyond": np.maximum(table["lower"] - truth, truth - table["upper"]),
             "flagged": ~fit.groupby("reward")["passed"].all(),
         }
         rows.append(pd.DataFrame(found))
@@ -121,9 +123,11 @@ def run(cell, logs):
     misses = 100 * found[["lower misses", "upper misses"]].groupby(level=0).mean()
     return misses.mean().to_dict() | {
         "worst reward": misses.max().max(),
-        "furthest miss": 100 * max(found["beyond"].max(), 0),
+        "furthest miss": max(found["beyond"].max(), 0),
         "flagged": 100 * found["flagged"].mean(),
-        **found[["width", "estimate's error", "CATY's error"]].median(),
+        "median width": found["width"].median(),
+        **found[["estimate's error", "CATY's error"]].mean(),
+        "mean C": truth.mean(),
         "seconds": (time.process_time() - began) / logs,
     }
 
@@ -134,6 +138,5 @@ if __name__ == "__main__":
     parser.add_argument("--logs", type=int, default=100)
     arguments = parser.parse_args()
     found = {cell: run(cell, arguments.logs) for cell in arguments.cells}
-    print("Misses and flags are percentages of runs, and the furthest miss is one of the true C.")
-    print("Widths and errors are medians, in units of random play's shortfall.")
+    print("Misses and flags are percentages. The rest is in the rewards' units.")
     print(pd.DataFrame(found).T.round(3).to_string())

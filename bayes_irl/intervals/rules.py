@@ -22,7 +22,6 @@ from bayes_irl.posterior.rows import DirichletRows
 UNSEEN = 0.25
 """The weight, in observations, of a decision or an outcome that the log has not shown."""
 
-_STRETCH = 1.15  # of the floors about their median: the two halves' errors are not independent
 _DEAR, _DEAREST = 500_000, 10_000_000
 
 PerReward = Float[np.ndarray, " reward"]
@@ -51,13 +50,6 @@ def unseen_share(key: Any, seen: Any, weight: Any = UNSEEN) -> Any:
     The arguments are arrays, or like pytrees of them.
     """
     return _shaped_as(seen, DirichletRows(_beta_rows(seen, weight)).sample(key))
-
-
-def stretched(floor: PerDraw) -> PerDraw:
-    """Floors from two halves, allowing for the dependence between the halves' errors."""
-    middle = np.median(floor, axis=0)
-    below = np.subtract(middle, floor, where=floor < middle, out=np.zeros_like(floor))
-    return floor - (_STRETCH - 1) * np.where(np.isfinite(below), below, 0)
 
 
 def guard_stride(draws: int, delta: float, products: int = 0) -> int:

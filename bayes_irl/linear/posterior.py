@@ -19,6 +19,7 @@ from bayes_irl.linear.ranges import RangedReward
 from bayes_irl.mdp.planner import BEST, WORST
 
 _SPLITS = 3  # into halves, so that the floor hangs little on any one
+_STRETCH = 0.15  # of the floors below their median: the halves' errors are not independent
 _CELLS = 1_000_000  # action values held at a time
 
 
@@ -68,6 +69,7 @@ class LinearPosterior:
         steps = 1 / (1 - model.discount) if model.horizon is None else model.horizon
         worst = min(steps * self._regret(lucky)[model.legal].max(), np.ptp(reward.limits[:, 0]))
         leads = [self._lead(ranged, *two) for pair in self.halves for two in (pair, pair[::-1])]
+        floor = (1 - self.unseen) * np.mean(leads, axis=0)
         optimal = expert.mean(expert.start * best.values[model.nodes.here[: expert.size]])
         optimal += self.weights.noise(noise * chain.influence(self.start[:, None] * best.policy))
         surplus = expert.logged * (model.weight * model.residuals(reward, best))[: expert.size]
@@ -77,7 +79,7 @@ class LinearPosterior:
         lead = (self.occupancy * (best.values[:, None] - best.action_values)).sum()
         return LinearEstimates(
             shortfall=expert.total(regret) + change,
-            floor=(1 - self.unseen) * np.mean(leads, axis=0),
+            floor=floor - _STRETCH * np.maximum(np.median(floor) - floor, 0),
             ceiling=ceiling + self.unseen * np.maximum(worst - ceiling, 0),
             optimal=optimal,
             surplus=expert.mean(surplus),

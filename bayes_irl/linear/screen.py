@@ -13,7 +13,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.log import concatenate
-from bayes_irl.intervals.rules import Span, stretched
+from bayes_irl.intervals.rules import Span
 from bayes_irl.linear.checks import checked
 from bayes_irl.linear.expert import bootstrap
 from bayes_irl.linear.functions import formula_of
@@ -127,12 +127,15 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
 
     unit = possible(found.unit)
     unmet = (span == 0) & [_minds_the_state(reward, inputs) for reward in rewards.values()]
-    floor = scaled(stretched(found.floor) * found.stable)
+    floor = scaled(found.floor * found.stable)
     ceiling = np.where(unmet, np.inf, scaled(np.where(found.stable, found.ceiling, span)))
     drawn, caty, anything = scaled(found.shortfall), scaled(found.caty), vacuous(len(span))
+    plug_in = possible(found.plug_in)
+    optimism = np.maximum(possible(found.shortfall).mean(axis=0) - plug_in, 0)
     return assemble(
         pd.Index(list(rewards), name="reward", tupleize_cols=False),
         Shortfalls(
+            estimate=scaled(plug_in - optimism),
             drawn=drawn, cases=Span(drawn, drawn), guard=Span(floor, ceiling),
             caty=Span(caty, caty), certified_least=anything, certified_most=anything,
         ),

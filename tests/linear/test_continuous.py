@@ -28,7 +28,7 @@ def frame():
 def test_formulas_on_a_continuous_column_match_quadrature(length):
     table = screen(read(simulate(3000, 6, seed=0)), **length).table
     truth = true_shortfalls(**length)
-    for column in "lower", "posterior", "caty_best", "upper":
+    for column in "lower", "estimate", "posterior", "caty_best", "upper":
         assert table[column].to_numpy() == pytest.approx(truth, rel=0.1, abs=0.1)
     assert table["note"].nunique() == 1
 
@@ -41,6 +41,14 @@ def test_a_mixed_population_is_covered():
     assert (lower > truth).sum() <= 3
     assert (upper < truth).sum() <= 3
     assert np.median(lower) > 0
+
+
+def test_the_estimate_takes_out_some_of_the_optimisers_bias():
+    # The actions change nothing, so C is 0, and whatever the best policy seems to gain is luck.
+    logs = (read(simulate(100, 6, seed, placebo=True)) for seed in range(6))
+    mean = pd.concat([screen(log, {"r": "x"}).table for log in logs]).mean(numeric_only=True)
+    assert 0 <= mean["estimate"] < 0.8 * mean["caty_best"]
+    assert mean["lower"] < 0.1 * mean["estimate"] + 1e-9
 
 
 def test_copies_within_a_cluster_add_no_certainty(frame):
@@ -63,7 +71,7 @@ def test_names_row_order_and_offsets_do_not_matter(seed, episodes):
     )
     raised = {name: f"{formula} + 1e5" for name, formula in REWARDS.items()}
     one, two = screen(read(frame)).table, screen(read(other), raised).table
-    for column in *ENDS, "posterior", "caty_best":
+    for column in *ENDS, "estimate", "posterior", "caty_best":
         assert two[column].to_numpy() == pytest.approx(one[column], abs=1e-6)
 
 

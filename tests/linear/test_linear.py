@@ -73,7 +73,7 @@ def test_discounts_and_cut_off_episodes_match_the_exact_answer(length):
     truth = birl.noncompatibility(MDP, policy, rewards, **length)
     assert table["lower"].between(0.8 * truth, truth).all()
     assert table["upper"].between(truth, 1.2 * truth).all()
-    for column in "posterior", "caty_best":
+    for column in "estimate", "posterior", "caty_best":
         assert table[column].to_numpy() == pytest.approx(truth, rel=0.1)
 
 
