@@ -1,6 +1,6 @@
 """From a screen's numbers to its `Result`: the certificate, checks, notes and ArviZ groups."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayes_irl.posterior.likelihood import likelihood_group
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.calibration import Calibration
+from bayes_irl.results.checks import Check
 from bayes_irl.results.result import Result
 from bayes_irl.results.verdicts import Shortfalls
 from bayes_irl.rewards.families import parameters_of
@@ -52,7 +53,9 @@ class Screened(NamedTuple):
         return advise(self.inputs, self.found, Goal(epsilon, reward), log, gain)
 
 
-def result_of(inputs: Inputs, found: Findings, rewards: Mapping[str, Any]) -> Result:
+def result_of(
+    inputs: Inputs, found: Findings, rewards: Mapping[str, Any], more: Sequence[Check] = ()
+) -> Result:
     evidence, problem, model, settings = inputs
     caty, fitted, scale, witness, mixing, job, drawn, trivial, shortfalls = found
     empirical, optimum = caty.empirical, caty.optimum
@@ -95,7 +98,7 @@ def result_of(inputs: Inputs, found: Findings, rewards: Mapping[str, Any]) -> Re
             *remarks.on_rewards(inputs, caty, scale, trivial),
             *remarks.on_certificate(inputs, caty, is_steady(inputs, mixing)),
         ],
-        checks=checks,
+        checks=[*checks, *more],
         groups=groups,
         labels=(evidence.space.states, evidence.space.actions),
         source=Screened(inputs, found, dict(rewards)),

@@ -10,6 +10,7 @@ from bayes_irl.data.log import Log
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Objective
+from bayes_irl.screening.bins import check_bins
 from bayes_irl.screening.inputs import check_executor, check_inputs
 from bayes_irl.screening.presentation import result_of
 from bayes_irl.screening.shortfalls import find_shortfalls
@@ -82,4 +83,5 @@ def screen(
     )
     with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
         found = find_shortfalls(inputs, likelihood=few, executor=executor, progress=progress)
-        return result_of(inputs, found, rewards)
+        checks = check_bins(inputs, found, rewards, legal, executor)
+        return result_of(inputs, found, rewards, checks)
