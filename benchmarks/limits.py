@@ -1,10 +1,11 @@
 """Ask for problems that are too large, each in a process of at most 2 GB and 10 s of CPU time.
 
 python benchmarks/limits.py [WORD] runs those whose name has the word. It needs Linux, and fails
-unless each ends in an InputError. The times include starting Python and the imports.
+unless each ends in an InputError about size. The times include the imports.
 """
 
 import gzip
+import re
 import resource
 import subprocess
 import sys
@@ -89,7 +90,7 @@ if __name__ == "__main__":
             done = subprocess.run(
                 command, cwd=folder, preexec_fn=capped, capture_output=True, text=True
             )
-            answer = done.stdout.strip() or f"NOT REFUSED ({done.returncode}) {done.stderr[-300:]}"
-            missed += [name] * (not done.stdout)
+            answer = done.stdout.strip() or f"Status {done.returncode}: {done.stderr[-200:]}"
+            missed += [name] * (not re.search("limit|memory|no bound", done.stdout))
             print(f"{name:<34}{time.time() - start:5.1f} s  {answer}", flush=True)
     sys.exit(f"Not refused: {missed}" if missed else 0)

@@ -118,6 +118,7 @@ def read_parquet(file: Path | io.BytesIO, name: str, wanted: Wanted) -> Table:
         columns = [header[i] for i in sorted(set(choose_columns(header, asked, name).values()))]
         _check_cells(sum(part.metadata.num_rows for part in data.fragments), len(columns), name)
         frame = pd.read_parquet(file, columns=columns, dtype_backend="numpy_nullable")
+        arrow.default_memory_pool().release_unused()  # or Arrow keeps as much again for itself
     except (OSError, arrow.ArrowException) as error:
         raise InputError(f"{name} cannot be read as Parquet: {error}") from error
     unread = [heading for heading in header if heading not in (*frame, *frame.index.names)]

@@ -141,16 +141,17 @@ def read_logs(
     found = [note for column in columns if column is not None for note in column.notes]
     logs, notes = {}, tuple(dict.fromkeys([*table.notes, *found, *order.notes]))
     orders = orders_of(table, request, [*request.state, *request.action])
-    later = _endings_show_later(table, request, rows)
+    later, whole = _endings_show_later(table, request, rows), table.source
+    del table, order  # they would add a third to the peak of memory
     for label, start, stop in zip(groups.labels.tolist(), bounds, bounds[1:], strict=False):
-        name = f"{table.source} ({', '.join(map(str, request.by))} {label})"
+        name = f"{whole} ({', '.join(map(str, request.by))} {label})"
         if start < stop:
-            log = link(rows.part(slice(start, stop)), name if request.by else table.source)
+            log = link(rows.part(slice(start, stop)), name if request.by else whole)
             logs[label] = _finish(
                 replace(log, orders=orders, endings_show_later=later), request, notes
             )
     if not any(logs.values()):
-        raise InputError(f"{table.source} has no row with both a state and an action.")
+        raise InputError(f"{whole} has no row with both a state and an action.")
     return {key: declare_endings(log, request.endings) for key, log in logs.items() if len(log)}
 
 
