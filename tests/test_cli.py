@@ -1,11 +1,14 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 from results import world
@@ -13,7 +16,7 @@ from results import world
 import bayes_irl as birl
 from bayes_irl import cli
 from bayes_irl.cli import commands, demo
-from bayes_irl.cli.study import read_study
+from bayes_irl.cli.study import read_inference_study, read_study
 
 
 @pytest.fixture
@@ -93,6 +96,7 @@ def test_ctrl_c_in_the_last_group_leaves_the_old_files_of_every_group(run, monke
         ("screen log.csv", "is not TOML"),
         ("screen study.toml --log absent.csv", "Cannot read absent.csv"),
         ("screen study.toml --out log.csv", "cannot be used as a folder"),
+        ("infer study.toml", "[infer]: Give reward"),
         ("report log.csv", "not a whole result file"),
         ("inspect log.csv --state stat", "Did you mean 'state'"),
         ("inspect log.csv --out study.toml", "already exists"),
@@ -133,6 +137,33 @@ def test_inspect_counts_and_drafts_a_study_that_reads(run):
     assert "2 end the process, 0 are cut off" in run("inspect sub/study.toml")[1]
 
 
+def test_inspect_drafts_rules_that_a_study_file_reads(run):
+    random = np.random.default_rng(0)
+    choice = random.choice(["rest", "study"], (30, 8))
+    years = np.cumsum(choice == "study", axis=1) - (choice == "study")
+    episode, age = np.indices(choice.shape)
+    columns = {"episode": episode, "age": age, "école années": years, "action": choice}
+    pd.DataFrame({name: cells.ravel() for name, cells in columns.items()}).to_csv("log.csv")
+    line = ["inspect", "log.csv", "--terminated", "false", "--state", "age", "école années"]
+    assert cli.main([*line, "--out", "study.toml"]) == 0
+    out = run("inspect study.toml")[1]
+    assert "- age counts up by 1." in out and '# next.age = "age + 1"' in out
+
+    draft = Path("study.toml")
+    text = re.sub(r"^# (?!These)", "", draft.read_text(encoding="utf-8"), flags=re.M)
+    draft.write_text(text, encoding="utf-8")
+    rules = birl.Dynamics(
+        {"age": "age + 1", "école années": "`école années` + (action == 'study')"}
+    )
+    assert read_study(draft).options["model"] == rules
+    assert read_inference_study(draft).options == {
+        "reward": "-cost*(action == 'study')",
+        "parameters": ["cost"],
+        "discount": 0.99,
+        "model": rules,
+    }
+
+
 def test_a_reader_that_leaves_early_loses_no_file(run, monkeypatch):
     write_study(world.frame())
     reading, writing = os.pipe()
@@ -143,19 +174,107 @@ def test_a_reader_that_leaves_early_loses_no_file(run, monkeypatch):
     assert 'path = "log.csv"' in Path("draft.toml").read_text()
 
 
-def test_the_demo_shows_all_three_verdicts_beside_the_truth(run, monkeypatch):
-    result, truth = demo.run_demo()
-    table, threshold = result.table, result.settings.threshold
+@pytest.fixture(scope="module")
+def demonstrated():
+    log = demo.simulated_log()
+    return log, demo.screen_prices(log), demo.infer_prices(log)
+
+
+def test_the_demo_shows_both_jobs_beside_the_truth(run, monkeypatch, demonstrated):
+    _, screened, inferred = demonstrated
+    table, truth = screened.result.table, screened.truth
+    threshold = screened.result.settings.threshold
     assert table["verdict"].tolist() == ["compatible", "incompatible", "undecided"]
     assert truth["true costs"] < threshold < truth["cheap parts"]
     assert (abs(table[["lower", "upper"]] / threshold - 1) > 0.4).all(axis=None)
+    found = inferred.table  # an interval is 3.3 standard errors wide
+    assert (abs(found["median"] - found["true"]) < found["upper"] - found["lower"]).all()
 
-    monkeypatch.setattr(demo, "run_demo", lambda: (result, truth))
-    status, out, _ = run("demo")
-    row = next(line for line in out.splitlines() if line.startswith("cheap parts"))
+    monkeypatch.setattr(demo, "screen_prices", lambda _: screened)
+    monkeypatch.setattr(demo, "infer_prices", lambda _: inferred)
+    for kind in (birl.Result, birl.Inference):
+        monkeypatch.setattr(kind, "report", lambda _, path, **__: path.touch())
+    status, out, _ = run("demo --out here")
+    last = {line[:11].strip(): line.split()[-1] for line in out.splitlines() if line}
     assert status == 0
-    assert float(row.split()[-1]) == pytest.approx(truth["cheap parts"], rel=0.01)
+    assert float(last["cheap parts"]) == pytest.approx(truth["cheap parts"], rel=0.01)
+    assert last["price"] == "12"
     assert max(map(len, out.splitlines())) <= 80
+    assert birl.load("here/inference.nc").table.equals(inferred.found.table)
+    assert birl.load("here/result.nc").table.equals(table)
+
+
+INFER = """
+[log]
+path = "log.csv"
+next_state = "next_state"
+terminated = false
+{by}
+[screen]
+horizon = 20
+[infer]
+reward = "-wear*state - price*(action == 1)"
+parameters = ["wear", "price"]
+legal = "action != 2"
+draws = 400
+{vary}
+[what_if]
+outcomes = {{ "=new <b>" = "action == 1" }}
+parameters = {{ price = "price/2" }}
+"""
+
+
+def test_infer_gives_the_answer_that_python_gives(run, demonstrated):
+    log, _, (found, what_if, _) = demonstrated
+    log.to_frame().to_csv("log.csv", index=False)
+    Path("study.toml").write_text(INFER.format(by="actions = [0, 1, 2]", vary=""))
+    status, out, _ = run("infer study.toml --out here")
+    assert status == 0
+    assert out.startswith(f"{found}\n\nWhat if price = price/2?")
+
+    saved = birl.load("here/inference.nc")
+    pd.testing.assert_frame_equal(saved.table, found.table)
+    sheet = pd.read_csv("here/inference.csv", index_col="quantity")
+    assert sheet.loc["price", "mle"] == pytest.approx(found.table.loc["price", "mle"])
+    assert sheet.loc["'=new <b> after", "upper"] == pytest.approx(
+        what_if.table["after_upper"].item()
+    )
+    rows = json.loads(Path("here/inference.json").read_text())
+    assert [row["what_if"] for row in rows] == [None] * 2 + ["price = price/2"] * 3
+
+    page = Path("here/inference.html").read_text(encoding="utf-8")
+    assert "=new &lt;b&gt;" in page
+    assert run("report here/inference.nc --out again.html")[0] == 0
+    assert Path("again.html").read_text(encoding="utf-8") == page
+
+    before = {path: path.read_bytes() for path in Path("here").iterdir()}
+    Path("study.toml").write_text(INFER.format(by="", vary="").replace("price/2", "prise/2"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(birl, "infer", lambda *_, **__: found)
+        status, out, err = run("infer study.toml --out here")
+    assert (status, out) == (2, f"{found}\n")
+    assert "[what_if]" in err and "Did you mean 'price'" in err
+    assert {path: path.read_bytes() for path in Path("here").iterdir()} == before
+
+
+@pytest.mark.parametrize("vary", ["", 'vary = ["price"]'])
+def test_groups_are_fitted_apart_unless_a_parameter_varies(run, monkeypatch, demonstrated, vary):
+    log, _, (found, what_if, _) = demonstrated
+    groups = pd.concat({"a": found.table[1:], "b": found.table[1:]}, names=["group"])
+    experts = []
+
+    def infer(expert, **options):
+        experts.append(expert)
+        own = groups if options.get("vary") else None
+        return SimpleNamespace(table=found.table, groups=own, what_if=lambda **_: what_if)
+
+    monkeypatch.setattr(birl, "infer", infer)
+    log.to_frame()[:80].assign(who=["a"] * 40 + ["b"] * 40).to_csv("log.csv")
+    Path("study.toml").write_text(INFER.format(by='by = "who"', vary=vary))
+    rows = json.loads(run("infer study.toml --format json")[1])
+    prices = [row["group"] for row in rows if row["quantity"] == "price"]
+    assert prices == ([None, "a", "b"] if vary else ["a", "b"])
+    assert [len(expert) for expert in experts] == ([2] if vary else [40, 40])
 
 
 def test_the_command_starts_light_and_keeps_compiled_programs_in_the_cache_folder():

@@ -62,7 +62,8 @@ def _path(text: str) -> Path:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="bayes-irl", description="Which rewards could this expert have been optimising?"
+        prog="bayes-irl",
+        description="Which reward was this expert optimising, and how sure can you be?",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {birl.__version__}")
     commands = parser.add_subparsers(title="commands", required=True)
@@ -72,8 +73,8 @@ def _parser() -> argparse.ArgumentParser:
         made.set_defaults(run=run)
         return made
 
-    demo = command("demo", _demo, "run a simulated study whose true answers are known")
-    demo.add_argument("--out", metavar="DIR", type=_path, help=_OUT.format("result"))
+    demo = command("demo", _demo, "screen and infer on a simulated log, beside the truth")
+    demo.add_argument("--out", metavar="DIR", type=_path, help="write the reports and tables here")
 
     inspect = command("inspect", _inspect, "describe a log, and draft a study file for it")
     inspect.add_argument("log", metavar="LOG", type=_path, help="a log, or a study file")
@@ -103,15 +104,25 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    from bayes_irl.cli.demo import describe, run_demo
-    from bayes_irl.results.exports import reserve, rows_of, write_files
+    from bayes_irl.cli import demo
+    from bayes_irl.results.exports import estimate_rows, reserve, rows_of, write_files
 
-    stems = reserve(arguments.out, [None], keep=[]) if arguments.out else {}
-    _say("Screening a simulated log. The first run also compiles.")
-    result, truth = run_demo()
-    _show(describe(result, truth))
+    out = arguments.out
+    stems = [reserve(out, [None], [], stem)[None] for stem in ("result", "inference") if out]
+    _show(demo.STORY)
+    _say("(The first run also compiles.)")
+    log = demo.simulated_log()
+    _show(f"\n{(screened := demo.screen_prices(log))}")
+    _show(f"\n{(inferred := demo.infer_prices(log))}")
     if stems:
-        _say(write_files(result, rows_of(result), stems[None]))
+        found, what_if = inferred.found, inferred.what_if
+        rows = estimate_rows(found.table, None, {what_if.change: what_if.table})
+        with together():
+            written = [
+                write_files(screened.result, rows_of(screened.result), stems[0]),
+                write_files(found, rows, stems[1], what_if=what_if),
+            ]
+        _say("\n".join(written))
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

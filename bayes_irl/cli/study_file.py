@@ -18,7 +18,6 @@ from bayes_irl.cli import schema
 from bayes_irl.cli.schema import FORMAT_VERSION, Section, checked
 from bayes_irl.data.delimited import decoded
 from bayes_irl.data.tables import file_names, matching_files
-from bayes_irl.mdp.dynamics import Dynamics
 
 # A no-break space outside quotes, as in text that was copied from a web page.
 _STRAY_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
@@ -138,7 +137,7 @@ class StudyFile:
             path = self.find(options.pop("program"), "program")[0]
             dynamics = birl.Program(_function(path, options.pop("function", "program")), **options)
         elif schema.DynamicsKeys in used:
-            dynamics = Dynamics(**options)
+            dynamics = birl.Dynamics(**options)
         else:
             return birl.DirichletModel(**options, **policy)
         return birl.DirichletModel(**policy, dynamics=dynamics) if policy else dynamics
