@@ -8,8 +8,10 @@ from .data.log import Log as Log
 from .data.read import read_log as read_log
 from .data.read import read_logs as read_logs
 from .exploration.explore import explore as explore
+from .inference.compatible_set import compatible_set as compatible_set
 from .inference.infer import infer as infer
 from .inference.loading import load as load
+from .inference.region import CompatibleSet as CompatibleSet
 from .inference.result import Inference as Inference
 from .mdp.dynamics import Dynamics as Dynamics
 from .mdp.known import MDP as MDP
