@@ -107,7 +107,8 @@ def dynamics_checks(
         share = visits @ (unseen[rows.state] & rows.legal).any(axis=1) / visits.sum()
         message = (
             f"In {share:.0%} of the decisions, the logs never show where some legal action leads, "
-            "so the prior guesses it. If you know the rules, give them with model=."
+            "so the prior guesses it. If you know the rules, give them with model=Dynamics(...); "
+            "`bayes-irl inspect` drafts them."
         )
         yield judged("uncovered", share, 0, 0.25, message)
 

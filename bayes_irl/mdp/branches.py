@@ -52,6 +52,7 @@ class Branches:
     tables: tuple[FactorTable, ...]
     stage: Int[np.ndarray, " state"]  # the first at which a state is decided in; -1 if never
     own_stage: Int[np.ndarray, " state"] | None  # see `own_stages`
+    named: Int[np.ndarray, " named"]  # the states that the logs show or declare
 
     @cached_property
     def layout(self) -> Layout:
@@ -114,8 +115,9 @@ def expand(
         endings, logs = endings[:1], [_with_unnamed_endings(log) for log in logs]
     fixed = space.declared and len(states) == len(space.states)
     space = replace(space, states=states, endings=endings, goes_on=reached.goes_on, declared=fixed)
-    own_stage = own_stages(reached, mask, logs[0], horizon)
-    return Expanded(logs, space, mask, _branches(rules, reached, space, mask, own_stage))
+    stages = reached.stage, own_stages(reached, mask, logs[0], horizon)
+    branches = Branches(*_kinds(rules, reached, space, mask), *stages, moved[: len(rules.logged)])
+    return Expanded(logs, space, mask, branches)
 
 
 def _with_unnamed_endings(log: Log) -> Log:
@@ -168,9 +170,8 @@ def _labels(rules: Rules, codes: Codes, keep_order: bool) -> tuple[pd.Index, np.
     return pd.MultiIndex(levels, ranks[:, order], names=names, verify_integrity=False), order
 
 
-def _branches(
-    rules: Rules, reached: Reached, space: Space, legal: np.ndarray, own_stage: Any
-) -> Branches:
+def _kinds(rules: Rules, reached: Reached, space: Space, legal: np.ndarray) -> tuple:
+    """The fields of `Branches` from `entries` to `tables`."""
     named = np.where(reached.ended & (UNKNOWN in space.endings), UNKNOWN, reached.following)
     outcome = space.outcome(named, reached.ended).reshape(-1, rules.branches)
     order = np.argsort(outcome, axis=1)
@@ -190,7 +191,7 @@ def _branches(
         for factor, (row, settings), value in zip(rules.factors, rows, rules.value, strict=True)
     )
     of_kinds = rank[kinds.first], ended[kinds.first], tuple(tables)
-    return Branches(entries, len(space.next_state), kinds.of, *of_kinds, reached.stage, own_stage)
+    return entries, len(space.next_state), kinds.of, *of_kinds
 
 
 def _rows(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import (
@@ -126,6 +126,23 @@ def with_rules(evidence: Evidence, dynamics: Dynamics, legal: Any, horizon: int 
     logs, space, mask, branches = expand(dynamics, evidence.logs, evidence.space, legal, horizon)
     behavior = None if evidence.behavior is None else logs[1]
     return Evidence(logs[0], behavior, space, mask, support_of(None, space), branches)
+
+
+def within_logs(
+    evidence: Evidence,
+) -> tuple[Evidence, Int[np.ndarray, " state"], Int[np.ndarray, " outcome"]]:
+    """`with_rules` undone, and where the states and outcomes that are left were before."""
+    assert evidence.branches is not None
+    wide, named = evidence.space, [evidence.branches.named]
+    named += [own for log in evidence.logs for own in (log.state, log.next_state)]
+    states = np.setdiff1d(np.concatenate(named), [UNKNOWN])
+    moved = states.searchsorted(np.arange(len(wide.states)))
+    logs = [with_states(log, wide.states[states], moved) for log in evidence.logs]
+    space, legal = _without_dead_ends(space_of(*logs), evidence.legal[states], logs)
+    space = replace(space, goes_on=space.goes_on & wide.goes_on[states])
+    outcomes = wide.outcome(np.append(states, UNKNOWN)[space.next_state], space.terminated)
+    behavior = None if evidence.behavior is None else logs[1]
+    return Evidence(logs[0], behavior, space, legal, support_of(None, space)), states, outcomes
 
 
 def label(labels: pd.Index, position: Any) -> Any:

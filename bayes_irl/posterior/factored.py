@@ -7,6 +7,7 @@ the base is even, and κ is 1.
 
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -29,6 +30,7 @@ from bayes_irl.posterior.factor_counts import (
     impute,
     shown_counts,
 )
+from bayes_irl.posterior.folds import fold_means
 from bayes_irl.posterior.marginal import MOST_CONCENTRATION, fit_concentration
 from bayes_irl.posterior.rows import DirichletRows
 from bayes_irl.posterior.transitions import TransitionPosterior
@@ -113,12 +115,18 @@ class FactoredRows(_Sampled):
 
     @property
     def mean(self) -> Float[np.ndarray, " entry"]:
-        return np.bincount(self.slot, self.branch_mean, len(self.slot))[self.entry]
+        return self.of_branches(self.branch_mean)
+
+    def of_branches(self, branch: Float[np.ndarray, " kind*branch"]) -> Float[np.ndarray, " entry"]:
+        return np.bincount(self.slot, branch, len(self.slot))[self.entry]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FactoredPosterior(TransitionPosterior):
-    """`visits` counts, for each pair, the transitions behind the least-seen row that it reads."""
+    """`visits` counts, for each pair, the transitions behind the least-seen row that it reads.
+
+    It is None if the rules leave nothing to learn.
+    """
 
     rows: FactoredRows
     cells: FactorCells
@@ -130,6 +138,17 @@ class FactoredPosterior(TransitionPosterior):
         """The same model with a prior `factor` times as strong, and the same hidden counts."""
         factors = FactorRows(factor * self.before + self.shown, self.cells, self.imputed)
         return replace(self, rows=FactoredRows(factors, self.cells))
+
+    def folds(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The factors' rows are cross-validated, with each hidden count taken at its mean."""
+        given, counts = self.cells.given, self.counts.round().astype(int)
+        if self.visits is not None:
+            prior = np.where(given > 0, CERTAIN * given, self.before)
+            for own in fold_means(prior, counts * (given == 0), self.cells.row, rng):
+                planned, moved = (
+                    self.rows.of_branches(x[self.rows.cell].prod(axis=0)) for x in own
+                )
+                yield planned, moved
 
     @property
     def prior_rows(self) -> FactoredRows:
@@ -172,6 +191,8 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
         shown=shown,
         imputed=imputed,
     )
+    if (cells.given > 0).all():
+        return posterior
     return replace(
         posterior, visits=posterior.pair_counts(posterior.counts).reshape(branches.entries.shape)
     )

@@ -14,16 +14,17 @@ from numpyro.distributions import Dirichlet
 from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.arviz_data import by_chain, check_draws, to_arviz
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl._util.limits import check_limit, check_memory
+from bayes_irl._util.limits import LIMITS, check_limit, check_memory
 from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
 from bayes_irl.posterior.factor_tables import factor_means
 from bayes_irl.posterior.factored import FactoredPosterior
-from bayes_irl.posterior.joint import Fitted
+from bayes_irl.posterior.joint import Fitted, Stream, generator
 from bayes_irl.posterior.likelihood import Likelihood, likelihood_group
 from bayes_irl.posterior.model import check_model, evidence_for, fit_model
+from bayes_irl.posterior.predictive import simulate
 from bayes_irl.posterior.recounts import before_data, predictive_groups
 from bayes_irl.posterior.rows import Recorded
 
@@ -157,6 +158,23 @@ class Posterior:
         }
         labels = {"state": coordinate(space.states), "action": coordinate(space.actions)}
         return by_chain(dict(variables), coords | labels)
+
+    def simulate(self, *, episodes: int, horizon: int, seed: int = 0) -> Log:
+        """A simulated log of the expert, from one draw of the dynamics, its policy and the start.
+
+        Args:
+            episodes: How many episodes to simulate.
+            horizon: The number of decisions after which an episode is cut off. It cannot exceed
+                a horizon that was given to `fit`.
+            seed: Picks the draw and the episodes.
+        """
+        episodes, seed = whole_number(episodes, "episodes"), whole_number(seed, "seed", least=0)
+        horizon = whole_number(horizon, "horizon", most=self._horizon or LIMITS["stages"])
+        what = f"Simulating {episodes:,} episodes of up to {horizon:,} decisions"
+        check_memory(150.0 * episodes * horizon, what, "Lower episodes= or horizon=.")
+        draw, rng = self._fitted.draw(self._seed, seed), generator(seed, Stream.REPLICATES)
+        entries = self._fitted.transitions.entries
+        return simulate(self._evidence, entries, draw, np.full(episodes, horizon), rng)
 
     @cached_property
     def idata(self) -> Any:

@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl._util.wording import figure
+from bayes_irl.data.labels import levels, sort_labels
 
 _SHOWN = 5
 _NEVER = "never logged there"
@@ -21,8 +22,12 @@ class Explanation:
     expert's commonest action. `uncovered` has the untried pairs that the worst case counts on,
     and the `gain` that it expects from each beyond the model's guess.
 
+    `by_column` adds up the `loss` and the `visits` at each value of each state column, and names
+    the action that loses most there. Its `excess` is the loss beyond the mean of so many visits.
+
     Advice comes with its `support`: how many outcomes of the advised action are logged in that
-    state. Where there are none, `note` says so, since the advice is then the model's guess.
+    state. Where there are none and no `Dynamics` covers the pair, `note` says so, since the advice
+    is then the model's guess.
     """
 
     reward: object
@@ -30,13 +35,18 @@ class Explanation:
     losses: pd.DataFrame
     witness: pd.DataFrame
     uncovered: pd.DataFrame
+    by_column: pd.DataFrame
 
     def __repr__(self) -> str:
         head = (
             f"{self.reward}: the expert falls short by {figure(self.shortfall)} on the mean model"
         )
         differs = self.witness.dropna().query("action != expert_action")
+        several = self.by_column.index.unique("column").size > 1
         parts = {
+            "Where it loses more than usual, by column": self.by_column[
+                several & (self.by_column["excess"] > 0)
+            ].sort_values("excess", ascending=False),
             "Where it loses most": self.losses,
             "Where the witness acts otherwise": differs,
             "Uncovered pairs that drive the worst case": self.uncovered,
@@ -62,6 +72,27 @@ def pair_frame(
     return pd.DataFrame(values, pd.MultiIndex.from_frame(index))
 
 
+def _by_column(
+    states: pd.Index, actions: np.ndarray, loss: np.ndarray, visits: np.ndarray
+) -> pd.DataFrame:
+    visited, parts = visits.any(axis=1), []
+    for column in levels(states[visited]):
+        rank, values = sort_labels(column)
+        lost = np.stack([np.bincount(rank, own) for own in loss[visited].T], axis=1)
+        here = np.bincount(rank, visits[visited].sum(axis=1))
+        columns = {
+            "column": column.name,
+            "value": values.to_numpy(object),
+            "loss": lost.sum(axis=1),
+            "visits": here,
+            "costliest_action": actions[lost.argmax(axis=1)],
+        }
+        parts.append(pd.DataFrame(columns).astype({"value": object}))
+    table = pd.concat(parts).set_index(["column", "value"])
+    table.insert(2, "excess", table["loss"] - table["visits"] * loss.sum() / visits.sum())
+    return table
+
+
 def explain(
     name: object, found: xr.Dataset, coverage: xr.Dataset, labels: tuple[pd.Index, pd.Index]
 ) -> Explanation:
@@ -70,10 +101,11 @@ def explain(
     states, actions = labels[0], labels[1].to_flat_index().to_numpy(object)
     decisions = coverage["decisions"].to_numpy()
     logged, best = coverage["transitions"].to_numpy(), found["best_action"].to_numpy()
+    covered = coverage["ruled"].to_numpy() if "ruled" in coverage else logged > 0
 
     def support(advised: np.ndarray) -> dict[str, np.ndarray]:
-        count = logged[np.arange(len(states)), advised]
-        return {"support": count, "note": np.where(count > 0, "", _NEVER).astype(object)}
+        count, known = (own[np.arange(len(states)), advised] for own in (logged, covered))
+        return {"support": count, "note": np.where(known, "", _NEVER).astype(object)}
 
     columns = {
         "loss": loss,
@@ -92,4 +124,5 @@ def explain(
         losses=losses.sort_values("loss", ascending=False),
         witness=policy if len(stages) > 1 else policy.droplevel(0),
         uncovered=pair_frame(labels, gain > 0, {"gain": gain}).sort_values("gain", ascending=False),
+        by_column=_by_column(states, actions, loss, columns["visits"]),
     )

@@ -10,15 +10,15 @@ import pandas as pd
 from jaxtyping import Float
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.wording import figure
 from bayes_irl.results import drawing
+from bayes_irl.results.coverage import coverage
 from bayes_irl.results.drawing import COLOURS, GREY, INK, MOST_NAMED, PLAIN, short
 from bayes_irl.results.prose import kinds
 from bayes_irl.results.record import record_of
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 __all__ = ["checks", "coverage", "estimates", "grid", "losses", "thresholds"]
 
-_MOST_STATES = 400  # with more, a state is thinner than a pixel
 _MOST_BARS = 10
 _MARKERS = {"compatible": "o", "undecided": "s", "incompatible": "X", "trivial": "D"}
 
@@ -124,39 +123,6 @@ def thresholds(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
     return made
 
 
-def coverage(result: Result) -> Figure:
-    """How many outcomes the logs hold for each state and action."""
-    (states, actions), counts = (
-        record_of(result).labels_of("coverage"),
-        record_of(result).tree["coverage"],
-    )
-    playable = counts["playable"].to_numpy()
-    seen, order = counts["transitions"].to_numpy() * playable, np.flatnonzero(playable.any(axis=1))
-    title = short(tuple(states.names))
-    if len(order) > _MOST_STATES:
-        order = order[np.argsort(-seen[order].sum(axis=1), kind="stable")]
-        title += f" ({len(order):,}, most visited first)"
-    seen, playable = seen[order].T, playable[order].T
-    made, axes = drawing.new_axes(2.1 + 0.15 * min(len(actions), 25))
-    cells: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
-    empty = ListedColormap([GREY, "#f6d9a8"])
-    axes.imshow(playable, empty, vmin=0, vmax=1, **cells)
-    blues = ListedColormap(colormaps["Blues"](np.linspace(0.25, 1, 64)))
-    image = axes.imshow(
-        np.ma.masked_equal(seen, 0), blues, LogNorm(1, max(seen.max(), 10)), **cells
-    )
-    ticks, words = LogLocator(numticks=5), FuncFormatter(lambda value, _: figure(value))
-    made.colorbar(image, label="logged outcomes", ticks=ticks, format=words).minorticks_off()
-    drawing.name_cells(axes, "x", states[order])
-    drawing.name_cells(axes, "y", actions)
-    axes.set_xlabel(title, **PLAIN)
-    axes.set_ylabel(short(tuple(actions.names)), **PLAIN)
-    uncovered = f"uncovered: {np.sum(playable & (seen == 0)):,} of {playable.sum():,} pairs"
-    illegal = [] if playable.all() else [Patch(color=empty(0), label="illegal")]
-    drawing.legend(made, [Patch(color=empty(1), label=uncovered), *illegal])
-    return made
-
-
 def losses(result: Result, reward: Any) -> Figure:
     """The decisions at which the expert loses most under one reward, on the mean model."""
     explanation, parts = (
@@ -173,9 +139,13 @@ def losses(result: Result, reward: Any) -> Figure:
         for loss, best in zip(amounts, rows["best_action"], strict=True)
     ]
     axes.bar_label(bars, better, padding=4, fontsize="small", **PLAIN)
-    drawing.name_rows(axes, [f"{short(p[:parts])} → {short(p[parts:])}" for p in rows.index])
     columns = tuple(rows.index.names)
-    axes.set_ylabel(f"{short(columns[:parts])} → {short(columns[parts:])}", **PLAIN)
+    drawing.name_rows(axes, [f"{short(p[:parts])} → {short(p[parts:])}" for p in rows.index])
+    heading = f"{short(columns[:parts])} → {short(columns[parts:])}"
+    if parts == 1:
+        axes.set_ylabel(heading, **PLAIN)
+    else:  # too long to stand on its side
+        axes.set_title(f"Rows: {heading}", fontsize="small", loc="left", **PLAIN)
     axes.set(xlim=(0, 1.5 * longest), xlabel="loss, summed over the expert's visits")
     told = f"{figure(amounts.sum())} of a shortfall of {figure(explanation.shortfall)}"
     told = f"these lose {told}" if len(rows) else "the expert loses nothing"

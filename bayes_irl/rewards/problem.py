@@ -38,6 +38,7 @@ class RewardProblem:
     """Named rewards over a space, and how policies are scored under them.
 
     `offset` was taken off each step's reward in `task`. `unshown` is keyed by a reward's position.
+    Under a `Dynamics` it is empty, and `unlogged` is what it would be without the rules.
     """
 
     names: pd.Index
@@ -46,6 +47,7 @@ class RewardProblem:
     objective: Objective
     offset: Float[np.ndarray, " reward"] | float = 0.0
     unshown: Mapping[int, Unshown] = field(default_factory=dict)
+    unlogged: Mapping[int, Unshown] = field(default_factory=dict)
 
     @property
     def length(self) -> float:

@@ -86,7 +86,7 @@ def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], np.ndarray]:
         return (table[lower] + table[upper]) / 2, table[lower], table[upper]
 
     figures = (
-        drawn(_flat_draws(inputs)),
+        drawn(_flat_draws(found.caty.inputs)),
         drawn(least_noncompatibility(shortfalls.drawn, shortfalls.drawn, settings.suboptimality)),
         (*span("caty_best", "caty_worst"), np.nan),
         (table["estimate"], table["lower"], table["upper"], errors[0]),

@@ -11,6 +11,7 @@ from bayes_irl.data.log import Log
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.mixing import Mixing
 from bayes_irl.intervals.rules import PerReward, Span
+from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.mdp.planner import plan, policy_return
 from bayes_irl.posterior.joint import Draw, Fitted
 from bayes_irl.posterior.policy import DirichletPolicy
@@ -29,7 +30,7 @@ from bayes_irl.screening.scale import Scale
 _DEVIATIONS = 2.5  # the half-width of the model's range
 _PRIOR_FACTOR = 4
 _UNCOVERED = {
-    "bound": "log them, or say where they can lead",
+    "bound": "log them, or say where they lead with a Dynamics, which `bayes-irl inspect` drafts",
     "prior": "the verdict trusts the prior's guess",
     "forbid": "the best policy may play one if the expert did, or if it has no other",
 }
@@ -90,19 +91,22 @@ def check_sampler(fitted: Fitted) -> list[Check]:
 
 def check_coverage(
     uncovered: Bool[np.ndarray, "#stage state action"],
-    playable: Bool[np.ndarray, "state action"],
+    evidence: Evidence,
     caty: Span,
     settings: Settings,
 ) -> Iterator[Check]:
     """How far apart the uncovered pairs put CATY's best and worst."""
+    playable = evidence.playable
     uncovered = uncovered & playable
     best, worst = noncompatibility_span(caty, settings)
     gap, allowed = difference(best, worst), notable(worst, settings)
     straddles = (best <= settings.threshold) & (settings.threshold < worst)
+    mend = _UNCOVERED[settings.uncovered]
+    if evidence.branches is not None and settings.uncovered == "bound":
+        mend = "log them, or name fewer parents in given="
     fault = (
         f"No outcome is logged for {uncovered.sum():,} of {len(uncovered) * playable.sum():,} "
-        "state-action pairs, and C depends on these uncovered pairs: "
-        f"{_UNCOVERED[settings.uncovered]}."
+        f"state-action pairs, and C depends on these uncovered pairs: {mend}."
     )
     for reward, passed in enumerate((gap <= allowed) & ~straddles):
         yield make_check(reward, "coverage", passed, gap[reward], 0, allowed[reward], fault=fault)

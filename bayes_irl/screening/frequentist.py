@@ -15,13 +15,14 @@ from bayes_irl.results.verdicts import vacuous
 from bayes_irl.rewards.objectives import in_units
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.task import restricted
-from bayes_irl.screening.inputs import Inputs
+from bayes_irl.screening.inputs import Inputs, without_rules
 from bayes_irl.screening.scale import Scale, find_scale
 
 
 class PlugIn(NamedTuple):
-    """`optimum` is the task with the actions that the best policy may take."""
+    """`inputs` have no rules. `optimum` is their task with the actions that the best may take."""
 
+    inputs: Inputs
     empirical: Empirical
     optimum: Task
     returns: Estimates
@@ -29,14 +30,22 @@ class PlugIn(NamedTuple):
     shortfall: Span
 
 
-def plug_in(inputs: Inputs) -> PlugIn:
+def optimum_task(inputs: Inputs) -> Task:
+    """The task with the actions that the best policy may take."""
     evidence, problem, model, settings = inputs
-    task = optimum = problem.task
+    if settings.uncovered != "forbid":
+        return problem.task
+    stages = dynamics_stages(model, settings.horizon)
+    seen = count_transitions(evidence.pooled, evidence.space, stages)
+    played = count_decisions(evidence.expert, settings.horizon, by_stage=bool(stages))
+    return restricted(problem.task, ~seen.uncovered | (played > 0))
+
+
+def plug_in(inputs: Inputs) -> PlugIn:
+    evidence, problem, model, settings = inputs = without_rules(inputs)
+    task, optimum = problem.task, optimum_task(inputs)
     stages = dynamics_stages(model, task.horizon)
     found = empirical(evidence, task, count_transitions(evidence.pooled, evidence.space, stages))
-    if settings.uncovered == "forbid":
-        played = count_decisions(evidence.expert, task.horizon, by_stage=bool(stages))
-        optimum = restricted(task, ~found.uncovered | (played > 0))
     returns = estimate(problem, optimum, found)
     scale = find_scale(problem, optimum, found.kernel, found.start, settings.scale)
     least, most = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
@@ -44,7 +53,7 @@ def plug_in(inputs: Inputs) -> PlugIn:
     tied = (scale.unit == 0) & (problem.shortfall(returns.highest, returns.lowest) == 0)
     least, most = scale.of(np.where(tied, 0, [least, most]))
     most = np.maximum(most, unshown_shortfall(problem, scale))
-    return PlugIn(found, optimum, returns, scale, Span(least, most))
+    return PlugIn(inputs, found, optimum, returns, scale, Span(least, most))
 
 
 def unshown_shortfall(problem: RewardProblem, scale: Scale) -> PerReward:
@@ -61,10 +70,11 @@ def unshown_shortfall(problem: RewardProblem, scale: Scale) -> PerReward:
 
 
 def certified_ranges(
-    inputs: Inputs, caty: PlugIn, steady: Bool[np.ndarray, " reward"], delta: float
+    caty: PlugIn, steady: Bool[np.ndarray, " reward"], delta: float
 ) -> tuple[Span, Span]:
     """Ranges for the true least and the true greatest shortfall over the uncovered dynamics."""
-    problem, relative = inputs.problem, caty.scale.relative
+    inputs, relative = caty.inputs, caty.scale.relative
+    problem = inputs.problem
     if not certificate.applies(problem.task):
         return vacuous(len(steady)), vacuous(len(steady))
     bounds = certificate.certify(

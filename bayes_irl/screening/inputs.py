@@ -5,15 +5,25 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl.data.log import Log
 from bayes_irl.intervals.draws import threads
-from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.posterior.model import check_model, dynamics_of, dynamics_stages, evidence_for
+from bayes_irl.mdp.evidence import Evidence, within_logs
+from bayes_irl.posterior.model import (
+    check_model,
+    defaults_of,
+    dynamics_of,
+    dynamics_stages,
+    evidence_for,
+)
 from bayes_irl.posterior.programs import Program
 from bayes_irl.results.settings import Settings
+from bayes_irl.rewards.factored import Rewards
 from bayes_irl.rewards.problem import RewardProblem, pose
+from bayes_irl.rewards.task import make_task
 from bayes_irl.rewards.unshown import find_unshown
 
 
@@ -31,8 +41,11 @@ def check_size(evidence: Evidence, rewards: int, model: Any, settings: Settings)
     horizon, rows = settings.horizon or 1, sum(map(len, evidence.logs))
     stages = dynamics_stages(model, settings.horizon) or 1
     entries = stages * (10 * states * actions + min(rows, actions * states**2))
+    if evidence.branches is not None:
+        entries = len(evidence.branches.entries.row)
     values = rewards * states * (actions * (10 + 2 * threads()) + 5 * horizon)
-    numbers = (12 + 4 * threads()) * entries + values + 20 * rows + 6 * horizon * states * actions
+    policies = 1 if evidence.layered else horizon
+    numbers = (12 + 4 * threads()) * entries + values + 20 * rows + 6 * policies * states * actions
     numbers += rewards * (20 * settings.draws + 6 * len(evidence.expert.episodes))
     check_memory(
         8.0 * numbers,
@@ -72,4 +85,29 @@ def check_inputs(
     )
     if isinstance(dynamics_of(model), Program | None):  # other models know their states
         problem = replace(problem, unshown=find_unshown(rewards, problem, evidence.pooled))
+    elif evidence.branches is not None:
+        logged, own, _, _ = without_rules(Inputs(evidence, problem, model, settings))
+        problem = replace(problem, unlogged=find_unshown(rewards, own, logged.pooled))
     return Inputs(evidence, problem.centred(), model, settings)
+
+
+def without_rules(inputs: Inputs) -> Inputs:
+    """The inputs as they would be with no `Dynamics`, for CATY and the certificate."""
+    wide, problem, model, settings = inputs
+    if wide.branches is None:
+        return inputs
+    evidence, states, outcomes = within_logs(wide)
+    task, space = problem.task, evidence.space
+    groups, group = np.unique(task.group[:, states].T, return_inverse=True)
+    pair = task.pair[:, :, states].swapaxes(1, 2) + problem.offset
+    rewards = Rewards(pair, task.arrival[:, groups][:, :, outcomes], group.reshape(space.shape))
+    task = make_task(
+        rewards,
+        evidence.support,
+        evidence.legal,
+        horizon=task.horizon,
+        discount=1.0 if task.undiscounted else task.discount,
+        temperature=task.temperature,
+    )
+    problem = replace(problem, space=space, task=task, offset=0.0, unshown=problem.unlogged)
+    return Inputs(evidence, problem.centred(), replace(defaults_of(model), dynamics=None), settings)

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_irl.data.counts import TransitionCounts, count_decisions
+from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.intervals.rules import Span
-from bayes_irl.mdp.evidence import Evidence
+from bayes_irl.posterior.joint import Fitted
 from bayes_irl.posterior.likelihood import likelihood_group
+from bayes_irl.posterior.model import dynamics_stages
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.calibration import Calibration
@@ -58,7 +59,7 @@ def result_of(
 ) -> Result:
     evidence, problem, model, settings = inputs
     caty, fitted, scale, witness, mixing, job, drawn, trivial, shortfalls = found
-    empirical, optimum = caty.empirical, caty.optimum
+    empirical, optimum = caty.empirical, job.guard.optimum
     replicates = replicate(evidence, problem, fitted, empirical.episodes.length, settings)
     checks = [
         *check_fit(replicates, problem),
@@ -70,7 +71,7 @@ def result_of(
         if evidence.branches is not None:  # rules cover pairs that the log does not
             uncovered = fitted.transitions.visits == 0
             cases = Span(*(np.median(case, axis=0) for case in shortfalls.cases))
-        checks += check_coverage(uncovered, evidence.playable, cases, settings)
+        checks += check_coverage(uncovered, evidence, cases, settings)
     checks += check_prior(problem, optimum, fitted, scale, shortfalls.guard, settings)
     why = explanation_group(
         problem, optimum, fitted.mean, witness.policy, job.uncovered, scale, trivial
@@ -78,7 +79,7 @@ def result_of(
     groups = [
         *replicates.groups(problem.names),
         *fitted.groups,
-        ("coverage", _coverage_group(evidence, empirical.seen, settings.horizon)),
+        ("coverage", _coverage_group(inputs, fitted)),
         ("explanation", why),
         *_parameter_groups(rewards),
     ]
@@ -96,7 +97,8 @@ def result_of(
         remarks=[
             *remarks.on_logs(evidence.logs, job.guard, bool(empirical.episodes.ended.all())),
             *remarks.on_rewards(inputs, caty, scale, trivial),
-            *remarks.on_certificate(inputs, caty, is_steady(inputs, mixing)),
+            *remarks.on_rules(evidence, caty, why["visits"].to_numpy()),
+            *remarks.on_certificate(caty.inputs, caty, is_steady(inputs, mixing)),
         ],
         checks=[*checks, *more],
         groups=groups,
@@ -105,12 +107,19 @@ def result_of(
     )
 
 
-def _coverage_group(evidence: Evidence, seen: TransitionCounts, horizon: int | None) -> xr.Dataset:
+def _coverage_group(inputs: Inputs, fitted: Fitted) -> xr.Dataset:
+    """Under a `Dynamics`, `ruled` marks the pairs whose outcomes it knows, or has learned."""
+    evidence, horizon, visits = inputs.evidence, inputs.settings.horizon, fitted.transitions.visits
+    seen = count_transitions(
+        evidence.pooled, evidence.space, dynamics_stages(inputs.model, horizon)
+    )
     counts = {
         "transitions": seen.visits.sum(axis=0),
         "decisions": count_decisions(evidence.expert, horizon)[0],
-        "playable": evidence.playable,
+        "playable": evidence.playable & evidence.decided(1).T,
     }
+    if evidence.branches is not None:
+        counts["ruled"] = counts["playable"] & (visits is None or visits[0] > 0)
     return xr.Dataset({name: (("state", "action"), own) for name, own in counts.items()})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from bayes_irl.caty import certificate
 from bayes_irl.data.log import Log
@@ -43,6 +43,15 @@ _UNREACHED = (
     "The expert's log reaches {:,} of the {:,} stages, and it may do anything after them: if it "
     "does not mind the stage, set policy_by_stage to false."
 )
+_BEYOND_LOGS = (
+    "CATY and the certificate do not use the rules. They take the {:,} states of the logs to be "
+    "all that there are, and the rules reach {:,}."
+)
+_UNLOGGED_VISITS = (
+    "By the rules, {:.0%} of the expert's decisions fall in states where the log shows none. "
+    "The bounds allow any action there, so more episodes would narrow them."
+)
+_NOTABLE_SHARE = 0.01
 _COARSE = (
     "This reward's values are so large beside the threshold that rounding blurs C, and upper "
     "allows for that: remove any offset, and use legal in place of a huge penalty."
@@ -77,10 +86,21 @@ def on_logs(logs: tuple[Log, ...], guard: Guard, all_ended: bool) -> Iterator[Re
         yield _UNREACHED.format(guard.unreached.argmax(), horizon), True
 
 
+def on_rules(
+    evidence: Evidence, caty: PlugIn, visits: Float[np.ndarray, "state action"]
+) -> Iterator[Remark]:
+    """`visits` is the expert's occupancy on the mean model."""
+    if evidence.branches is not None:
+        logged, reached = (own.decided(1).sum() for own in (caty.inputs.evidence, evidence))
+        yield _BEYOND_LOGS.format(logged, reached), logged < reached
+        share = 1 - visits[np.unique(evidence.expert.state)].sum() / visits.sum()
+        yield _UNLOGGED_VISITS.format(share), share >= _NOTABLE_SHARE
+
+
 def on_rewards(
     inputs: Inputs, caty: PlugIn, scale: Scale, trivial: Bool[np.ndarray, " reward"]
 ) -> Iterator[Remark]:
-    evidence, problem, _, settings = inputs
+    _, problem, _, settings = inputs
     for reward, (where, prize, alone) in problem.unshown.items():
         mend = "Declare it in states=" if prize == np.inf else "Log the way there, or give a model"
         sentence = (_ONLY_UNSHOWN if alone else _UNSHOWN).format(where, mend)
@@ -89,7 +109,8 @@ def on_rewards(
     yield _NO_UNIT, (scale.unit == 0) & ~trivial & scale.relative
     if problem.task.temperature is None:
         yield _FITTED, caty.returns.fitted
-    if settings.uncovered == "forbid" and (caty.empirical.uncovered & evidence.playable).any():
+    untried = caty.empirical.uncovered & caty.inputs.evidence.playable
+    if settings.uncovered == "forbid" and untried.any():
         yield _FORBIDDEN, True
 
 

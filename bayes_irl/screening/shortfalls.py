@@ -28,6 +28,7 @@ from bayes_irl.screening.frequentist import (
     PlugIn,
     certified_ranges,
     hidden_by_rounding,
+    optimum_task,
     plug_in,
     unshown_shortfall,
 )
@@ -66,14 +67,14 @@ def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]
 
     A policy that a user's program supplies is trusted, so the difference is then only reported.
     """
-    evidence, task = inputs.evidence, inputs.problem.task
-    trusted = isinstance(fitted.policy, Recorded)
-    own: Any = dirichlet_policy(evidence, task.horizon, None, None) if trusted else fitted.policy
+    evidence, task, given = caty.inputs.evidence, caty.inputs.problem.task, fitted.policy
+    refit = isinstance(given, Recorded) or evidence is not inputs.evidence
+    own: Any = dirichlet_policy(evidence, task.horizon, None, None) if refit else given
     policy, frequencies = own.from_counts_alone().mean, caty.empirical
     mixing = find_mixing(evidence.expert, task, frequencies.kernel, policy, frequencies.start)
-    if trusted:
+    if isinstance(given, Recorded):
         return fitted.mean, mixing._replace(bias=0 * mixing.bias, influence=0 * mixing.influence)
-    return fitted.mean._replace(policy=policy), mixing
+    return fitted.mean._replace(policy=given.from_counts_alone().mean), mixing
 
 
 def _estimate(problem: RewardProblem, mean: Draw, witness: Witness, bias: PerReward) -> PerReward:
@@ -110,15 +111,15 @@ def find_shortfalls(
     """
     evidence, problem, model, settings = inputs
     horizon, draws, seed, task = settings.horizon, settings.draws, settings.seed, problem.task
-    caty = plug_in(inputs)
+    caty, optimum = plug_in(inputs), optimum_task(inputs)
     fitted = fitted or fit_model(
         model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress
     )
-    scale = find_scale(problem, caty.optimum, fitted.mean.kernel, fitted.mean.start, settings.scale)
+    scale = find_scale(problem, optimum, fitted.mean.kernel, fitted.mean.start, settings.scale)
     mean, mixing = _expert(inputs, caty, fitted)
     entries = mean.probabilities.size
-    witness = find_witness(task, caty.optimum, fitted.transitions, mean, fold_deals(entries))
-    job = _job(inputs, caty.optimum, fitted, witness)
+    witness = find_witness(task, optimum, fitted.transitions, mean, fold_deals(entries))
+    job = _job(inputs, optimum, fitted, witness)
     stride = guard_stride(draws, settings.tail, entries * len(scale.unit))
     drawn = run_draws(
         job,
@@ -166,5 +167,5 @@ def is_steady(inputs: Inputs, mixing: Mixing) -> Bool[np.ndarray, " reward"]:
 
 def certified(inputs: Inputs, found: Findings, delta: float) -> Shortfalls:
     """The shortfalls, with the certificate at 1 - `delta` if one applies."""
-    least, most = certified_ranges(inputs, found.caty, is_steady(inputs, found.mixing), delta)
+    least, most = certified_ranges(found.caty, is_steady(inputs, found.mixing), delta)
     return replace(found.shortfalls, certified_least=least, certified_most=most)
