@@ -4,6 +4,7 @@
 fills the memory.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial, wraps
 from threading import Lock
@@ -17,6 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _KEPT = 128
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
 _WIDE = {"xla_cpu_prefer_vector_width": 512}  # where the processor has it; a backup gains a fifth
+_SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_LARGE = 1_000_000  # numbers in an array; a shorter loop is not worth sharing among cores
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -28,8 +31,10 @@ def outermost() -> bool:
 
 
 @lru_cache(_KEPT)
-def _program(function: Callable, options: tuple, alone: bool, *signature: Any) -> Callable:
-    return jax.jit(partial(function, **dict(options)), compiler_options=_WIDE if alone else None)
+def _program(function: Callable, options: tuple, alone: bool, tree: Any, shapes: tuple) -> Callable:
+    large = max(map(math.prod, shapes), default=0) >= _LARGE
+    tuning = _WIDE if large else _WIDE | _SERIAL
+    return jax.jit(partial(function, **dict(options)), compiler_options=tuning if alone else None)
 
 
 def compiled(function: Function) -> Function:

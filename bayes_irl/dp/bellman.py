@@ -30,6 +30,7 @@ from bayes_irl.dp.products import (
     Values,
     each_action,
     expectation,
+    fold_actions,
     over_actions,
 )
 from bayes_irl.dp.strategy import Play
@@ -126,7 +127,7 @@ def rows(
 
     def row(action: Any) -> Row:
         expected, (far, target) = mean(action), end(action)
-        share = jnp.zeros(()) if play.share is None else play.share[action][..., None]
+        share = jnp.zeros((), table.dtype) if play.share is None else play.share[action][..., None]
         if play.radius is not None:  # a row has a ball, or a share, and never both
             (top, at), inside = _by_action(task, edge)(action), share == 0
             moved = ball_share(top - expected, square(action), play.radius[action][..., None])
@@ -229,7 +230,7 @@ def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
     def fold(step: Callable[[Any, Values], Values], first: float) -> Values:
         actions, total = len(task.pair), jnp.full_like(task.pair[0], first)
         if stored is None or actions > UNROLLED:
-            return jax.lax.fori_loop(0, actions, step, total)
+            return fold_actions(task, step, total)
         return reduce(lambda total, action: step(action, total), range(actions), total)
 
     if play.free is None:

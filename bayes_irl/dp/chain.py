@@ -6,14 +6,13 @@ Its matrix γP is the derivative of the backup. Newton's steps and implicit grad
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from bayes_irl.dp.bellman import Backup, given_policy, with_endings
 from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.products import Values, arrivals, expectation, mixture, over_actions
+from bayes_irl.dp.products import Values, arrivals, expectation, fold_actions, mixture, over_actions
 from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
@@ -52,7 +51,7 @@ def backward(task: Task, kernel: Kernel, chain: Chain, values: Values) -> Values
     if kernel.dense:
         total = over_actions(jnp.add, chain.kept * mean(slice(None)))
     else:
-        total = jax.lax.fori_loop(0, len(chain.kept), add, jnp.zeros_like(values))
+        total = fold_actions(task, add, jnp.zeros_like(values))
     if chain.sent is None:
         return total
     extreme = later[chain.target, jnp.arange(later.shape[1])]

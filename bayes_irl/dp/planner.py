@@ -17,7 +17,7 @@ from bayes_irl.dp.bellman import at_stage, given_policy, of_stage, open_backup
 from bayes_irl.dp.chain import Chain, chain_of, forward, matrix
 from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.layers import in_one_pass
-from bayes_irl.dp.products import Values, arrivals
+from bayes_irl.dp.products import Values, fold_actions
 from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Strategy, alike, as_play
 from bayes_irl.dp.task import Task
 from bayes_irl.dp.values import EXACT, Stages, fixed_point, induct
@@ -52,18 +52,20 @@ def plan(
     guess: Float[ArrayLike, "1 state reward"] | None = None,
     tolerance: Any = EXACT,
     every_stage: bool = False,
+    single: bool = False,
 ) -> Stages:
     """The values at the first stage, and at the later ones if `every_stage` asks for them.
 
     `guess` and `tolerance` serve problems with no horizon, which have one stage. The tolerance
-    is spent only where that saves much time: on many states, and on KL balls.
+    is spent only where that saves much time: on many states, and on KL balls. `single` lets a
+    backward induction run in float32, which is quicker and keeps about six digits.
     """
     if kernel.layers is not None and strategy.radius is None:
         values = in_one_pass(task, kernel, alike(task, strategy))
         return jnp.broadcast_to(values, ((every_stage and task.horizon) or 1, *values.shape))
     if task.horizon is None:
         return fixed_point((task, kernel, strategy), tolerance, guess)
-    return induct(task, kernel, strategy, every_stage)
+    return induct(task, kernel, strategy, every_stage, single)
 
 
 @compiled
@@ -231,14 +233,17 @@ def state_occupancy(
 
 
 @compiled
-def _policy_return(task: Task, kernel: Kernel, policy: Any, start: Start, tolerance: Any) -> Array:
+def _earned(task: Task, kernel: Kernel, policy: Any, mass: Float[Array, "#stage state 1"]) -> Array:
     play = as_play(Strategy(policy=policy))
-    mass = _occupancy(task, kernel, Strategy(policy=policy), start, None, tolerance, pairs=False)
 
     def earned(stage: Any, pairs: Array) -> Array:
         now, moves, _ = at_stage(task, kernel, play, stage)
-        parts = (pairs, now.pair), (arrivals(now, moves, pairs), now.arrival)
-        return sum(d.ravel() @ reward.reshape(d.size, -1) for d, reward in parts)
+        row = bellman.rows(now, moves, play, now.arrival)
+        first = jnp.zeros_like(now.pair[0])
+        if moves.dense:
+            return pairs.ravel() @ row(slice(None)).value.reshape(pairs.size, -1)
+        total = fold_actions(now, lambda at, total: total + pairs[at] * row(at).value, first)
+        return jnp.ones(len(total)) @ total
 
     if max(len(task.pair), len(task.arrival), len(kernel.outcome)) == 1:
         steady = len(play.policy) == 1
@@ -266,4 +271,5 @@ def policy_return(
     """
     if kernel.layers is not None:
         return start @ in_one_pass(task, kernel, Strategy(policy=policy))
-    return _policy_return(task, kernel, policy, start, tolerance)
+    mass = _occupancy(task, kernel, Strategy(policy=policy), start, None, tolerance, pairs=False)
+    return _earned(task, kernel, policy, mass)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from bayes_irl.dp.kernel import Chunks, Kernel, blocks, take
+from bayes_irl.dp.kernel import Kernel, blocks, take
 from bayes_irl.dp.task import Task
 
 Values = Float[Array, "state reward"]
@@ -25,17 +25,24 @@ def over_actions(combine: Any, array: Float[Array, "action *rest"]) -> Float[Arr
     return reduce(combine, array) if len(array) <= UNROLLED else combine.reduce(array)
 
 
+def fold_actions(task: Task, step: Callable[[Any, Values], Values], first: Values) -> Values:
+    """A loop over the actions. An unsigned index spares the code that would wrap a negative one."""
+    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(task.pair)), step, first)
+
+
 def each_action(task: Task, kernel: Kernel, function: Callable[[Any], Any]) -> Any:
     """`function(action)` for every action, stacked. A dense kernel takes them all at once."""
     if kernel.dense:
         return function(slice(None))
-    return jax.lax.map(function, jnp.arange(len(task.pair)))
+    return jax.lax.scan(lambda at, _: (at + 1, function(at)), jnp.uint32(0), length=len(task.pair))[
+        1
+    ]
 
 
 def elsewhere(task: Task, kernel: Kernel) -> Float[Array, "group outcome"]:
     """The shared distribution, within each group's support."""
     weight = task.support * kernel.shared
-    return weight / weight.sum(axis=1, keepdims=True)
+    return weight / (weight @ jnp.ones((weight.shape[1], 1), weight.dtype))
 
 
 def _dense_mean(task: Task, kernel: Kernel, cells: Table) -> ActionValues:
@@ -69,7 +76,7 @@ def expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Val
 
     cells = cells.reshape(-1, rewards)
     for row, outcome, probability in kernel.spill:
-        sums = total(cells, outcome, probability, task.group.ravel()[row])
+        sums = total(cells, outcome, probability, take(task.group.ravel(), row))
         # Without the barrier, XLA sums a chunk again in every slot that might point to it.
         cells = jax.lax.optimization_barrier(jnp.concatenate([cells, sums]))
     return lambda action: total(
@@ -77,24 +84,35 @@ def expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Val
     )
 
 
+def _add(cells: Array, place: Array, mass: Array) -> Array:
+    """`cells.at[place].add(mass)`, less any place past the end. Flat, it compiles twice as fast."""
+    axes = jax.lax.ScatterDimensionNumbers((1, 2), (), (0,))
+    mass = mass.reshape(place.size, 1, -1)
+    return jax.lax.scatter_add(cells, place.reshape(-1, 1), mass, axes, mode="drop")
+
+
 def arrivals(task: Task, kernel: Kernel, pairs: ActionValues) -> Table:
     """The mass that reaches each outcome, by the group of the pair that it left."""
-    (groups, outcomes), (actions, states, batch) = task.support.shape, pairs.shape
-    pairs = pairs.reshape(-1, batch)
+    (groups, outcomes), batch = task.support.shape, pairs.shape[-1]
 
-    def add(cells: Array, block: Chunks) -> tuple[Array, None]:
-        mass = block.probability[..., None] * take(pairs, block.row)[:, None]
-        group = 0 if groups == 1 else task.group.ravel()[block.row, None]
-        return cells.at[group, block.outcome].add(mass, mode="drop"), None
+    def add(cells: Array, outcome: Array, probability: Array, mass: Array, group: Array) -> Array:
+        if groups > 1:  # a pointer to a chunk stays past the end
+            outcome += (outcomes + 1) * jnp.where(outcome > outcomes, groups, group[:, None])
+        return _add(cells, outcome, probability[..., None] * mass[:, None])
 
+    def of_action(action: Any, cells: Array) -> Array:
+        probability = kernel.probability[action]
+        outcome = jnp.indices(probability.shape)[1] if kernel.dense else kernel.outcome[action]
+        return add(cells, outcome, probability, pairs[action], task.group[action])
+
+    flat = pairs.reshape(-1, batch)
     if kernel.dense and groups == 1:
-        cells = (kernel.probability.reshape(-1, outcomes + 1).T @ pairs)[None]
+        cells = kernel.probability.reshape(-1, outcomes + 1).T @ flat
     else:
-        main, *spill = blocks(kernel)
-        main = jax.tree.map(lambda array: array.reshape(actions, states, *array.shape[1:]), main)
-        cells, _ = jax.lax.scan(add, jnp.zeros((groups, outcomes + 1, batch)), main)
-        for level in spill:
-            cells, _ = add(cells, level)
+        cells = fold_actions(task, of_action, jnp.zeros((groups * (outcomes + 1), batch)))
+        for row, *slots in kernel.spill:
+            cells = add(cells, *slots, take(flat, row), take(task.group.ravel(), row))
+    cells = cells.reshape(groups, outcomes + 1, batch)
     return cells[:, :-1] + elsewhere(task, kernel)[..., None] * cells[:, -1:]
 
 
@@ -107,12 +125,15 @@ def mixture(
     if kernel.dense:
         rest = kernel.probability[..., -1:] * (shared if groups == 1 else take(shared, task.group))
         return over_actions(jnp.add, weight[..., None] * (kernel.probability[..., :states] + rest))
-    moves = jnp.zeros((states, states + groups))  # with a column for each group's "elsewhere"
+    width = states + groups  # with a column for each group's "elsewhere"
+    moves = jnp.zeros((states * width, 1))
     for row, outcome, probability in blocks(kernel):
-        other = states + (0 if groups == 1 else task.group.ravel()[row, None])
-        column = jnp.where(outcome < states, outcome, states + groups)
+        other = states + (0 if groups == 1 else take(task.group.ravel(), row)[:, None])
+        column = jnp.where(outcome < states, outcome, len(moves))
         column = jnp.where(outcome == outcomes, other, column)
-        mass = weight.ravel()[row, None] * probability
-        moves = moves.at[row[:, None] % states, column].add(mass, mode="drop")
+        first = jax.lax.rem(row, jnp.asarray(states, row.dtype)) * width
+        mass = take(weight.ravel(), row)[:, None] * probability
+        moves = _add(moves, first[:, None] + column, mass)
+    moves = moves.reshape(states, width)
     rest = moves[:, states:]
     return moves[:, :states] + (rest * shared if groups == 1 else rest @ shared)

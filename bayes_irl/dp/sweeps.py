@@ -99,7 +99,7 @@ def _iterate(
     return values, jnp.asarray(done)
 
 
-def _single(tree: Any) -> Any:
+def in_float32(tree: Any) -> Any:
     def cast(leaf: Any) -> Array:
         leaf = jnp.asarray(leaf)
         return leaf.astype(jnp.float32) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
@@ -112,7 +112,7 @@ def _rough(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values
     centre = guess.mean(axis=0)
     goes_on = jnp.arange(task.support.shape[1])[:, None] < len(guess)
     centred = replace(task, arrival=task.arrival - (1 - task.discount * goes_on) * centre)
-    rough, _ = _iterate(*_single((centred, kernel, play, tolerance, guess - centre, centre)))
+    rough, _ = _iterate(*in_float32((centred, kernel, play, tolerance, guess - centre, centre)))
     return jnp.where(jnp.isfinite(rough).all(axis=0), rough + centre, guess)
 
 

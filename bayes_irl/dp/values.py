@@ -37,22 +37,26 @@ def _at(problem: Problem, stage: Any) -> Model:
 
 
 @compiled
-def _induct(problem: Problem, *, every_stage: bool) -> tuple[Stages, Stages | None]:
-    task, kernel, play = *problem[:2], as_play(problem[2])
+def _induct(problem: Problem, *, every_stage: bool, single: bool) -> tuple[Stages, Stages | None]:
+    model = *problem[:2], as_play(problem[2])
+    task, kernel, play = sweeps.in_float32(model) if single else model
 
     def step(later: Array, stage: Any) -> tuple[Array, Array | None]:
         values = backup(*at_stage(task, kernel, play, stage), later)
-        return values, values if every_stage else None
+        return values, values.astype(float) if every_stage else None
 
-    last = jnp.zeros(task.pair.shape[2:])
-    first, stages = jax.lax.scan(step, last, jnp.arange(task.horizon), reverse=True)
-    return first[None], stages
+    last = jnp.zeros(task.pair.shape[2:], jnp.float32 if single else float)
+    with jax.default_matmul_precision("highest"):  # or a GPU rounds float32 to ten bits
+        first, stages = jax.lax.scan(step, last, jnp.arange(task.horizon), reverse=True)
+    return first[None].astype(float), stages
 
 
-def induct(task: Task, kernel: Kernel, strategy: Strategy, every_stage: bool) -> Stages:
+def induct(
+    task: Task, kernel: Kernel, strategy: Strategy, every_stage: bool, single: bool
+) -> Stages:
     few = outermost() and (task.horizon or 1) * math.prod(task.pair.shape[2:]) <= _FEW_VALUES
     problem = task, kernel, alike(task, strategy)
-    first, stages = _induct(problem, every_stage=bool(every_stage or few))
+    first, stages = _induct(problem, every_stage=every_stage or (few and not single), single=single)
     return stages if every_stage else first
 
 

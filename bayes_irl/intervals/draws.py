@@ -22,7 +22,7 @@ from bayes_irl._util.compiled import compiled
 from bayes_irl.dp.planner import BEST, OPTIMAL, WORST, policy_return
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.guard import Guard, Races, run_races
-from bayes_irl.intervals.solver import TOLERANCE, Solver, Values
+from bayes_irl.intervals.solver import Solver, Values, error_share
 from bayes_irl.mdp.planner import converged
 from bayes_irl.posterior.joint import Draw, Joint, Stream, random_key
 from bayes_irl.posterior.likelihood import Likelihood
@@ -66,11 +66,12 @@ class Job(NamedTuple):
 
 
 @compiled
-def _optimal_returns(task: Task, start: Array, values: tuple[Values, ...]) -> tuple[Array, ...]:
+def _optimal_returns(
+    task: Task, start: Array, values: tuple[Values, ...], *, single: bool
+) -> tuple[Array, ...]:
     """A case that lies on the wrong side of the draw, by no more than the solver errs, is a tie."""
     optimal, lowest, highest = (start @ own[0] for own in values)
-    share = 2 * TOLERANCE / (1 - task.discount) if task.horizon is None else 1e-12 * task.horizon
-    error = share * task.size
+    error = error_share(task, single) * task.size
     return (
         optimal,
         jnp.where((optimal < lowest) & (lowest <= optimal + error), optimal, lowest),
@@ -88,7 +89,7 @@ def evaluate(job: Job, draw: Draw, key: Any = None) -> tuple[Returns, Races | No
         highest = solve("highest", optimum, draw.kernel, hopeful, like=optimal)
     returns = Returns(
         policy_return(task, draw.kernel, draw.policy, draw.start),
-        *_optimal_returns(task, draw.start, (optimal, lowest, highest)),
+        *_optimal_returns(task, draw.start, (optimal, lowest, highest), single=solve.single),
     )
     return returns, None if key is None else run_races(job.guard, draw, highest, solve, key)
 

@@ -82,7 +82,7 @@ def dense_kernel(transitions: Float[np.ndarray, "state action outcome"]) -> Kern
 
 
 def _filled(shape: tuple[int, ...], slot: np.ndarray, values: np.ndarray) -> np.ndarray:
-    array = aligned(shape, np.int32)
+    array = aligned(shape, np.uint32)  # as `take` reads them
     array.ravel()[slot] = values
     return array
 

@@ -65,7 +65,8 @@ def optimal_policy(
 ) -> Strategy:
     """An optimal policy for each reward: deterministic, or soft under an entropy bonus."""
     values = plan(task, kernel, strategy, guess=guess, every_stage=True)
-    return _on_host(planner.greedy_policy)(task, kernel, values, strategy)
+    found = _on_host(planner.greedy_policy)(task, kernel, values, strategy)
+    return Strategy(found.policy, found.actions)  # with signs of the usual type, to compile once
 
 
 def uniform_policy(task: Task) -> Strategy:

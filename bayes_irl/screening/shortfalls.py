@@ -13,7 +13,7 @@ from bayes_irl.intervals.entropy import entropy_bias
 from bayes_irl.intervals.guard import guard_ends, make_guard
 from bayes_irl.intervals.mixing import Mixing, find_mixing
 from bayes_irl.intervals.rules import PerReward, Span, fold_deals, guard_stride
-from bayes_irl.intervals.solver import Solver
+from bayes_irl.intervals.solver import solver_for
 from bayes_irl.intervals.witness import Witness, find_witness
 from bayes_irl.mdp.planner import plan, policy_return
 from bayes_irl.posterior.joint import Draw, Fitted
@@ -59,7 +59,8 @@ def _job(inputs: Inputs, optimum: Task, fitted: Fitted, witness: Witness) -> Job
     bound = settings.uncovered == "bound"
     guard = make_guard(problem, optimum, fitted, witness.policy, bound=bound, stages=stages)
     doubted = guard.uncovered is not None and (guard.uncovered * evidence.playable).any()
-    return Job(fitted.joint, guard, guard.uncovered if doubted else None, Solver({}))
+    solver = solver_for(optimum, fitted.mean)
+    return Job(fitted.joint, guard, guard.uncovered if doubted else None, solver)
 
 
 def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]:
