@@ -207,33 +207,55 @@ def decide(task: Task, play: Play, row: Row) -> Backup:
     return Backup(image, choice, row._replace(value=value))
 
 
+def _best_offer(
+    task: Task, play: Play, allowed: Array, value: Callable[[Any], Values], fold: Callable
+) -> Values:
+    """`free_to` times the value of a free decision among the `allowed` actions."""
+
+    def choose(action: Any, best: Values) -> Values:
+        offer = jnp.where(allowed[action][:, None], play.free_to * value(action), -jnp.inf)
+        return jnp.maximum(best, offer)
+
+    return fold(task, choose, jnp.full_like(task.pair[0], -jnp.inf))
+
+
+def _written_out(task: Task, step: Callable[[Any, Values], Values], first: Values) -> Values:
+    """`fold_actions` for stored values, which XLA then reads in one pass."""
+    if len(task.pair) > UNROLLED:
+        return fold_actions(task, step, first)
+    return reduce(lambda total, action: step(action, total), range(len(task.pair)), first)
+
+
 def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
     """The backup alone. Where one pass over the actions will do, their values are not stored."""
-    row = rows(task, kernel, play, outcome_values(task, values))
+    table = outcome_values(task, values)
+    row = rows(task, kernel, play, table)
     if kernel.dense or task.temperature is not None:
         return decide(task, play, each_action(task, kernel, row)).image
 
     # A policy with free decisions reads each action's values twice, so they are stored.
     stored = None if play.free is None else each_action(task, kernel, row).value
+    fold = fold_actions if stored is None else _written_out
 
     def value(action: Any) -> Values:
         return row(action).value if stored is None else stored[action]
 
-    def choose(action: Any, best: Values) -> Values:
-        offer = jnp.where(task.allowed[action][:, None], play.free_to * value(action), -jnp.inf)
-        return jnp.maximum(best, offer)
-
     def follow(action: Any, total: Values) -> Values:
-        taken = play.actions == action if play.policy is None else play.policy[action]
+        taken = 0 if play.policy is None else play.policy[action]
+        if play.actions is not None:
+            taken += play.actions == jnp.asarray(action, jnp.int32)
         return total + taken * value(action)
 
-    def fold(step: Callable[[Any, Values], Values], first: float) -> Values:
-        actions, total = len(task.pair), jnp.full_like(task.pair[0], first)
-        if stored is None or actions > UNROLLED:
-            return fold_actions(task, step, total)
-        return reduce(lambda total, action: step(action, total), range(actions), total)
-
-    if play.free is None:
-        return play.free_to * fold(choose, -jnp.inf) if play.optimal else fold(follow, 0)
-    free = play.free[:, None]
-    return (1 - free) * fold(follow, 0) + free * play.free_to * fold(choose, -jnp.inf)
+    if not play.optimal:
+        followed = fold(task, follow, jnp.zeros_like(task.pair[0]))
+        if play.free is None:
+            return followed
+        chosen = play.free_to * _best_offer(task, play, task.allowed, value, fold)
+        return (1 - play.free[:, None]) * followed + play.free[:, None] * chosen
+    if play.share is None or len(table) > 1 or kernel.successors is not None:
+        return play.free_to * _best_offer(task, play, task.allowed, value, fold)
+    # Rows that go wholly to the one extreme need no products, and XLA skips those left out here.
+    whole, far = play.share == 1, group_extreme(task, table, play.share_to, False)[0]
+    listed = _best_offer(task, play, task.allowed & ~whole, value, fold)
+    pair = _best_offer(task, play, task.allowed & whole, task.pair.__getitem__, _written_out)
+    return play.free_to * jnp.maximum(listed, pair + play.free_to * far)
