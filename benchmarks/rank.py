@@ -52,11 +52,11 @@ def people(mdp, policies, shares, count, each, rng):
     )
 
 
-def run(seed, expert, count, each=1, known=False, temperature=1.0):
+def run(seed, expert, count, each=1, known=False, temperature=1.0, spreads=SPREADS):
     rng = np.random.default_rng(seed)
     mdp = birl.envs.random_mdp(STATES, ACTIONS, successors=2, seed=seed).mdp
     true = rng.normal(size=(STATES, ACTIONS))
-    rewards = [true, *(true + spread * rng.normal(size=true.shape) for spread in SPREADS)]
+    rewards = [true, *(true + spread * rng.normal(size=true.shape) for spread in spreads)]
     logs = np.array([log_policy(mdp, reward) for reward in rewards])
     policies, shares = {
         "logit": (np.exp(logs[:1]), [1]),
@@ -87,6 +87,13 @@ CELLS = {
     "a fifth at random, 10 people x 10": {"expert": "a fifth at random", "count": 10, "each": 10},
     "a fifth at random, 60 episodes": {"expert": "a fifth at random", "count": 60},
     "two kinds, 10 people x 10": {"expert": "two kinds", "count": 10, "each": 10},
+    "logit, 20 episodes, 2 rewards": {"expert": "logit", "count": 20, "spreads": [0.2]},
+    "two kinds, 10 x 10, 2 rewards": {
+        "expert": "two kinds",
+        "count": 10,
+        "each": 10,
+        "spreads": [1],
+    },
 }
 
 
