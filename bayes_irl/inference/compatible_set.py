@@ -120,7 +120,7 @@ def compatible_set(
     ranges.refuse_columns(family.evidence.space)
     sampling: Any = {"horizon": settings.horizon, "draws": settings.draws, "seed": settings.seed}
     fitted = fit_model(family.model, family.evidence, progress=progress, **sampling)
-    notes = (*_check_family(family, fitted, ranges, tests), *fitted.faults)
+    notes = (*_check_family(family, fitted, ranges, tests), *fitted.doubts)
 
     def probe(points: Points) -> Probes:
         found = find_shortfalls(checked(points), fitted=fitted, executor=executor)

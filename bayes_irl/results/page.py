@@ -40,6 +40,7 @@ def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
         path,
         answer=prose.answer(result),
         findings=prose.findings(result),
+        next_step=prose.next_step(result),
         definition=prose.definition(result.settings),
         conditions=conditions(result.settings),
         failed=failed["check"].unique().tolist(),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from bayes_irl.results.record import record_of
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Entropy
 
@@ -71,6 +72,14 @@ def findings(result: Result) -> list[Finding]:
         if names := [str(name) for name in table.index[kinds(table) == kind]]:
             found.append(Finding(kind, names[:_MOST_NAMES], len(names[_MOST_NAMES:]), meaning))
     return found
+
+
+def next_step(result: Result) -> str:
+    """A pointer to `rank`, where it applies and the threshold has left most rewards standing."""
+    left = kinds(result.table).isin(["compatible", "undecided"]).sum()
+    if left < 2 or 2 * left <= len(result.table) or "coverage" not in record_of(result).tree:
+        return ""
+    return "To choose among the rewards that are left, use birl.rank, which needs no threshold."
 
 
 def definition(settings: Settings) -> str:

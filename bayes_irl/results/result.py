@@ -89,7 +89,11 @@ class Result(HoldsRecord):
         return self._record.settings
 
     def compare(self, first: Any, second: Any) -> float:
-        """The posterior probability that the first reward has the smaller C. Ties count half."""
+        """The posterior probability that the first reward has the smaller C. Ties count half.
+
+        A smaller reward always has a smaller C, and a noisy expert's own reward need not have the
+        least. To ask which reward explains the decisions best, use `rank`.
+        """
         drawn = self._record.tree["posterior"]["noncompatibility"].to_numpy()
         one, other = (
             drawn[..., self._record.position(first)],

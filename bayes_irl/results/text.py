@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from bayes_irl._util.wording import figure
+from bayes_irl.results.prose import next_step
 from bayes_irl.results.record import record_of
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Entropy
@@ -87,6 +88,7 @@ def _shown(result: Result) -> tuple[pd.DataFrame, list[str], list[str]]:
         under.append("* marks a trivial reward.")
     if (result.table["verdict"] == "undecided").any():
         under.append("Undecided means that the logs allow either answer.")
+    under += filter(None, [next_step(result)])
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more are in the note column."]
     return rows, under, notes

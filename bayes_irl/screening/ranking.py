@@ -10,6 +10,7 @@ expert does. Its `se` also has the spread of the gap over posterior draws of the
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,17 @@ from tqdm.auto import tqdm
 
 from bayes_irl._util.arguments import choice, flag, number
 from bayes_irl._util.limits import check_memory
-from bayes_irl.data.log import Log, has_outcome
+from bayes_irl.data.log import Log
 from bayes_irl.dp.task import Task
-from bayes_irl.mdp.evidence import Evidence, label
+from bayes_irl.mdp.evidence import label
 from bayes_irl.mdp.known import MDP
 from bayes_irl.mdp.planner import plan
-from bayes_irl.posterior.model import Fitted, check_model, dynamics_of, evidence_for, fit_model
+from bayes_irl.posterior.model import Fitted, dynamics_of, fit_model
+from bayes_irl.posterior.programs import Program
 from bayes_irl.results.settings import Settings
-from bayes_irl.rewards.problem import pose, refuse_rewards
+from bayes_irl.rewards.problem import refuse_rewards
 from bayes_irl.rewards.task import settle
+from bayes_irl.rewards.unshown import find_unshown
 from bayes_irl.screening.choices import (
     Choices,
     PerReward,
@@ -36,6 +39,7 @@ from bayes_irl.screening.choices import (
     choices_of,
     tempered,
 )
+from bayes_irl.screening.inputs import Inputs, check_inputs
 
 _FEW_GROUPS = 5
 _RIVALS = 100  # the likeliest rewards, with which every reward is compared
@@ -78,7 +82,7 @@ def rank(
     Returns:
         A row for each reward, in the given order: its `log_likelihood`, its `gap` to the best,
         the gap's standard error `se`, whether it is `ruled_out`, its `temperature` and a `note`.
-        The figures are NaN for a reward that lies mostly in states that the logs never show.
+        The figures are NaN for a reward that depends on a state that the logs never show.
     """
     settings = Settings(
         threshold=0, horizon=horizon, discount=discount, delta=delta, draws=draws, seed=seed
@@ -86,10 +90,8 @@ def rank(
     progress = None if progress is None else flag(progress, "progress")
     fit = isinstance(temperature, str) and choice(temperature, "temperature", ["fit"])
     given = None if fit else number(temperature, "temperature", least=1e-100, most=1e100)
-    model, horizon = check_model(model), settings.horizon
-    evidence = evidence_for(model, expert, behavior, legal, horizon)
-    length = {"horizon": horizon, "discount": settings.discount}
-    problem = pose(rewards, evidence.space, evidence.legal, evidence.support, **length)
+    inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
+    (evidence, problem, model, _), horizon = inputs, settings.horizon
     task, count = problem.task, len(problem.names)
     numbers = 6 * (horizon or 1) * evidence.legal.size + 3 * len(expert.episodes) + settings.draws
     check_memory(8.0 * count * numbers, f"Ranking {count:,} rewards", "Rank fewer at a time.")
@@ -109,7 +111,7 @@ def rank(
         mend = "has no finite soft value with discount=1. Give a horizon, or a discount below 1."
         refuse_rewards(problem, endless, mend)
 
-    unshown = _unshown(task, evidence) if fitted.transitions.prior is not None else {}
+    unshown = _unshown(inputs, rewards)
     scores = choices.score(soft, kernel)
     scores[:, list(unshown)] = np.nan
     known = isinstance(dynamics_of(model), MDP)
@@ -156,31 +158,20 @@ def _compared(
     return pd.DataFrame(columns | {"rival": np.where(beaten[0], -1, rivals[beaten.argmax(axis=0)])})
 
 
-def _unshown(task: Task, evidence: Evidence) -> dict[int, str]:
-    """Notes on the rewards that vary more in states that the logs lack than in all the others.
+def _unshown(inputs: Inputs, rewards: Mapping[str, Any]) -> dict[int, str]:
+    """Notes on the rewards with a prize or a penalty in a state that the logs never show.
 
-    Learned dynamics hardly ever lead to such a state, so that reward would act as no reward at all.
+    Learned dynamics hardly ever lead to such a state, so it would seem to have no effect.
     """
-    space, log = evidence.space, evidence.pooled
-    reached = np.zeros(len(space.next_state), bool)
-    reached[space.outcome(log.next_state, log.terminated)[has_outcome(log)]] = True
-    reached[log.state] = True
-    visited, possible = reached[: len(space.states)], task.support.any(axis=0)
-    by_state = np.where(evidence.playable.T[..., None], task.pair, np.nan)
-    span, beyond = 0, np.zeros((len(reached), len(task.size)))
-    for table, known in (by_state, visited), (task.arrival, reached):
-        high, low = np.fmax.reduce(table, (0, 1)), np.fmin.reduce(table, (0, 1))
-        most, least = np.fmax.reduce(high[known]), np.fmin.reduce(low[known])
-        span += most - least
-        beyond[: len(known)] += np.fmax(np.fmax(high - most, least - low), 0)
-    beyond *= possible[:, None]
+    evidence, problem, model, _ = inputs
+    if not isinstance(dynamics_of(model), Program | None):
+        return {}
+    opposite = replace(problem.task, pair=-problem.task.pair, arrival=-problem.task.arrival)
+    penalties = find_unshown(rewards, replace(problem, task=opposite), evidence.pooled)
     return {
-        int(reward): (
-            "Not ranked: it depends mostly on state "
-            f"{label(space.states, space.next_state[beyond[:, reward].argmax()])!r}, which the "
-            "logs never show. Say how it is reached, with model= or behavior=."
-        )
-        for reward in np.flatnonzero(beyond.max(axis=0) > span)
+        reward: f"Not ranked: it depends on {found.where}, which the logs never show. Say how "
+        "that is reached, with model= or behavior=."
+        for reward, found in {**penalties, **problem.unshown}.items()
     }
 
 

@@ -60,6 +60,10 @@ _NO_UNIT = (
     "Random play ties with the best policy on the mean model, so there is no unit to measure C "
     "in: use the absolute scale."
 )
+_NOISY = (
+    "A threshold separates a noisy expert's rewards poorly. birl.rank compares them by likelihood, "
+    "under the same model of noise."
+)
 _UNCERTIFIED = "No certificate applies {}, so the certified bounds are [0, inf]."
 
 
@@ -107,6 +111,7 @@ def on_rewards(
         yield sentence, np.arange(len(trivial)) == reward
     yield _COARSE, hidden_by_rounding(inputs, caty) > 0
     yield _NO_UNIT, (scale.unit == 0) & ~trivial & scale.relative
+    yield _NOISY, problem.task.temperature is not None and len(trivial) > 1
     if problem.task.temperature is None:
         yield _FITTED, caty.returns.fitted
     untried = caty.empirical.uncovered & caty.inputs.evidence.playable

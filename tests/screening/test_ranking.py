@@ -105,9 +105,45 @@ def test_a_reward_at_a_state_that_the_log_never_shows_is_not_ranked():
     table = ranked(log, rewards, model=None, draws=4)
     assert table["gap"].isna().tolist() == [False, True, True]
     assert not table["ruled_out"].any()
+    others = {"seen": "9*action", "penalty": "-(state == 2)", "undeclared": "state == 7"}
+    assert ranked(log, others, model=None, draws=4)["gap"].isna().tolist() == [False, True, True]
     assert "state 2" in table.loc["unseen", "note"]
     assert "random play is likelier" in table.loc["seen", "note"]
     assert ranked(log, rewards)["gap"].notna().all()  # a known model says how to get there
+
+
+def test_the_true_reward_is_seldom_ruled_out_and_distant_ones_are():
+    rng, true, found = np.random.default_rng(0), REWARDS["a"], []
+    for seed in range(60):
+        rivals = true + np.array([0.2, 1.5])[:, None, None] * rng.normal(size=(2, 3, 2))
+        rewards = dict(zip("abc", [true, *rivals], strict=True))
+        found.append(ranked(logit_log(true, 30, seed), rewards)["ruled_out"])
+    itself, _, distant = np.mean(found, axis=0)
+    assert itself <= 0.05
+    assert distant > 0.7
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        birl.DirichletModel(1),
+        birl.DirichletModel(dynamics=MDP),
+        birl.Dynamics(given={"state": ["state", "action"]}),
+    ],
+    ids=["flat", "wrapped", "rules"],
+)
+def test_on_a_long_log_every_kind_of_model_agrees_with_the_true_one(model):
+    log = logit_log(REWARDS["a"], 3000)
+    table, known = ranked(log, model=model, draws=8), ranked(log)
+    assert table["gap"].tolist() == pytest.approx(known["gap"].tolist(), rel=0.1)
+    assert table["ruled_out"].tolist() == [False, True, True]
+
+
+def test_a_screen_that_rules_little_out_points_to_rank():
+    lenient, strict = (small.screened(threshold=threshold) for threshold in (100, 0))
+    assert "birl.rank" in str(lenient)
+    assert "birl.rank" in lenient.report()
+    assert "birl.rank" not in str(strict)
 
 
 def test_illegal_actions_take_no_probability():
