@@ -2,17 +2,18 @@
 
 Decisions are binned by each state column, the stage, the group and the predicted probability. In a
 bin of n decisions, an action's count is compared with a binomial of the mean predicted probability.
-Where the residuals of a cluster go together, n is first divided by the design effect.
+First n is divided by a design effect, for residuals that go together within a cluster, and for the
+spread of the prediction over draws of the dynamics.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
-from scipy import stats
+from scipy import sparse, stats
 
 from bayes_irl._util.arviz_data import CHAINS
 from bayes_irl._util.wording import figure
@@ -48,7 +49,7 @@ def judged(check: str, value: float, low: float, high: float, message: str) -> D
 
 
 def sampler_checks(
-    draws: Float[np.ndarray, "draw coordinate"], diverging: np.ndarray, accepted: np.ndarray
+    draws: Float[np.ndarray, "draw coordinate"], diverging: np.ndarray, matched: np.ndarray
 ) -> Iterator[Diagnostic]:
     """R-hat and the effective sample size are of normal scores, and of the worst coordinate."""
     total, doubt = len(draws), "so these figures may be wrong"
@@ -65,10 +66,10 @@ def sampler_checks(
     message = f"NUTS diverged in {diverging.mean():.0%} of the draws, {doubt}. {mend}"
     yield judged("divergences", diverging.mean(), 0, 0.01, message)
     message = (
-        "The posterior changes so much from one draw of the dynamics to the next that the sampler "
-        f"follows it poorly, {doubt}. Say more about the dynamics with model=."
+        f"Under {1 - matched.mean():.0%} of the draws of the dynamics, no parameters were found that "
+        f"explain the decisions, {doubt}. Say more about the dynamics with model=, or add a term."
     )
-    yield judged("acceptance", accepted.mean(), 0.4, 1, message)
+    yield judged("matched dynamics", matched.mean(), 0.9, 1, message)
 
 
 def cluster_checks(widening: Widening, clusters: int) -> Iterator[Diagnostic]:
@@ -129,22 +130,32 @@ def _binned(labels: np.ndarray, weight: np.ndarray) -> tuple[Int[np.ndarray, " r
     return np.maximum(firsts.searchsorted(labels, "right") - 1, 0), names
 
 
-def _compared(place: np.ndarray, cluster: np.ndarray, chosen: np.ndarray, p: np.ndarray) -> Any:
+def _compared(
+    place: np.ndarray, decisions: Decisions, chosen: np.ndarray, fits: Float[np.ndarray, "row fit"]
+) -> Any:
     """For one action: each filled bin, its decisions, both shares and the design effect."""
     bins, place = np.unique(place, return_inverse=True)
-    count = np.bincount(place)
-    logged, predicted = np.bincount(place, chosen) / count, np.bincount(place, p) / count
+    cluster, row = decisions.cluster, decisions.cell // decisions.rows.counts.shape[-1]
+    count, p = np.bincount(place), fits[row, 0]
+    shares = sparse.csr_array((1 / count[place], (place, row)), (len(bins), len(fits))) @ fits
+    logged, predicted = np.bincount(place, chosen) / count, shares[:, 0]
+    unsure = ((shares - shares[:, :1]) ** 2).sum(axis=1) / max(fits.shape[1] - 1, 1)
     residual = chosen - p - (logged - predicted)[place]
     sums = np.bincount(cluster * len(bins) + place, residual, (cluster.max() + 1) * len(bins))
     alone = np.maximum(np.bincount(place, residual**2), 1)
     effect = np.maximum((sums.reshape(-1, len(bins)) ** 2).sum(axis=0) / alone, 1)
+    mean = shares.mean(axis=1)
+    effect += count * unsure / np.maximum(mean * (1 - mean), 1e-12)
     return bins, count, logged, predicted, effect
 
 
 def compare_choices(
-    question: Question, domain: Domain, decisions: Decisions, log_probability: np.ndarray
+    question: Question, domain: Domain, decisions: Decisions, fits: Sequence[np.ndarray]
 ) -> pd.DataFrame:
-    """The logged and the predicted share of each action, in bins of the decisions."""
+    """The logged and the predicted share of each action, in bins of the decisions.
+
+    `fits` are probabilities over (group, row, action): the best fit, then any under other dynamics.
+    """
     rows, actions = decisions.rows, domain.space.actions
     group, row, action = np.unravel_index(decisions.cell, rows.counts.shape)
     columns = {name: domain.labels[name][rows.state] for name in domain.on("state")}
@@ -157,10 +168,11 @@ def compare_choices(
     edges, parts = [0, *_PROBABILITY_EDGES, 1], []
     ranges = [f"{low:g} to {high:g}" for low, high in pairwise(edges)]
     for at, label in enumerate(actions.tolist()):
-        p = (np.exp(log_probability[..., at]) * rows.legal[:, at])[group, row]
+        own = np.stack([fit[..., at] * rows.legal[:, at] for fit in fits], axis=-1)
+        p = own[group, row, 0]
         by_probability = {PREDICTED: (_PROBABILITY_EDGES.searchsorted(p), ranges)}
         for by, (place, names) in (binnings | by_probability).items():
-            bins, *found = _compared(place, decisions.cluster, action == at, p)
+            bins, *found = _compared(place, decisions, action == at, own.reshape(-1, len(fits)))
             parts += [(by, str(label), names[b], b, *x) for b, *x in zip(bins, *found, strict=True)]
     names = ["by", "action", "bin", "order", "decisions", "logged", "predicted", "effect"]
     return _with_ranges(pd.DataFrame(parts, columns=names), question.delta)
@@ -177,13 +189,15 @@ def _with_ranges(frame: pd.DataFrame, delta: float) -> pd.DataFrame:
     return frame.assign(low=low, high=high, p=np.minimum(2 * tail, 1))
 
 
-def choice_checks(choices: pd.DataFrame) -> Iterator[Diagnostic]:
+def choice_checks(choices: pd.DataFrame, dynamics_ignored: bool) -> Iterator[Diagnostic]:
     """One for each binning. `value` is its least p-value, times the number of all comparisons."""
+    cause = ", or the mean dynamics may be off, which draws=0 does not allow for" * dynamics_ignored
     for by, frame in choices.groupby("by", sort=False):
         worst = frame.loc[frame["p"].idxmin()]
         message = (
             f"The fit is poor where {by} is {worst['bin']}: the expert chose {worst['action']} in "
             f"{figure(100 * worst['logged'], 2)}% of {worst['decisions']:,} decisions, and the "
-            f"model predicts {figure(100 * worst['predicted'], 2)}%. The reward may lack a term."
+            f"model predicts {figure(100 * worst['predicted'], 2)}%. "
+            f"The reward may lack a term{cause}."
         )
         yield judged(f"choices by {by}", min(worst["p"] * len(choices), 1), _LEAST_P, 1, message)

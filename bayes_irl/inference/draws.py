@@ -1,9 +1,7 @@
 """From draws at the mean dynamics to draws that carry all the uncertainty.
 
-**The dynamics.** The target is the cut posterior ∫ p(θ | P, decisions) p(P | transitions) dP, in
-which the decisions do not bend the dynamics. Each draw of P gets its own quadratic, under which
-the same z lands near that P's own posterior. A few Metropolis steps among the pool's z, weighted
-by p(z | P) / p(z | mean P), correct what is left.
+**The dynamics.** Each pair of draws gets its own draw of the dynamics, from the transitions alone,
+and is moved to the parameters that explain the same decisions there (`matching`).
 
 **Episodes that differ.** If the score's variance between clusters is J and the information is H,
 an estimate has the variance A⁻¹ (J + Λ) A⁻¹, with Λ the prior's curvature and A = H + Λ. The draws
@@ -17,28 +15,25 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import sparse, stats
 from scipy.linalg import solve_triangular
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from bayes_irl.inference.matching import Match, match
 from bayes_irl.inference.sampling import (
     BATCH,
-    Pool,
     Quadratic,
     Standard,
-    densities,
     evaluate,
-    metropolis,
-    quadratic_at,
 )
-from bayes_irl.inference.surface import Local, Point, Scatter, Square, Surface, climb
+from bayes_irl.inference.surface import Local, Scatter, Square, Surface
 from bayes_irl.posterior.joint import Fitted
 
 _STREAM = 100  # apart from the streams of the posterior over the dynamics
 _MODELS_A_TASK = 25
-_NEAR_ENOUGH = 0.05  # nats short of a draw's mode; the quadratic takes the last step
+_CHECKED_MODELS = 30
 
 
 def generator(seed: int, index: int) -> np.random.Generator:
@@ -85,9 +80,9 @@ class DrawJob:
     """All that a worker needs. Draw i belongs to the dynamics numbered i // BATCH."""
 
     surface: Surface
-    mode: Point
+    mode: Local
     quadratic: Quadratic
-    pool: Pool
+    z: Standard  # drawn at the mean dynamics
     widening: Widening
     factors: Float[np.ndarray, " draw"]
     fitted: Fitted | None  # None if the dynamics are known
@@ -96,46 +91,42 @@ class DrawJob:
 
 
 class ParameterDraws(NamedTuple):
+    """`log_likelihood` is of the draws before they were moved, which is what PSIS-LOO weighs."""
+
     theta: Float[np.ndarray, "draw 1+group parameter"]
     point: Float[np.ndarray, "draw point"]
     log_sd: Float[np.ndarray, "draw varying"]
     log_likelihood: Float[np.ndarray, "draw #episode"]
-    accepted: Float[np.ndarray, " draw"]  # the share of the steps under the draw's dynamics
-
-
-def _under(
-    job: DrawJob, surface: Surface, model: int
-) -> tuple[Surface, Quadratic, Standard, float]:
-    """One draw of the dynamics, its quadratic, and z drawn from its posterior."""
-    own = np.arange(BATCH) + BATCH * model
-    if job.fitted is None:
-        return surface, job.quadratic, job.pool.z[own], 1.0
-    rng, kernel = generator(job.seed, 1 + model), job.fitted.draw(job.seed, model).kernel
-    surface = replace(surface, likelihood=surface.likelihood._replace(kernel=kernel))
-    mode = climb(surface, job.mode, tolerance=_NEAR_ENOUGH)
-    quadratic = quadratic_at(mode, surface.priors) if mode.value > -np.inf else job.quadratic
-    steps = np.column_stack([rng.integers(len(job.pool.z), size=BATCH), own]).ravel()
-    log_weight = densities(surface, quadratic, job.pool.z[steps]) - job.pool.density[steps]
-    states = metropolis(log_weight, rng)
-    return surface, quadratic, job.pool.z[steps[states[1::2]]], np.mean(np.diff(states) > 0)
+    matched: Bool[np.ndarray, " draw"]
+    probability: Float[np.ndarray, "model group row action"]  # under the first few dynamics
 
 
 def _draws_of(job: DrawJob, models: range) -> Iterator[ParameterDraws]:
-    size, base = len(job.mode), job.surface.on_device()
-    median = np.median(job.pool.z[:, :size], axis=0)
+    size, mean, mode = len(job.mode.point), job.surface.on_device(), job.mode
+    median = np.median(job.z[:, :size], axis=0)
     for model in models:
-        surface, quadratic, z, accepted = _under(job, base, model)
-        wide = z.copy()
-        for row, factor in zip(wide, job.factors[BATCH * model :], strict=False):
-            row[:size] = median + job.widening.matrix(factor) @ (row[:size] - median)
-        found = evaluate(surface, quadratic, wide)
-        if (outside := np.isinf(found.density)).any():  # stretched to where the reward has no value
-            found = evaluate(surface, quadratic, np.where(outside[:, None], z, wide))
-        cells = found.log_probability.reshape(BATCH, -1)
-        episodes = np.zeros((BATCH, 0)) if job.by_episode is None else (job.by_episode @ cells.T).T
-        accepted = np.where(np.isinf(found.density), 0.0, accepted)
+        own, surface = BATCH * model + np.arange(BATCH), mean
+        found = Match(mode.point, np.eye(size), True, mode.expansion.log_probability)
+        if job.fitted is not None:
+            kernel = job.fitted.draw(job.seed, model).kernel
+            surface = replace(mean, likelihood=mean.likelihood._replace(kernel=kernel))
+            found = match(surface, mode)
+        z = job.z[own]
+        first = evaluate(mean, job.quadratic, z)
+        for row, point, factor in zip(z, first.point, job.factors[own], strict=True):
+            root, w = job.quadratic.root(row[size:], job.surface.priors, np), row[:size] - median
+            wide = point + np.linalg.solve(root.T, job.widening.matrix(factor) @ w - w)
+            row[:size] += root.T @ (found.centre + found.stretch @ (wide - mode.point) - point)
+        moved = evaluate(surface, job.quadratic, z)
+        inside = np.isfinite(moved.density)  # else moved to where the reward has no value
+        cells = first.log_probability.reshape(BATCH, -1)
         yield ParameterDraws(
-            found.theta.copy(), found.point.copy(), z[:, size:], episodes, accepted
+            np.where(inside[:, None, None], moved.theta, first.theta),
+            np.where(inside[:, None], moved.point, first.point),
+            z[:, size:],
+            np.zeros((BATCH, 0)) if job.by_episode is None else (job.by_episode @ cells.T).T,
+            inside & found.solved,
+            found.probability[None][: job.fitted is not None and model < _CHECKED_MODELS].copy(),
         )
 
 

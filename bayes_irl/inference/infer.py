@@ -170,9 +170,9 @@ def _posterior(
     few = question.draws * decisions.by_episode.shape[0] <= _MOST_LIKELIHOODS
     job = DrawJob(
         surface,
-        mode.point,
+        mode,
         quadratic,
-        pool,
+        pool.z,
         widen,
         widen.factors(question.draws, rng),
         None if is_known(environment.fitted) else environment.fitted,
@@ -181,16 +181,14 @@ def _posterior(
     )
     drawn, diverging = run_draws(job, executor, bar), pool.diverging[: question.draws]
     coordinates = np.column_stack([drawn.point, drawn.log_sd])
-    faults = list(checks.sampler_checks(coordinates, pool.diverging, drawn.accepted))
+    faults = list(checks.sampler_checks(coordinates, pool.diverging, drawn.matched))
     others = list(checks.cluster_checks(widen, decisions.by_cluster.shape[0]))
     return _Posterior(mode, drawn, diverging, pool.sampler, surface.least_curvature, faults, others)
 
 
 def _no_posterior(maximum: Maximum) -> _Posterior:
     none = np.zeros((0, *maximum.top.theta.shape))
-    return _Posterior(
-        maximum.top, ParameterDraws(none, none, none, none, none), none, "", None, [], []
-    )
+    return _Posterior(maximum.top, ParameterDraws(*[none] * 6), none, "", None, [], [])
 
 
 def _fit(
@@ -221,12 +219,13 @@ def _fit(
     mode, drawn = posterior.mode, posterior.drawn
     message = "The search for the maximum did not converge, so mle and se may be wrong."
     faults = [checks.judged("maximum", maximum.converged, 1, 1, message), *posterior.faults]
-    choices = checks.compare_choices(question, domain, decisions, mode.expansion.log_probability)
+    fits = np.exp(mode.expansion.log_probability), *drawn.probability
+    choices = checks.compare_choices(question, domain, decisions, fits)
     every = [
         *faults,
         *posterior.checks,
         *checks.dynamics_checks(question, environment, decisions),
-        *checks.choice_checks(choices),
+        *checks.choice_checks(choices, not (question.draws or is_known(environment.fitted))),
     ]
     notes = summary.parameter_notes(question, found, drawn, posterior.least_curvature)
     doubts = [fault.message for fault in faults if not fault.passed]

@@ -18,6 +18,7 @@ from bayes_irl.inference.priors import ParameterPrior, read_prior
 from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.posterior.joint import Fitted
 from bayes_irl.posterior.model import check_model, evidence_for, fit_model
+from bayes_irl.posterior.rows import Recorded
 from bayes_irl.rewards.problem import check_length
 
 _LEAST_MODELS = 200  # draws of a user's program, of which the mean is taken
@@ -89,7 +90,8 @@ def fit_dynamics(
         seed=question.seed,
         progress=progress,
     )
-    return Environment(evidence, fitted)
+    no_policy = Recorded(np.zeros((1, 1, 1)))  # the parameters give it, so it need not be drawn
+    return Environment(evidence, replace(fitted, policy=no_policy))
 
 
 def is_known(fitted: Fitted) -> bool:

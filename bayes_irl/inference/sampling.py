@@ -1,4 +1,4 @@
-"""Draws from the NumPyro model, given the dynamics.
+"""Draws from the NumPyro model, at the mean dynamics.
 
 Around its mode the log posterior is near a quadratic, -xᵀ(B + D)x / 2 + bᵀx, where the diagonal D
 holds 1 / sd² for the groups' deviations. With B + D = LLᵀ, the sampler moves in z = (w, log sd):
@@ -58,6 +58,11 @@ class Quadratic(NamedTuple):
     precision: Square
     linear: Point
 
+    def root(self, log_sd: Any, priors: Priors, xp: Any = jnp) -> Any:
+        """L, in JAX or in NumPy."""
+        deviations = xp.pad(xp.tile(xp.exp(-2 * log_sd), priors.groups), (len(priors.names), 0))
+        return xp.linalg.cholesky(self.precision + xp.diag(deviations))
+
 
 def quadratic_at(here: Local, priors: Priors) -> Quadratic:
     shared = np.arange(len(here.point)) < len(priors.names)
@@ -94,8 +99,7 @@ class Evaluated(NamedTuple):
 
 def _model_at(priors: Priors, likelihood: Likelihood, quadratic: Quadratic, z: Array) -> Evaluated:
     w, log_sd = jnp.split(z, [len(quadratic.linear)])
-    deviations = jnp.pad(jnp.tile(jnp.exp(-2 * log_sd), priors.groups), (len(priors.names), 0))
-    factor = jnp.linalg.cholesky(quadratic.precision + jnp.diag(deviations))
+    factor = quadratic.root(log_sd, priors)
     solve = partial(solve_triangular, factor, lower=True)
     point = solve(solve(quadratic.linear) + w, trans=1)
     sites, log_jacobian = sites_at(priors, point, log_sd)
@@ -117,18 +121,17 @@ def evaluate(surface: Surface, quadratic: Quadratic, z: Standard) -> Evaluated:
         return Evaluated(*map(np.asarray, found))
 
 
-def densities(
-    surface: Surface, quadratic: Quadratic, z: Standard, bar: tqdm | None = None
+def _densities(
+    surface: Surface, quadratic: Quadratic, z: Standard, bar: tqdm
 ) -> Float[np.ndarray, " draw"]:
     found = []
     for batch in z.reshape(-1, BATCH, z.shape[1]):
         found.append(evaluate(surface, quadratic, batch).density.copy())
-        if bar is not None:
-            bar.update(BATCH)
+        bar.update(BATCH)
     return np.concatenate(found)
 
 
-def metropolis(log_weight: Float[np.ndarray, " step"], rng: Any) -> Int[np.ndarray, " step"]:
+def _metropolis(log_weight: Float[np.ndarray, " step"], rng: Any) -> Int[np.ndarray, " step"]:
     """The states of an independence sampler that starts at the first proposal."""
     state, states = 0, []
     for step, slack in enumerate(rng.exponential(size=len(log_weight))):
@@ -141,7 +144,6 @@ class Pool(NamedTuple):
     """Draws in the order of their chains. Only NUTS has any that diverge."""
 
     z: Standard
-    density: Float[np.ndarray, " draw"]
     sampler: str
     diverging: np.ndarray
 
@@ -182,25 +184,25 @@ def sample(
     centre = np.pad(surface.log_sd, (size, 0))
     proposal = _Proposal(centre, np.eye(len(centre)))
 
-    def weighed(count: int) -> tuple[Standard, np.ndarray, np.ndarray]:
+    def weighed(count: int) -> tuple[Standard, np.ndarray]:
         z, proposed = proposal.draw(count, rng)
         bar.total += count
-        density = densities(surface, quadratic, z, bar)
-        return z, density, np.maximum(density - proposed, -1e300)
+        density = _densities(surface, quadratic, z, bar)
+        return z, np.maximum(density - proposed, -1e300)
 
     for _ in range(_MOST_PILOTS):
-        z, _, log_weight = weighed(max(_PILOT, 40 * len(centre)))
+        z, log_weight = weighed(max(_PILOT, 40 * len(centre)))
         if (share := _share(log_weight)) > _GOOD_SHARE:
             break
         proposal = proposal.refitted(z, log_weight)
     if share > _LEAST_SHARE:
         thinning = int(np.ceil(2 / share))
-        z, density, log_weight = weighed(draws * thinning)
+        z, log_weight = weighed(draws * thinning)
         if _share(log_weight) * thinning > 0.5:
             first = rng.choice(len(z), p=softmax(log_weight))
             order = np.roll(np.arange(len(z)), -first)
-            kept = order[metropolis(log_weight[order], rng)[thinning - 1 :: thinning]]
-            return Pool(z[kept], density[kept], "Metropolis", np.zeros(draws, bool))
+            kept = order[_metropolis(log_weight[order], rng)[thinning - 1 :: thinning]]
+            return Pool(z[kept], "Metropolis", np.zeros(draws, bool))
     starts = z[rng.choice(len(z), CHAINS, p=softmax(log_weight))]
     return _by_nuts(surface, quadratic, proposal, starts, draws, rng, bar)
 
@@ -215,9 +217,8 @@ def _nuts(model: tuple, covariance: Array, start: Array, seed: Array, *, length:
         max_tree_depth=8,
     )
     sampler = MCMC(kernel, num_warmup=_WARMUP, num_samples=length, progress_bar=False)
-    sampler.run(jax.random.key(seed), init_params=start, extra_fields=("potential_energy",))
-    fields = sampler.get_extra_fields()
-    return sampler.get_samples(), -fields["potential_energy"], fields["diverging"]
+    sampler.run(jax.random.key(seed), init_params=start)
+    return sampler.get_samples(), sampler.get_extra_fields()["diverging"]
 
 
 def _by_nuts(
@@ -237,5 +238,5 @@ def _by_nuts(
             chain = _nuts(model, proposal.covariance, start, seed, length=length)
             chains.append(jax.device_get(chain))
         bar.update(_WARMUP + length)
-    z, density, diverging = map(np.concatenate, zip(*chains, strict=True))
-    return Pool(z, density, "NUTS", diverging)
+    z, diverging = map(np.concatenate, zip(*chains, strict=True))
+    return Pool(z, "NUTS", diverging)

@@ -41,6 +41,7 @@ from bayes_irl.inference.question import (
 from bayes_irl.inference.sampling import BATCH
 from bayes_irl.inference.summary import quantiles
 from bayes_irl.mdp.evidence import label
+from bayes_irl.posterior.joint import Draw, Fitted
 from bayes_irl.posterior.model import check_model
 from bayes_irl.results.estimation import WhatIf
 from bayes_irl.rewards.batch import check_names
@@ -80,7 +81,7 @@ def what_if(
             changed, moved = _changed(question, cases, changes)
             after = _environment_after(question, environment, changes)
             sides.append(_side(changed, after, outcomes, moved, changes.get("parameters", ())))
-        totals = [_totals(side, question.seed, 1 + len(fit.edges), over) for side in sides]
+        totals = _totals(sides, question.seed, 1 + len(fit.edges), over)
     before, after_it = totals[0], totals[-1]
     values = np.stack([before, after_it, after_it - before], axis=1)
     table = _table(values[..., :-1], 1 + len(fit.edges), question.delta)
@@ -230,33 +231,40 @@ def _expected(
     return found.reshape(cases, groups, -1).sum(axis=1)
 
 
-def _totals(side: _Side, seed: int, fixed: int, over: str) -> Float[np.ndarray, "case outcome"]:
+def _totals(
+    sides: list[_Side], seed: int, fixed: int, over: str
+) -> Float[np.ndarray, "side case outcome"]:
     """The first `fixed` cases are taken at the mean dynamics. The last outcome is a share."""
-    fitted, mean = side.environment.fitted, side.environment.fitted.mean
+    posteriors = {side.environment.fitted for side in sides}
     with jax.enable_x64(True):
-        tasks = jax.device_put((side.chooser, side.outcomes))
+        tasks = [jax.device_put((side.chooser, side.outcomes)) for side in sides]
 
-        def expected(draw: Any, theta: Cases) -> np.ndarray:
-            starts = side.start_shares * np.asarray(draw.start)
-            return np.asarray(_expected(*tasks, draw.kernel, theta, starts))
+        def expected(cases: Any, models: dict[Fitted, Draw]) -> np.ndarray:
+            parts = []
+            for side, task in zip(sides, tasks, strict=True):
+                model = models[side.environment.fitted]
+                starts = side.start_shares * np.asarray(model.start)
+                parts.append(_expected(*task, model.kernel, side.cases[cases], starts))
+            return np.stack(parts)
 
-        found = [expected(mean, np.stack([case] * BATCH))[:1] for case in side.cases[:fixed]]
-        if over == "episode" and found[0][0, -1] > _ENDLESS:
+        means = {fitted: fitted.mean for fitted in posteriors}
+        found = [expected([case] * BATCH, means)[:, :1] for case in range(fixed)]
+        if over == "episode" and found[0][:, 0, -1].max() > _ENDLESS:
             raise InputError(
                 'An episode may never end here, so its sum has no value. Use over="long-run" for '
                 "the mean per decision, or give infer a horizon."
             )
-        batches = side.cases[fixed:].reshape(-1, BATCH, *side.cases.shape[1:])
-        for model, theta in enumerate(tqdm(batches, unit="plan", disable=None, delay=2)):
-            found.append(expected(fitted.draw(seed, model), theta))
-    totals = np.concatenate(found)
-    if failed := (~np.isfinite(totals)).any(axis=1).sum():
+        batches = np.arange(fixed, len(sides[0].cases)).reshape(-1, BATCH)
+        for index, cases in enumerate(tqdm(batches, unit="plan", disable=None, delay=2)):
+            found.append(expected(cases, {each: each.draw(seed, index) for each in posteriors}))
+    totals = np.concatenate(found, axis=1)
+    if failed := (~np.isfinite(totals)).any(axis=(0, 2)).sum():
         raise InputError(
             f"The reward or an outcome has no finite value in {failed:,} of the draws. "
             "Use where(condition, a, b), or priors that keep it finite."
         )
-    means = totals[:, :-1] / totals[:, -1:]
-    return means if over == "long-run" else np.column_stack([totals[:, :-2], means[:, -1]])
+    shares = totals[..., :-1] / totals[..., -1:]
+    return shares if over == "long-run" else np.dstack([totals[..., :-2], shares[..., -1]])
 
 
 def _table(values: Float[np.ndarray, "case 3 outcome"], fixed: int, delta: float) -> pd.DataFrame:
