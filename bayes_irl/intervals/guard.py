@@ -19,7 +19,7 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.dp.task import Task
-from bayes_irl.intervals.rules import UNSEEN, Span, unseen_share
+from bayes_irl.intervals.rules import PerReward, Span, unseen_share, unseen_weight
 from bayes_irl.intervals.solver import Solver, Values
 from bayes_irl.intervals.witness import Witness
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy
@@ -27,6 +27,8 @@ from bayes_irl.posterior.joint import Draw, Fitted, Keyed, with_stages
 from bayes_irl.posterior.policy import DirichletPolicy
 from bayes_irl.posterior.rows import Recorded
 from bayes_irl.rewards.problem import RewardProblem
+
+_CAUTION = 1.25  # times the witness's optimism, which is itself an estimate
 
 Race = Float[Array, "2 reward"]  # the returns of a policy and of the expert
 
@@ -84,7 +86,7 @@ def make_guard(
         unreached=unreached if unreached.any() else unreached[:1],
         uncovered=None if visits is None else 1.0 * (visits == 0),
         seen=seen,
-        weight=jax.tree.map(lambda _: UNSEEN, seen),
+        weight=jax.tree.map(unseen_weight, seen),
     )
 
 
@@ -144,11 +146,23 @@ def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any
     return races
 
 
+def likely_luck(witness: Witness, races: Races) -> PerReward:
+    """How much of the optimum on the mean model is luck: half of the witness's optimism.
+
+    The mean model errs high and cross-validation errs low. A fold also loses a sure way that was
+    logged only once, which is no luck, so the spread of the witness's lead is a limit.
+    """
+    plain = races.floor[0]
+    low, high = np.quantile(plain[:, 0] - plain[:, 1], [0.25, 0.75], axis=0)
+    return np.minimum(witness.optimism / 2, 2 * (high - low))
+
+
 def guard_ends(problem: RewardProblem, races: Races, witness: Witness, shifts: Span) -> Span:
     """The floor, which may be negative, and the ceiling, from races over (draw, 2, reward).
 
     `shifts` are added to the expert's return, for each end.
     """
-    floors = [problem.lead(r[:, 0] - witness.optimism, r[:, 1] + shifts.least) for r in races.floor]
+    luck = _CAUTION * witness.optimism
+    floors = [problem.lead(r[:, 0] - luck, r[:, 1] + shifts.least) for r in races.floor]
     ceilings = [problem.shortfall(r[:, 0], r[:, 1] + shifts.most) for r in races.ceiling]
     return Span(np.min(floors, axis=0), np.max(ceilings, axis=0))

@@ -20,7 +20,7 @@ from bayes_irl._util.compiled import compiled
 from bayes_irl.posterior.rows import DirichletRows
 
 UNSEEN = 0.25
-"""The weight, in observations, of a decision or an outcome that the log has not shown."""
+"""The most weight, in observations, of a decision or an outcome that the log has not shown."""
 
 _DEAR, _DEAREST = 500_000, 10_000_000
 
@@ -31,6 +31,11 @@ PerDraw = Float[np.ndarray, "draw reward"]
 class Span(NamedTuple):
     least: np.ndarray
     most: np.ndarray
+
+
+def unseen_weight(seen: np.ndarray) -> float:
+    """The weight in each of these rows. What K rows hide adds up as noise does, like √K."""
+    return min(UNSEEN, 1 / math.sqrt(max(np.count_nonzero(seen), 1)))
 
 
 @compiled

@@ -27,11 +27,8 @@ from bayes_irl.rewards.task import restricted
 
 
 class Witness(NamedTuple):
-    """`error` is the standard error of the cross-validated lead, from the transitions alone."""
-
     policy: Strategy
     optimism: PerReward
-    error: PerReward
 
 
 def _wary_policy(
@@ -59,13 +56,9 @@ def find_witness(
         hoped = lead(policy, planned)
         return hoped + (lead(policy, moved) - hoped) / folds.STEP
 
-    policy, rng = (
-        _wary_policy(optimum, mean.kernel, transitions.uncovered),
-        generator(0, Stream.FOLDS),
-    )
-    leads = np.array([[judged(*fold) for fold in transitions.folds(rng)] for _ in range(deals)])
-    if not leads.size:
-        return Witness(policy, *np.zeros((2, len(task.size))))
-    optimism = lead(policy, mean.kernel) - leads.mean(axis=(0, 1))
-    error = np.sqrt(leads.var(axis=1, ddof=1).mean(axis=0) / folds.FOLDS)
-    return Witness(policy, np.maximum(optimism, 0), error)
+    policy = _wary_policy(optimum, mean.kernel, transitions.uncovered)
+    rng = generator(0, Stream.FOLDS)
+    leads = [judged(*fold) for _ in range(deals) for fold in transitions.folds(rng)]
+    if not leads:
+        return Witness(policy, np.zeros(len(task.size)))
+    return Witness(policy, np.maximum(lead(policy, mean.kernel) - np.mean(leads, axis=0), 0))

@@ -14,7 +14,6 @@ from bayes_irl.posterior.censoring import Censoring, Weights
 FOLDS = 4
 STEP = 0.25
 """How far a fold's second model lies from its first, towards the held-out frequencies."""
-LEAST = 1
 
 
 def _held_out(
@@ -23,7 +22,7 @@ def _held_out(
     """Each fold's held-out counts. A row with fewer visits than folds holds some out twice."""
     cell = np.repeat(np.arange(len(count)), count)
     cell = cell[np.argsort(row[cell] + rng.random(len(cell)))]
-    groups = np.clip(np.bincount(row, count), LEAST, FOLDS).astype(int)[row[cell]]
+    groups = np.minimum(np.bincount(row, count), FOLDS).astype(int)[row[cell]]
     group = np.arange(len(cell)) % groups
     for fold in range(FOLDS):
         yield np.bincount(cell[group == fold % groups], minlength=len(count))

@@ -108,7 +108,7 @@ def check_coverage(
         f"No outcome is logged for {uncovered.sum():,} of {len(uncovered) * playable.sum():,} "
         f"state-action pairs, and C depends on these uncovered pairs: {mend}."
     )
-    for reward, passed in enumerate((gap <= allowed) & ~straddles):
+    for reward, passed in enumerate((gap <= allowed) & ~straddles | ~uncovered.any()):
         yield make_check(reward, "coverage", passed, gap[reward], 0, allowed[reward], fault=fault)
 
 

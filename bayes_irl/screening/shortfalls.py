@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.draws import Drawn, Job, run_draws
 from bayes_irl.intervals.entropy import entropy_bias
-from bayes_irl.intervals.guard import guard_ends, make_guard
+from bayes_irl.intervals.guard import guard_ends, likely_luck, make_guard
 from bayes_irl.intervals.mixing import Mixing, find_mixing
 from bayes_irl.intervals.rules import PerReward, Span, fold_deals, guard_stride
 from bayes_irl.intervals.solver import solver_for
@@ -34,8 +34,6 @@ from bayes_irl.screening.frequentist import (
 )
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale, find_scale
-
-_LUCK = 0.75  # the share of the witness's optimism that `estimate` takes for luck
 
 
 class Findings(NamedTuple):
@@ -78,11 +76,13 @@ def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]
     return fitted.mean._replace(policy=given.from_counts_alone().mean), mixing
 
 
-def _estimate(problem: RewardProblem, mean: Draw, witness: Witness, bias: PerReward) -> PerReward:
-    """The witness's lead on the mean model, less its luck. The expert's return gains `bias`."""
-    ours = mean.start @ plan(problem.task, mean.kernel, witness.policy)[0]
+def _estimate(
+    problem: RewardProblem, optimum: Task, mean: Draw, luck: PerReward, bias: PerReward
+) -> PerReward:
+    """The shortfall on the mean model, less the optimum's `luck`. The expert gains `bias`."""
+    ours = mean.start @ plan(optimum, mean.kernel)[0]
     theirs = policy_return(problem.task, mean.kernel, mean.policy, mean.start)
-    return problem.shortfall(ours - _LUCK * witness.optimism, theirs + bias)
+    return problem.shortfall(ours - luck, theirs + bias)
 
 
 def _with_unshown(problem: RewardProblem, scale: Scale, found: Shortfalls) -> Shortfalls:
@@ -144,8 +144,9 @@ def find_shortfalls(
     if scale.relative and defaults_of(model).concentration is not None:
         floor *= np.minimum(in_units(scale.unit, caty.scale.unit), 1)  # a prior may shrink the unit
     cases = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
+    luck = likely_luck(witness, drawn.races)
     shortfalls = Shortfalls(
-        estimate=scale.of(_estimate(problem, mean, witness, mixing.bias + lost / 2)),
+        estimate=scale.of(_estimate(problem, caty.optimum, mean, luck, mixing.bias + lost / 2)),
         drawn=scale.of(problem.shortfall(returns.optimal, returns.expert)),
         cases=Span(*map(scale.of, cases)),
         guard=Span(floor, scale.of(ceiling + hidden_by_rounding(inputs, caty))),
