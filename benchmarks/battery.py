@@ -35,7 +35,7 @@ class Cell(NamedTuple):
     expert: str = "stationary"  # or "by stage", "first action" or "soft"
     discount: float | None = None
     length: int | None = None  # of the logged episodes, where there is no horizon
-    goal: int | None = None  # arriving here pays 1; without it, each pair pays its expected reward
+    goal: int | None = None  # arriving here earns 1; without it, a pair earns its expected reward
     held_out: bool = False  # took no part in choosing the method's constants
     population: tuple = ()  # each person's noise is one of these, in place of `expert_noise`
     people: str = "drawn"  # or "in turn", for one learner whose noise runs through the list
@@ -51,7 +51,7 @@ def gym(name, **options):
 
 
 def ring():
-    """Action 0 pays 0.1 and walks round a ring of 5. Action 1 may reach a state that pays 50."""
+    """Action 0 earns 0.1 and walks round a ring of 5. Action 1 may reach a state that earns 50."""
     transitions, reward = np.zeros((6, 2, 6)), np.zeros((6, 2))
     for state in range(5):
         transitions[state, :, (state + 1) % 5] = 1, 0.99
@@ -106,7 +106,7 @@ STEADY = {
     "ring, 200/200": Cell(ring, 10, 200, 200, expert="first action"),
     "river, 500/500": Cell(envs.river_swim, 12, 500, 500, expert="by stage"),
     "random, 100/0": Cell(RANDOM, 10, 100, 0, 0.2),
-    "lake 4x4 paid by pair, 50/200": Cell(LAKE, 30, 50, 200),
+    "lake 4x4 by pair, 50/200": Cell(LAKE, 30, 50, 200),
     "bandit, 200/2000": Cell(bandit, 1, 200, 2000, expert="first action", goal=20),
     "grid, 30/60": Cell(envs.gridworld, None, 30, 60, 0.1, discount=0.9, length=15, held_out=True),
     "chain, 100/200": Cell(envs.chain, 15, 100, 200, 0.1, held_out=True),

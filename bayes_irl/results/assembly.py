@@ -26,7 +26,7 @@ from bayes_irl.results.verdicts import (
 
 _TRIVIAL = (
     "All policies tie under this reward, so its verdict says nothing about the expert. If it is "
-    "meant to pay in a state that the logs never show, declare that state in states=."
+    "meant for a state that the logs never show, declare that state in states=."
 )
 
 

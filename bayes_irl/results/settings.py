@@ -41,13 +41,13 @@ class Settings:
             "objective": check_objective(self.objective),
         }
         if checked["delta"] > 0.5:  # type: ignore[operator]
-            raise InputError(f"delta is the chance of error, such as 0.05, not {self.delta!r}.")
+            raise InputError(f"delta is a probability of error, such as 0.05, not {self.delta!r}.")
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
     @property
     def tail(self) -> float:
-        """The chance that each end of the shortfall's interval may miss.
+        """The probability that each end of the shortfall's interval may miss.
 
         With a least suboptimality above 0, either end can make an end of C's interval wrong.
         """

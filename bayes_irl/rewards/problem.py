@@ -29,7 +29,7 @@ class Unshown(NamedTuple):
     """A reward's prize in a state that the logs never show."""
 
     where: str
-    prize: float  # beyond what it pays elsewhere; infinite if the state is not even declared
+    prize: float  # beyond the reward elsewhere; infinite if the state is not even declared
     alone: bool  # whether the reward is constant wherever the logs have been
 
 
@@ -133,8 +133,8 @@ def pose(
     refuse_rewards(problem, task.size > _LARGEST_REWARD, "is too large to add up. Scale it down.")
     if objective == "ratio":
         least = np.where(task.support[..., None], task.arrival, np.inf).min(axis=2)
-        paid = (task.pair + least[:, task.group])[:, (legal & space.goes_on[:, None]).T]
-        negative = paid.min(axis=(0, 1)) < -_ROUNDING * task.size
+        earned = (task.pair + least[:, task.group])[:, (legal & space.goes_on[:, None]).T]
+        negative = earned.min(axis=(0, 1)) < -_ROUNDING * task.size
         refuse_rewards(problem, negative, 'can be negative, so objective="ratio" does not apply.')
     return problem
 

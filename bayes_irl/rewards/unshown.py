@@ -1,4 +1,4 @@
-"""Rewards that pay in a state which the logs never show.
+"""Rewards with a prize in a state which the logs never show.
 
 Learned dynamics hardly ever lead there, so such a prize would count for nothing, and the expert
 would seem to lose nothing by missing it. The state is either declared, or only named in a formula.
@@ -25,7 +25,7 @@ _PROBES = 64  # cells on which a formula is tried, to tell a prize from a penalt
 def find_unshown(
     rewards: Mapping[str, Any], problem: RewardProblem, log: Log
 ) -> dict[int, Unshown]:
-    """By the reward's position. A declared state counts if it pays more than all else varies by."""
+    """By the reward's position. A declared state counts if its prize exceeds all else."""
     space = problem.space
     span, prize = _beyond_the_log(problem, log)
     found = {}
@@ -45,7 +45,7 @@ def find_unshown(
 def _beyond_the_log(
     problem: RewardProblem, log: Log
 ) -> tuple[Float[np.ndarray, " reward"], Float[np.ndarray, "outcome reward"]]:
-    """How much each reward varies where the log has been, and how much more it pays elsewhere."""
+    """How much each reward varies where the log has been, and how much higher it is elsewhere."""
     task, space = problem.task, problem.space
     shown = np.zeros(len(space.next_state), bool)
     shown[space.outcome(log.next_state, log.terminated)[has_outcome(log)]] = True

@@ -30,9 +30,10 @@ from bayes_irl.screening.scale import Scale
 _DEVIATIONS = 2.5  # the half-width of the model's range
 _PRIOR_FACTOR = 4
 _UNCOVERED = {
-    "bound": "log them, or say where they lead with a Dynamics, which `bayes-irl inspect` drafts",
-    "prior": "the verdict trusts the prior's guess",
-    "forbid": "the best policy may play one if the expert did, or if it has no other",
+    "bound": "log them, rule them out with legal=, or say where they lead with a Dynamics, which "
+    "`bayes-irl inspect` drafts",
+    "prior": "the verdict trusts the prior's guess at where they lead",
+    "forbid": "the best policy still plays one where the expert did, or where it has no other",
 }
 
 

@@ -239,7 +239,7 @@ def combine(
     Args:
         results: Screens of the same rewards, fresh or loaded, by name or in a list.
         threshold: By default, the one that the results share.
-        delta: The chance of error for all the results together. By default, the one they share.
+        delta: The probability of error for all the results together. By default, their own.
     """
     named = _named(results)
     for setting in ("scale", "objective"):

@@ -24,13 +24,14 @@ _FORBIDDEN = (
     "actions. An action that was never tried might do better still."
 )
 _ONLY_UNSHOWN = (
-    "This reward pays only in {}, which the logs never show. They cannot say what the expert "
-    "misses there, so the estimate is the worst case. {}."
+    "This reward is earned only in {}, which the logs never show. They cannot say how much the "
+    "expert misses there, so the estimate is the worst case. {}."
 )
 _UNSHOWN = (
     "This reward has a prize in {}, which the logs never show, so C may be far above the "
     "estimate. {}."
 )
+_UNDECLARED = "If there is such a state, declare it in states= or endings="
 _NO_ENDING = (
     "The logs show no ending, so the bounds and the certificate assume that untried actions do not "
     "end the process either. If one can, declare the state with endings=."
@@ -40,8 +41,8 @@ _NOT_STEADY = (
     "on in any way. Longer episodes or a horizon would narrow it."
 )
 _UNREACHED = (
-    "The expert's log reaches {:,} of the {:,} stages, and it may do anything after them: if it "
-    "does not mind the stage, set policy_by_stage to false."
+    "The expert's log reaches only {:,} of the {:,} stages, so the interval lets the expert do "
+    "anything after them. If it acts alike at every stage, set policy_by_stage to false."
 )
 _BEYOND_LOGS = (
     "CATY and the certificate do not use the rules. They take the {:,} states of the logs to be "
@@ -106,7 +107,7 @@ def on_rewards(
 ) -> Iterator[Remark]:
     _, problem, _, settings = inputs
     for reward, (where, prize, alone) in problem.unshown.items():
-        mend = "Declare it in states=" if prize == np.inf else "Log the way there, or give a model"
+        mend = _UNDECLARED if prize == np.inf else "Log the way there, or give a model"
         sentence = (_ONLY_UNSHOWN if alone else _UNSHOWN).format(where, mend)
         yield sentence, np.arange(len(trivial)) == reward
     yield _COARSE, hidden_by_rounding(inputs, caty) > 0

@@ -22,6 +22,7 @@ from bayes_irl.rewards.returns import Episodes, episodes
 
 _MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared
 _LONGEST = 500  # of a longer episode, the beginning
+_MOST_RETURNS = 1000  # of single episodes, kept for ArviZ from each log
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,19 +37,28 @@ class Replicates:
     # Between one log's episodes; the logged and the simulated variance count half each.
     length_variance: float
     return_variance: PerReward
+    logged_sample: Float[np.ndarray, "sampled reward"]  # the returns of some episodes
+    sample: Float[np.ndarray, "replicate sampled reward"]
 
     def groups(self, names: pd.Index) -> list[tuple[str, xr.Dataset]]:
+        """A quantity with one logged value has no density to plot, so it becomes a coordinate."""
         coords = {"episode": self.episode, "reward": reward_coordinate(names)}
 
-        def variables(length: np.ndarray, mean_return: np.ndarray) -> dict:
+        def variables(length: np.ndarray, mean_return: np.ndarray, sample: np.ndarray) -> dict:
             return {
                 "episode_length": (("episode",), length),
                 "mean_return": (("reward",), mean_return),
+                "episode_return": (("sampled_episode", "reward"), sample),
             }
 
-        observed = xr.Dataset(variables(self.logged_length, self.logged_return), coords)
-        simulated = by_chain(variables(self.length, self.mean_return), coords)
-        return [("observed_data", observed), ("posterior_predictive", simulated)]
+        logged = variables(self.logged_length, self.logged_return, self.logged_sample)
+        observed = xr.Dataset(logged, coords)
+        simulated = by_chain(variables(self.length, self.mean_return, self.sample), coords)
+        flat = [name for name, (_, values) in logged.items() if len(np.unique(values)) < 2]
+        return [
+            ("observed_data", observed.set_coords(flat)),
+            ("posterior_predictive", simulated.set_coords(flat)),
+        ]
 
 
 def replicate(
@@ -69,20 +79,22 @@ def replicate(
     chosen, place = np.sort(order), np.argsort(order)
     if not len(chosen):  # no episode begins with a transition
         nothing = np.zeros((REPLICATES, len(task.size)))
-        no_lengths = np.zeros((REPLICATES, 0), int)
-        return Replicates(chosen, chosen, nothing[0], no_lengths, nothing, 0, nothing[0])
+        zero, no_lengths, none = nothing[0], np.zeros((REPLICATES, 0), int), nothing[:, None]
+        return Replicates(chosen, chosen, zero, no_lengths, nothing, 0, zero, none[0], none)
     position = np.cumsum(np.diff(log.episode, prepend=log.episode[0]) > 0)
     kept = np.isin(position, chosen)
     kept[kept] = log.stage[kept] < lengths[position[kept]]
     played = episodes(take(log, kept), evidence.space, task)
     shuffled, found = Episodes(*(own[np.argsort(place)] for own in played)), []
+    sampled = max(_MOST_RETURNS // len(task.size), 1)
     for number in range(REPLICATES):
         draw = fitted.draw(settings.seed, number * settings.draws // REPLICATES)
         limits = np.minimum(cut_offs(shuffled, task.horizon, rng), longest)
         simulated = simulate(evidence, fitted.transitions.entries, draw, limits, rng)
         again = episodes(simulated, evidence.space, task)
-        found.append((again.length[place], again.returns.mean(axis=0), again.returns.var(axis=0)))
-    length, mean_return, variance = map(np.stack, zip(*found, strict=True))
+        moments = again.returns.mean(axis=0), again.returns.var(axis=0)
+        found.append((again.length[place], *moments, again.returns[:sampled].copy()))
+    length, mean_return, variance, sample = map(np.stack, zip(*found, strict=True))
     return Replicates(
         episode=chosen,
         logged_length=played.length,
@@ -91,4 +103,6 @@ def replicate(
         mean_return=mean_return,
         length_variance=(played.length.var() + length.var(axis=1).mean()) / 2,
         return_variance=(played.returns.var(axis=0) + variance.mean(axis=0)) / 2,
+        logged_sample=shuffled.returns[:sampled],
+        sample=sample,
     )

@@ -30,9 +30,10 @@ def buses(shared_data):
 
 
 def test_buses(buses):
-    result = buses()
+    result = buses(draws=500)
     table = result.table
     assert table["verdict"].tolist() == ["compatible"] * 2 + ["incompatible"] * 2
+    assert table["estimate"].tolist() == pytest.approx([117.1, 154.2, 13_990, 2471], rel=0.2)
     assert 100 < table.loc["rust", "posterior"] < 240
     assert table.loc["rust", "caty_worst"] == pytest.approx(136, abs=1)
     assert result.compare("cheap", "rust") < 0.9
@@ -54,10 +55,16 @@ def test_mouse(shared_data):
         terminated="next_node == 127",
         where="mouse == 'D9'",
     )
-    rewards = {"water": "next_node == 116", "image": "next_node == 73"}
+    names = {116: "water", 73: "image"}
+    rewards = {names.get(end, end): f"next_node == {end}" for end in range(63, 127)}
     legal = "node < 63 or action == 'out'"
-    result = birl.screen(log, rewards, discount=0.99, threshold=1, legal=legal, draws=200)
-    assert result.table["posterior"].tolist() == pytest.approx([47.15, 47.74], abs=0.15)
+    result = birl.screen(log, rewards, discount=0.99, threshold=1, legal=legal, draws=40)
+    table = result.table
+    for column in ("estimate", "posterior"):
+        assert table[column].idxmin() == "water"
+        assert table[column][["water", "image"]].tolist() == pytest.approx([47.15, 47.74], abs=0.15)
+    assert table.index[table["verdict"] != "incompatible"].tolist() == [75, 109]  # never visited
+    assert "next_node == 75" in table.loc[75, "note"]
     assert result.compare("water", "image") > 0.95
     assert result.coverage.query("node >= 63").index.unique("action").tolist() == ["out"]
     check = result.checks.set_index(["reward", "check"]).loc["water", "return"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated, typed
 
 import bayes_irl as birl
@@ -54,6 +55,18 @@ def test_clusters_reach_compare_and_the_pac_threshold_and_the_check_says_so():
     assert not mixing(clustered).loc["a", "passed"]
     assert all(word in clustered.table.loc["a", "note"] for word in ("read_logs", "vary="))
     assert mixing(screened(simulated(1000)))["passed"].all()
+
+
+def test_compare_does_not_take_a_few_people_for_many_decisions():
+    """Each person always plays one action, so the two rewards tie but for who was sampled."""
+    forms = {"a": "action == 0", "b": "action == 1", "c": "state"}
+    log = concatenate(
+        *(simulated(50 * count, a, np.eye(2)[[a] * 3]) for a, count in enumerate((11, 9)))
+    )
+    people = replace(log, clusters=pd.Index(np.arange(1000) // 50))
+    exact = stats.beta.sf(0.5, 11, 9)
+    assert screened(people, forms, draws=400).compare("a", "b") == pytest.approx(exact, abs=0.08)
+    assert screened(log, forms, draws=100).compare("a", "b") > 0.97
 
 
 def test_a_mixture_is_no_markov_policy():

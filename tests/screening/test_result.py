@@ -32,6 +32,22 @@ def test_arviz_takes_the_draws(result):
     assert result.idata.posterior_predictive["mean_return"].dims == ("chain", "draw", "reward")
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_predictive_plot_has_no_empty_panel():
+    """One reward has one mean, and every episode has the same length."""
+    import arviz as az
+
+    log = simulated()
+    idata = screened(log, dict.fromkeys("abc", "action")).idata
+    assert list(idata.observed_data) == list(idata.posterior_predictive) == ["episode_return"]
+    logged = log.to_frame().groupby("episode")["action"].sum()
+    assert sorted(idata.observed_data["episode_return"].sel(reward="a")) == sorted(logged)
+    assert idata.observed_data["mean_return"].sel(reward="a") == pytest.approx(logged.mean())
+    if hasattr(az, "plot_ppc"):  # ArviZ 1.x has none
+        (axes,) = np.ravel(az.plot_ppc(idata, num_pp_samples=2))
+        assert all(np.ptp(line.get_ydata()) > 0 for line in axes.lines if len(line.get_ydata()))
+
+
 def test_compare_and_pac(result):
     assert result.compare("a", "b") + result.compare("b", "a") == 1
     with pytest.raises(birl.InputError, match="no reward 'z'"):
