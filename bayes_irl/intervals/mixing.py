@@ -8,6 +8,9 @@ If π itself made every episode, the terms of that sum are uncorrelated and have
 those of one cluster agree in sign. The *design effect* is the variance of the clusters' sums over
 what uncorrelated terms would give. The posterior takes decisions as independent, so the variance
 beyond that is added to the expert's return, by giving each cluster an Exp(1) weight in each draw.
+
+The sum's mean over the log also corrects J^π. That is needed where the episodes are mixed, and
+where the expert may mind the stage: π is smoothed over stages, and so plays worse than the expert.
 """
 
 from collections.abc import Iterator
@@ -41,8 +44,9 @@ class Mixing(NamedTuple):
 
     effect: PerReward
     limit: PerReward  # the largest design effect that one steady expert would plausibly show
-    bias: PerReward  # J^expert - J^π, where the limit is passed
+    bias: PerReward  # J^expert - J^π
     influence: PerUnit
+    extra: PerReward  # the share of the influences' variance that the posterior lacks
 
     @property
     def mixed(self) -> Bool[np.ndarray, " reward"]:
@@ -53,7 +57,7 @@ class Mixing(NamedTuple):
 
         The last two count one more cluster, as good or as poor as the most extreme in the log.
         """
-        rng, extra = generator(seed, Stream.CLUSTERS), 1 - 1 / np.maximum(self.effect, 1)
+        rng, extra = generator(seed, Stream.CLUSTERS), self.extra
         weights = rng.standard_exponential((draws, len(self.influence) + 1))
         plain = self.bias + np.sqrt(extra) * (weights[:, 1:] @ self.influence)
         unseen = extra * weights[:, :1]
@@ -98,8 +102,13 @@ def find_mixing(
     kernel: Kernel,
     policy: Float[np.ndarray, "#stage state action"],
     start: Float[np.ndarray, " state"],
+    *,
+    staged: bool,
 ) -> Mixing:
-    """`policy` is fitted to the expert's `log`, and plays every action that the log does."""
+    """`policy` is fitted to the expert's `log`, and plays every action that the log does.
+
+    `staged` says that the expert may mind the stage.
+    """
     log = take(log, log.stage < (task.horizon or np.inf))
     unit, first, pooled = _units(log), first_rows(log), Strategy(policy=policy)
     units, pair = unit.max() + 1, log.state * policy.shape[2] + log.action
@@ -109,11 +118,16 @@ def find_mixing(
     in_model = occupancy[log.state] / np.bincount(log.state)[log.state]
     in_episode = task.discount**log.stage / len(first)
     modelled, direct, squares = np.zeros((3, units, len(task.size)))
+    by_pair = np.zeros((policy[0].size, len(task.size)))
     for rows, advantage in _advantages(log, task, kernel, policy, values):
         cells = unit[rows], pair[rows]
+        by_pair += np.bincount(pair[rows], in_model[rows], len(by_pair))[:, None] * advantage
         modelled += _by_unit(*cells, in_model[rows], advantage, units)
         direct += _by_unit(*cells, in_episode[rows], advantage, units)
         squares += _by_unit(*cells, in_model[rows] ** 2, advantage**2, units)
+    # What a pooled policy's draws lack: the variance of a pair's advantage over the stages.
+    visits = np.maximum(np.bincount(pair, minlength=len(by_pair)), 1)[:, None]
+    over_stages = squares.sum(axis=0) - (by_pair**2 / visits).sum(axis=0)
     starts = 0.0
     if log.clusters is not None:  # a person's episodes may begin alike, too
         lag = settle(task, values[0] - plan(task, kernel)[0])
@@ -133,6 +147,8 @@ def find_mixing(
     effect = (one**2).sum(axis=0) / independent
     spread = np.sqrt(2 * ((squares / independent) ** 2).sum(axis=0))
     limit = np.maximum(1 + _DEVIATIONS * spread, MOST_EFFECT)
-    mixed = effect > limit
-    wider = mixed & ((other**2).sum(axis=0) > (one**2).sum(axis=0))
-    return Mixing(effect, limit, mixed * direct.sum(axis=0), np.where(wider, other, one))
+    corrected = (effect > limit) | staged
+    influence = np.where(corrected & ((other**2).sum(axis=0) > (one**2).sum(axis=0)), other, one)
+    drawn = np.maximum(independent - corrected * (len(policy) == 1) * over_stages, 1e-300)
+    extra = 1 - drawn / np.maximum((influence**2).sum(axis=0), drawn)
+    return Mixing(effect, limit, corrected * direct.sum(axis=0), influence, extra)

@@ -50,10 +50,13 @@ class Findings(NamedTuple):
     shortfalls: Shortfalls
 
 
+def _stationary(inputs: Inputs) -> bool:
+    return defaults_of(inputs.model).policy_by_stage is False
+
+
 def _job(inputs: Inputs, optimum: Task, fitted: Fitted, witness: Witness) -> Job:
-    evidence, problem, model, settings = inputs
-    stationary = defaults_of(model).policy_by_stage is False
-    stages = None if stationary else int(evidence.expert.stage.max()) + 1
+    evidence, problem, _, settings = inputs
+    stages = None if _stationary(inputs) else int(evidence.expert.stage.max()) + 1
     bound = settings.uncovered == "bound"
     guard = make_guard(problem, optimum, fitted, witness.policy, bound=bound, stages=stages)
     doubted = guard.uncovered is not None and (guard.uncovered * evidence.playable).any()
@@ -70,7 +73,11 @@ def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]
     refit = isinstance(given, Recorded) or evidence is not inputs.evidence
     own: Any = dirichlet_policy(evidence, task.horizon, None, None) if refit else given
     policy, frequencies = own.from_counts_alone().mean, caty.empirical
-    mixing = find_mixing(evidence.expert, task, frequencies.kernel, policy, frequencies.start)
+    # The correction counts the entropy of the fitted policy, which is more than the expert's.
+    staged = bool(task.horizon) and not _stationary(inputs) and task.temperature is None
+    mixing = find_mixing(
+        evidence.expert, task, frequencies.kernel, policy, frequencies.start, staged=staged
+    )
     if isinstance(given, Recorded):
         return fitted.mean, mixing._replace(bias=0 * mixing.bias, influence=0 * mixing.influence)
     return fitted.mean._replace(policy=given.from_counts_alone().mean), mixing
