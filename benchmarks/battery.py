@@ -43,6 +43,7 @@ class Cell(NamedTuple):
     lost: float | None = None  # the share of rows missing from a log with no next-state column
     behavior_start: int | None = None
     objective: object = "return"
+    temperature: float = 1.0  # of a soft expert
     noise_on: tuple = ("state", "action")  # what the rewards' noise depends on
 
 
@@ -80,6 +81,14 @@ def mortal():
     row = (0, 1), (0, 0)
     model = birl.MDP(np.pad(transitions, (*row, (0, 0))), np.append(mdp.start, 0), terminal=[11])
     return envs.Problem(model, np.pad(reward, row))
+
+
+def machine():
+    """Each day costs the wear, 0 to 5, which grows half of the time. Replacing costs 12."""
+    level = np.eye(6)
+    running = (level + level[np.minimum(np.arange(6) + 1, 5)]) / 2
+    mdp = birl.MDP(np.stack([running, level[[0] * 6]], axis=1), np.ones(6) / 6)
+    return envs.Problem(mdp, -np.arange(6.0)[:, None] - [0, 12])
 
 
 def placebo(seed):
@@ -135,7 +144,11 @@ SHAPES = {
     "gaps, 300/300": Cell(mortal, 15, 300, 300, 0.3, lost=0.25, held_out=True),
     "other start, 100/200": Cell(RANDOM, 10, 100, 200, 0.2, behavior_start=7, held_out=True),
     "discount 0.99, 3/3": Cell(SMALL, None, 3, 3, 0.2, discount=0.99, length=300, held_out=True),
-    "entropy, 200/200": Cell(RANDOM, 10, 200, 200, expert="soft", objective=birl.Entropy(0.2)),
+    "soft by stage, 1000/200": Cell(machine, 20, 1000, 200, expert="soft"),
+    "soft by stage, 50/200": Cell(machine, 20, 50, 200, expert="soft", held_out=True),
+    "entropy, 200/200": Cell(
+        RANDOM, 10, 200, 200, expert="soft", objective=birl.Entropy(0.2), temperature=0.2
+    ),
     "ratio, 100/100": Cell(RANDOM, 10, 100, 100, 0.2, objective="ratio", held_out=True),
     "placebo, 100/0": Cell(partial(placebo, 0), 10, 100, 0, 0.8, noise_on=("state",)),
     "placebo, 1000/0": Cell(
@@ -165,8 +178,8 @@ def ideal_policy(cell, mdp, reward):
     if cell.expert == "soft":
         values, stages = np.zeros(mdp.n_states), []
         for _ in range(cell.horizon):
-            logits = (reward + mdp.transitions @ values) / cell.objective.temperature
-            values = cell.objective.temperature * logsumexp(logits, axis=1)
+            logits = (reward + mdp.transitions @ values) / cell.temperature
+            values = cell.temperature * logsumexp(logits, axis=1)
             stages.insert(0, softmax(logits, axis=1))
         return np.array(stages)
     return envs.optimal_policy(mdp, reward, discount=cell.discount or 0.99)
