@@ -211,7 +211,7 @@ def average_person():
 
 
 def people(seed, cluster="person"):
-    """Twenty people with 5 episodes each. Each is of one of three kinds, which infer is not told."""
+    """Twenty people with 5 episodes each. Each is of one of three kinds, unknown to infer."""
     rng = np.random.default_rng(seed)
     frames = [
         MACHINE.simulate(KINDS[kind], 5, 30, rng).to_frame().assign(person=person)

@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,6 +24,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REAL_LOGS = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure():
+    """ArviZ's first import of a day writes a file, and fails if two workers do that at once."""
+    import_module("arviz")
 
 
 @pytest.hookimpl(wrapper=True)

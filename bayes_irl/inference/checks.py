@@ -66,8 +66,9 @@ def sampler_checks(
     message = f"NUTS diverged in {diverging.mean():.0%} of the draws, {doubt}. {mend}"
     yield judged("divergences", diverging.mean(), 0, 0.01, message)
     message = (
-        f"Under {1 - matched.mean():.0%} of the draws of the dynamics, no parameters were found that "
-        f"explain the decisions, {doubt}. Say more about the dynamics with model=, or add a term."
+        f"Under {1 - matched.mean():.0%} of the draws of the dynamics, no parameters were found "
+        f"that explain the decisions, {doubt}. Say more about the dynamics with model=, or add a "
+        "term."
     )
     yield judged("matched dynamics", matched.mean(), 0.9, 1, message)
 
