@@ -1,0 +1,106 @@
+"""Rust's (1987) buses and Keane and Wolpin's (1997) careers. These skip without the data."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bayes_irl as birl
+from bayes_irl.cli.study import read_inference_study, read_study
+
+COST = "-theta*state/1000*(decision == 0) - rc*(decision == 1)"
+HALF_PRICE = {"parameters": {"rc": "rc/2"}, "over": "long-run"}
+ENGINES = {"engines": "12*(decision == 1)"}
+STEPS = birl.Dynamics(
+    {"state": "min(where(decision == 1, 0, state) + miles, 89)"}, shocks={"miles": [0, 1, 2]}
+)
+CAREERS = Path(__file__).parents[2] / "examples" / "careers" / "study.toml"
+
+
+def rusts_dynamics():
+    transitions, level = np.zeros((90, 2, 90)), np.arange(90)
+    for step, count in enumerate((1682, 2555, 55)):
+        transitions[level, 0, np.minimum(level + step, 89)] += count / 4292
+        transitions[:, 1, step] += count / 4292
+    return birl.MDP(transitions, level == 0)
+
+
+@pytest.fixture(scope="module")
+def buses(shared_data):
+    def infer(where="group == 4", **options):
+        columns = {"episode": "Bus_ID", "step": "period", "action": "decision", "actions": [0, 1]}
+        path = shared_data / "rust_bus" / "bus_engines.csv"
+        log = birl.read_log(path, terminated=False, where=where, **columns)
+        options = {"model": rusts_dynamics(), "draws": 0} | options
+        return birl.infer(log, COST, parameters=["theta", "rc"], discount=0.9999, **options)
+
+    return infer
+
+
+@pytest.mark.parametrize(
+    ("where", "maximum", "log_likelihood"),
+    [
+        ("group == 4 and period > 0", [2.293, 10.075], -163.584),
+        ("group == 4", [2.294, 10.078], -163.586),
+    ],
+    ids=["Table IX", "all rows"],
+)
+def test_the_maximum_under_rusts_dynamics(buses, where, maximum, log_likelihood):
+    found = buses(where)
+    assert found.table["mle"].tolist() == pytest.approx(maximum, abs=1e-3)
+    assert found.log_likelihood == pytest.approx(log_likelihood, abs=1e-3)
+    assert (found.table["se"] > [0.553, 1.345]).all()  # never under the Hessian's errors
+    assert found.table["se"].tolist() == pytest.approx([0.554, 1.35], rel=0.1)
+    table = found.what_if(ENGINES, **HALF_PRICE).table
+    assert table.loc["engines", ["before", "after"]].tolist() == pytest.approx(
+        [0.131, 0.292], abs=1e-3
+    )
+
+
+def test_the_posterior_under_rusts_dynamics(buses):
+    found = buses(draws=1000)
+    ends = found.table[["lower", "median", "upper"]]
+    assert ends.loc["rc"].tolist() == pytest.approx([8.3, 10.45, 12.7], abs=0.5)
+    assert ends.loc["theta"].tolist() == pytest.approx([1.6, 2.47, 3.4], abs=0.2)
+    assert found.checks["passed"].all()
+    table = found.what_if(ENGINES, **HALF_PRICE).table
+    after = table.loc["engines", ["after_lower", "after", "after_upper"]]
+    assert after.tolist() == pytest.approx([0.24, 0.28, 0.36], abs=0.02)
+
+
+def test_steps_learned_by_one_line_of_rules(buses):
+    assert buses(model=STEPS).table["mle"].tolist() == pytest.approx([2.281, 10.089], abs=2e-3)
+
+
+def test_the_default_dynamics_leave_rusts_figures_inside_their_intervals(buses):
+    table = buses(model=None, draws=200).table
+    assert (table["lower"] < [2.293, 10.075]).all()
+    assert (table["upper"] > [2.293, 10.075]).all()
+    assert abs(table.loc["rc", "median"] - 10.45) < 1
+    assert table.loc["rc", "upper"] - table.loc["rc", "lower"] < 7
+
+
+def test_groups_that_never_replace_give_only_a_bound(buses):
+    rc = buses("group <= 2").table.loc["rc"]
+    assert "never chose action 1" in rc["note"]
+    assert np.isinf(rc["se"])
+
+
+def test_careers_from_the_example_study(shared_data):
+    assert len(CAREERS.read_text().splitlines()) < 40
+    study = read_inference_study(CAREERS, shared_data / "careers" / "careers.csv")
+    study.options["draws"] = 0
+    found = study.infer()
+    assert found.log_likelihood == pytest.approx(-14_528.497, abs=2e-3)
+    wanted = [15.626, 1.560, -2.822, 13.862, 0.542, 2.590]
+    assert found.table["mle"].tolist() == pytest.approx(wanted, abs=2e-3)
+    (answer,) = study.what_ifs(found).values()
+    assert answer.table.iloc[0][["before", "after"]].tolist() == pytest.approx(
+        [3.233, 5.203], abs=2e-3
+    )
+
+
+def test_careers_are_not_spent_in_pursuit_of_staying_at_home(shared_data):
+    study = read_study(CAREERS, shared_data / "careers" / "careers.csv")
+    study.options["draws"] = 20
+    assert study.screen().table.loc["home", "verdict"] == "incompatible"
