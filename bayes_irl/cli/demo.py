@@ -67,7 +67,7 @@ def simulated_log(seed: int = 0) -> Log:
     return machine.simulate(_keeper(_PRICE), episodes=_EPISODES, horizon=_HORIZON, seed=seed)
 
 
-class Screened(NamedTuple):
+class ScreenedPrices(NamedTuple):
     """The verdicts, and each reward's exact C."""
 
     result: Result
@@ -89,13 +89,13 @@ class Screened(NamedTuple):
         return "\n\n".join(blocks)
 
 
-def screen_prices(log: Log) -> Screened:
+def screen_prices(log: Log) -> ScreenedPrices:
     rewards = {
         name: f"-{_WEAR}*state - {replace}*(action == {_REPLACE}) - {patch}*(action == {_PATCH})"
         for name, (replace, patch) in _PRICES.items()
     }
     truth = noncompatibility(MDP(_TRANSITIONS, _START), _keeper(_PRICE), rewards, horizon=_HORIZON)
-    return Screened(screen(log, rewards, horizon=_HORIZON, threshold=_THRESHOLD), truth)
+    return ScreenedPrices(screen(log, rewards, horizon=_HORIZON, threshold=_THRESHOLD), truth)
 
 
 class Inferred(NamedTuple):

@@ -27,16 +27,19 @@ def over_actions(combine: Any, array: Float[Array, "action *rest"]) -> Float[Arr
 
 def fold_actions(task: Task, step: Callable[[Any, Values], Values], first: Values) -> Values:
     """A loop over the actions. An unsigned index spares the code that would wrap a negative one."""
-    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(task.pair)), step, first)
+
+    def turn(carried: tuple[Array, Values], _: None) -> tuple:
+        return (carried[0] + 1, step(*carried)), None
+
+    return jax.lax.scan(turn, (jnp.uint32(0), first), length=len(task.pair))[0][1]
 
 
 def each_action(task: Task, kernel: Kernel, function: Callable[[Any], Any]) -> Any:
     """`function(action)` for every action, stacked. A dense kernel takes them all at once."""
     if kernel.dense:
         return function(slice(None))
-    return jax.lax.scan(lambda at, _: (at + 1, function(at)), jnp.uint32(0), length=len(task.pair))[
-        1
-    ]
+    actions = len(task.pair)
+    return jax.lax.scan(lambda at, _: (at + 1, function(at)), jnp.uint32(0), length=actions)[1]
 
 
 def elsewhere(task: Task, kernel: Kernel) -> Float[Array, "group outcome"]:

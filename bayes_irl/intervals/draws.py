@@ -25,7 +25,7 @@ from bayes_irl.intervals.guard import Guard, Races, run_races
 from bayes_irl.intervals.solver import Solver, Values, error_share
 from bayes_irl.mdp.planner import converged
 from bayes_irl.posterior.joint import Draw, Joint, Stream, random_key
-from bayes_irl.posterior.likelihood import Likelihood
+from bayes_irl.posterior.likelihood import EpisodeLikelihood
 
 _BATCHES, _LEAST_BATCH = 40, 5
 _MOST_THREADS = 8
@@ -95,7 +95,7 @@ def evaluate(job: Job, draw: Draw, key: Any = None) -> tuple[Returns, Races | No
 
 
 def run_batch(
-    job: Job, likelihood: Likelihood | None, seed: int, stride: int, indices: range
+    job: Job, likelihood: EpisodeLikelihood | None, seed: int, stride: int, indices: range
 ) -> list[tuple[Returns, Races | None, np.ndarray | None]]:
     def one(index: int) -> tuple:
         draw = job.posterior.sample(random_key(seed, Stream.MODEL, index), index)
@@ -127,7 +127,7 @@ def _stacked(parts: tuple) -> Any:
 def run_draws(
     job: Job,
     mean: Draw,
-    likelihood: Likelihood | None,
+    likelihood: EpisodeLikelihood | None,
     *,
     draws: int,
     stride: int,

@@ -22,7 +22,7 @@ from bayes_irl.posterior.coordinates import coordinate, outcome_coordinate
 from bayes_irl.posterior.factor_tables import factor_means
 from bayes_irl.posterior.factored import FactoredPosterior
 from bayes_irl.posterior.joint import Fitted, Stream, generator
-from bayes_irl.posterior.likelihood import Likelihood, likelihood_group
+from bayes_irl.posterior.likelihood import EpisodeLikelihood, likelihood_group
 from bayes_irl.posterior.model import check_model, evidence_for, fit_model
 from bayes_irl.posterior.predictive import simulate
 from bayes_irl.posterior.recounts import before_data, predictive_groups
@@ -183,7 +183,7 @@ class Posterior:
         `posterior` also has `log_score`, the log-likelihood of all the episodes.
         """
         evidence, fitted, draws, seed = self._evidence, self._fitted, self._draws, self._seed
-        likelihood = Likelihood(evidence, fitted, self._horizon)
+        likelihood = EpisodeLikelihood(evidence, fitted, self._horizon)
         check_memory(16.0 * draws * likelihood.episodes, "The likelihood", "Fit with fewer draws=.")
         scores = np.stack([likelihood.of(*fitted.draw(seed, index)[1:3]) for index in range(draws)])
         groups = dict(fitted.groups)

@@ -14,7 +14,7 @@ from bayes_irl.posterior.policy import Policy
 _TINY = np.finfo(float).tiny  # an event that a model rules out costs 708 nats, not infinity
 
 
-class Likelihood:
+class EpisodeLikelihood:
     """Both logs' transitions and the expert's decisions, given each episode's first state.
 
     Episodes are numbered through the expert's log and then the behavior log.

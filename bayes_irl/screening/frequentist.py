@@ -10,6 +10,8 @@ from bayes_irl.caty.estimates import Empirical, Estimates, empirical, estimate
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.rules import PerReward, Span
+from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, plan
+from bayes_irl.posterior.joint import Draw
 from bayes_irl.posterior.model import dynamics_stages
 from bayes_irl.results.verdicts import vacuous
 from bayes_irl.rewards.objectives import in_units
@@ -52,21 +54,26 @@ def plug_in(inputs: Inputs) -> PlugIn:
     # Where all policies tie, the episodes' mean return differs from J* by luck alone.
     tied = (scale.unit == 0) & (problem.shortfall(returns.highest, returns.lowest) == 0)
     least, most = scale.of(np.where(tied, 0, [least, most]))
-    most = np.maximum(most, unshown_shortfall(problem, scale))
+    most = np.maximum(most, unshown_shortfall(problem, scale, found))
     return PlugIn(inputs, found, optimum, returns, scale, Span(least, most))
 
 
-def unshown_shortfall(problem: RewardProblem, scale: Scale) -> PerReward:
+def unshown_shortfall(problem: RewardProblem, scale: Scale, model: Empirical | Draw) -> PerReward:
     """The least that a worst case may be, given the prizes in states that the logs never show.
 
-    A reward that is earned nowhere else might be had at every step. Outside the support, nothing
+    Any action might lead to a reward that is earned nowhere else. Outside the support, nothing
     bounds a prize.
     """
-    prizes = np.zeros(len(problem.names))
-    for reward, (_, prize, alone) in problem.unshown.items():
-        prizes[reward] = prize if alone or prize == np.inf else 0
-    worst = problem.shortfall(prizes * problem.length, np.zeros(len(prizes)))
-    return np.where(prizes == np.inf, np.inf, scale.of(worst))
+    worst = np.zeros(len(problem.names))
+    if alone := [reward for reward, own in problem.unshown.items() if own.alone]:
+        task, anywhere = problem.task, np.ones((1, *problem.space.shape))
+        hopeful, plain = (
+            model.start @ plan(task, model.kernel, OPTIMAL.sending(anywhere, to))[0]
+            for to in (BEST, WORST)
+        )
+        worst[alone] = scale.of(problem.shortfall(hopeful, plain))[alone]
+    worst[[reward for reward, own in problem.unshown.items() if own.prize == np.inf]] = np.inf
+    return worst
 
 
 def certified_ranges(
@@ -96,7 +103,7 @@ def certified_ranges(
             )
             least, most = in_units(least, large), in_units(most, small)
         ranges.append(Span(least, most))
-    most = np.maximum(ranges[1].most, unshown_shortfall(problem, caty.scale))
+    most = np.maximum(ranges[1].most, unshown_shortfall(problem, caty.scale, caty.empirical))
     return ranges[0], ranges[1]._replace(most=most)
 
 

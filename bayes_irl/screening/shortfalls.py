@@ -17,7 +17,7 @@ from bayes_irl.intervals.solver import solver_for
 from bayes_irl.intervals.witness import Witness, find_witness
 from bayes_irl.mdp.planner import plan, policy_return
 from bayes_irl.posterior.joint import Draw, Fitted
-from bayes_irl.posterior.likelihood import Likelihood
+from bayes_irl.posterior.likelihood import EpisodeLikelihood
 from bayes_irl.posterior.model import defaults_of, fit_model
 from bayes_irl.posterior.policy import dirichlet_policy
 from bayes_irl.posterior.rows import Recorded
@@ -92,9 +92,8 @@ def _estimate(
     return problem.shortfall(ours - luck, theirs + bias)
 
 
-def _with_unshown(problem: RewardProblem, scale: Scale, found: Shortfalls) -> Shortfalls:
+def _with_unshown(problem: RewardProblem, worst: PerReward, found: Shortfalls) -> Shortfalls:
     """A reward that is earned only where the logs have not been has no estimate but the worst."""
-    worst = unshown_shortfall(problem, scale)
     alone = np.isin(np.arange(len(worst)), [r for r, own in problem.unshown.items() if own.alone])
     return replace(
         found,
@@ -132,7 +131,7 @@ def find_shortfalls(
     drawn = run_draws(
         job,
         fitted.mean,
-        Likelihood(evidence, fitted, horizon) if likelihood else None,
+        EpisodeLikelihood(evidence, fitted, horizon) if likelihood else None,
         draws=draws,
         stride=stride,
         seed=seed,
@@ -153,7 +152,7 @@ def find_shortfalls(
     cases = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
     luck = likely_luck(witness, drawn.races)
     shortfalls = Shortfalls(
-        estimate=scale.of(_estimate(problem, caty.optimum, mean, luck, mixing.bias + lost / 2)),
+        estimate=scale.of(_estimate(problem, optimum, mean, luck, mixing.bias + lost / 2)),
         drawn=scale.of(problem.shortfall(returns.optimal, returns.expert)),
         cases=Span(*map(scale.of, cases)),
         guard=Span(floor, scale.of(ceiling + hidden_by_rounding(inputs, caty))),
@@ -161,7 +160,7 @@ def find_shortfalls(
         certified_least=vacuous(len(scale.unit)),
         certified_most=vacuous(len(scale.unit)),
     )
-    shortfalls = _with_unshown(problem, scale, shortfalls)
+    shortfalls = _with_unshown(problem, unshown_shortfall(problem, scale, mean), shortfalls)
     # Policies tie on the mean model, and not by accident: they tie in every draw too.
     tied = (shortfalls.cases.most == 0).all(axis=0) & (shortfalls.guard.most == 0).all(axis=0)
     drawn, trivial = drawn._replace(returns=returns), (scale.unit == 0) & tied

@@ -45,7 +45,10 @@ def test_a_posterior_under_given_priors_is_that_on_a_grid():
     for at, (name, axis) in enumerate(zip(priors, axes, strict=True)):
         mass = density.sum(axis=1 - at) / density.sum()
         drawn = table.loc[name, ["lower", "median", "upper"]].to_numpy(float)
-        levels, wanted = np.interp(drawn, axis, mass.cumsum() - mass / 2), np.array([5, 50, 95]) / 100
+        levels, wanted = (
+            np.interp(drawn, axis, mass.cumsum() - mass / 2),
+            np.array([5, 50, 95]) / 100,
+        )
         assert (abs(levels - wanted) < 4 * np.sqrt(wanted * (1 - wanted) / 500)).all()
 
 

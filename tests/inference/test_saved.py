@@ -46,7 +46,9 @@ def test_a_saved_inference_comes_back_whole(found, tmp_path):
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(found, name))
     assert np.array_equal(loaded.idata.posterior["cost"], found.idata.posterior["cost"])
     pd.testing.assert_frame_equal(loaded.what_ifs["half"].table, answer.table)
-    pd.testing.assert_frame_equal(loaded.what_if({"new": "action == 1"}, **HALF).table, answer.table)
+    pd.testing.assert_frame_equal(
+        loaded.what_if({"new": "action == 1"}, **HALF).table, answer.table
+    )
 
 
 def test_a_saved_function_is_not_run(tmp_path):

@@ -144,7 +144,7 @@ def test_a_guarded_draw_is_one_jax_program_with_no_call_to_the_host(length):
         ({"horizon": 2.5}, "whole number"),
         ({"discount": 1.1}, "discount"),
         ({"threshold": np.nan}, "threshold"),
-        ({"delta": 0.95}, "chance of error"),
+        ({"delta": 0.95}, "probability of error"),
         ({"suboptimality": (2, 1)}, "suboptimality"),
         ({"suboptimality": [0, [1]]}, "suboptimality"),
         ({"uncovered": "bounds"}, "Did you mean 'bound'"),
