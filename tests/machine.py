@@ -1,7 +1,7 @@
 """A machine that wears out, and a logit owner who replaces it, in plain NumPy."""
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 import bayes_irl as birl
 
@@ -25,9 +25,9 @@ def policy(wear=0.5, cost=3.0, *, mdp=MDP, discount=DISCOUNT, horizon=None, lega
     """Over (state, action), or with a horizon over (stage, state, action)."""
     reward = np.where(legal, np.column_stack([-wear * WEAR, np.full(6, -cost)]), -np.inf)
     value, stages, transitions = np.zeros(6), [], mdp.transitions
-    for _ in range(horizon or 200):
+    for _ in range(horizon or 60):  # the differences between values settle long before the values
         stages.append(reward + discount * transitions @ value)
-        value = logsumexp(stages[-1], axis=1)
+        value = np.logaddexp(*stages[-1].T)
     return softmax(np.array(stages[::-1] if horizon else stages[-1]), axis=-1)
 
 

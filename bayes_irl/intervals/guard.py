@@ -19,7 +19,7 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.dp.task import Task
-from bayes_irl.intervals.rules import PerReward, Span, unseen_share, unseen_weight
+from bayes_irl.intervals.rules import PerDraw, PerReward, Span, unseen_share, unseen_weight
 from bayes_irl.intervals.solver import Solver, Values
 from bayes_irl.intervals.witness import Witness
 from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, Strategy
@@ -146,15 +146,16 @@ def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any
     return races
 
 
-def likely_luck(witness: Witness, races: Races) -> PerReward:
+def likely_luck(witness: Witness, races: Races, optimal: PerDraw) -> PerReward:
     """How much of the optimum on the mean model is luck: half of the witness's optimism.
 
     The mean model errs high and cross-validation errs low. A fold also loses a sure way that was
-    logged only once, which is no luck, so the spread of the witness's lead is a limit.
+    logged only once, which is no luck: luck needs rivals. So the limit is set by how far the
+    `optimal` return in the guarded draws lies above the witness's. Among equal actions under
+    normal noise, that regret is √2 - 1 times the luck.
     """
-    plain = races.floor[0]
-    low, high = np.quantile(plain[:, 0] - plain[:, 1], [0.25, 0.75], axis=0)
-    return np.minimum(witness.optimism / 2, 2 * (high - low))
+    regret = np.maximum(np.median(optimal - races.floor[0][:, 0], axis=0), 0)
+    return np.minimum(witness.optimism / 2, regret / (np.sqrt(2) - 1))
 
 
 def guard_ends(problem: RewardProblem, races: Races, witness: Witness, shifts: Span) -> Span:

@@ -54,16 +54,18 @@ def plug_in(inputs: Inputs) -> PlugIn:
     # Where all policies tie, the episodes' mean return differs from J* by luck alone.
     tied = (scale.unit == 0) & (problem.shortfall(returns.highest, returns.lowest) == 0)
     least, most = scale.of(np.where(tied, 0, [least, most]))
-    most = np.maximum(most, unshown_shortfall(problem, scale, found))
+    if settings.uncovered != "forbid":
+        most = np.maximum(most, unshown_shortfall(inputs, scale, found))
     return PlugIn(inputs, found, optimum, returns, scale, Span(least, most))
 
 
-def unshown_shortfall(problem: RewardProblem, scale: Scale, model: Empirical | Draw) -> PerReward:
+def unshown_shortfall(inputs: Inputs, scale: Scale, model: Empirical | Draw) -> PerReward:
     """The least that a worst case may be, given the prizes in states that the logs never show.
 
     Any action might lead to a reward that is earned nowhere else. Outside the support, nothing
     bounds a prize.
     """
+    problem = inputs.problem
     worst = np.zeros(len(problem.names))
     if alone := [reward for reward, own in problem.unshown.items() if own.alone]:
         task, anywhere = problem.task, np.ones((1, *problem.space.shape))
@@ -103,7 +105,7 @@ def certified_ranges(
             )
             least, most = in_units(least, large), in_units(most, small)
         ranges.append(Span(least, most))
-    most = np.maximum(ranges[1].most, unshown_shortfall(problem, caty.scale, caty.empirical))
+    most = np.maximum(ranges[1].most, unshown_shortfall(inputs, caty.scale, caty.empirical))
     return ranges[0], ranges[1]._replace(most=most)
 
 

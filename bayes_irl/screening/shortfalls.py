@@ -84,12 +84,17 @@ def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]
 
 
 def _estimate(
-    problem: RewardProblem, optimum: Task, mean: Draw, luck: PerReward, bias: PerReward
+    problem: RewardProblem, optimum: Task, mean: Draw, race: Any, luck: PerReward, bias: PerReward
 ) -> PerReward:
-    """The shortfall on the mean model, less the optimum's `luck`. The expert gains `bias`."""
+    """The shortfall on the mean model, less the optimum's `luck`. The expert gains `bias`.
+
+    A sure way that was seldom logged leaks in the mean model, though in few of the draws. So the
+    witness's median lead in its `race` counts where it is greater.
+    """
     ours = mean.start @ plan(optimum, mean.kernel)[0]
     theirs = policy_return(problem.task, mean.kernel, mean.policy, mean.start)
-    return problem.shortfall(ours - luck, theirs + bias)
+    leads = problem.shortfall(race[:, 0] - luck, race[:, 1] + bias)
+    return np.maximum(problem.shortfall(ours - luck, theirs + bias), np.median(leads, axis=0))
 
 
 def _with_unshown(problem: RewardProblem, worst: PerReward, found: Shortfalls) -> Shortfalls:
@@ -150,9 +155,10 @@ def find_shortfalls(
     if scale.relative and defaults_of(model).concentration is not None:
         floor *= np.minimum(in_units(scale.unit, caty.scale.unit), 1)  # a prior may shrink the unit
     cases = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
-    luck = likely_luck(witness, drawn.races)
+    luck = likely_luck(witness, drawn.races, returns.lowest[::stride])
+    estimate = _estimate(problem, optimum, mean, drawn.races.floor[0], luck, mixing.bias + lost / 2)
     shortfalls = Shortfalls(
-        estimate=scale.of(_estimate(problem, optimum, mean, luck, mixing.bias + lost / 2)),
+        estimate=scale.of(estimate),
         drawn=scale.of(problem.shortfall(returns.optimal, returns.expert)),
         cases=Span(*map(scale.of, cases)),
         guard=Span(floor, scale.of(ceiling + hidden_by_rounding(inputs, caty))),
@@ -160,7 +166,7 @@ def find_shortfalls(
         certified_least=vacuous(len(scale.unit)),
         certified_most=vacuous(len(scale.unit)),
     )
-    shortfalls = _with_unshown(problem, unshown_shortfall(problem, scale, mean), shortfalls)
+    shortfalls = _with_unshown(problem, unshown_shortfall(inputs, scale, mean), shortfalls)
     # Policies tie on the mean model, and not by accident: they tie in every draw too.
     tied = (shortfalls.cases.most == 0).all(axis=0) & (shortfalls.guard.most == 0).all(axis=0)
     drawn, trivial = drawn._replace(returns=returns), (scale.unit == 0) & tied

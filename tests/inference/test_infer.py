@@ -45,10 +45,8 @@ def test_a_posterior_under_given_priors_is_that_on_a_grid():
     for at, (name, axis) in enumerate(zip(priors, axes, strict=True)):
         mass = density.sum(axis=1 - at) / density.sum()
         drawn = table.loc[name, ["lower", "median", "upper"]].to_numpy(float)
-        levels, wanted = (
-            np.interp(drawn, axis, mass.cumsum() - mass / 2),
-            np.array([5, 50, 95]) / 100,
-        )
+        levels = np.interp(drawn, axis, mass.cumsum() - mass / 2)
+        wanted = np.array([0.05, 0.5, 0.95])
         assert (abs(levels - wanted) < 4 * np.sqrt(wanted * (1 - wanted) / 500)).all()
 
 
@@ -106,12 +104,11 @@ def test_copies_of_an_episode_add_nothing_when_they_are_one_cluster(found):
 def test_doubt_about_the_dynamics_reaches_a_parameter_that_acts_through_them():
     """The prize lies in a state, so only the dynamics say what an action does for it."""
     log, prize = simulated(15), "-wear*state - cost*(action == 1)"
-    counts = np.full((6, 2, 6), 1e-9)
+    counts = np.ones((6, 2, 6))
     np.add.at(counts, (log.state, log.action, log.next_state), 1)
     options = {"draws": 200, "model": birl.DirichletModel(1)}
     learned = inferred(log, prize, **options)
-    mean = birl.fit(log, model=options["model"], draws=4).transitions.mean
-    assert mean.shape == counts.shape
+    mean = counts / counts.sum(axis=2, keepdims=True)
     known = inferred(log, prize, draws=200, model=birl.MDP(mean, machine.WEAR == 0))
     assert learned.table["mle"].tolist() == pytest.approx(known.table["mle"].tolist(), rel=1e-3)
     ratio = learned.table.eval("upper - lower") / known.table.eval("upper - lower")

@@ -76,7 +76,7 @@ def test_the_default_dynamics_leave_rusts_figures_inside_their_intervals(buses):
     table = buses(model=None, draws=200).table
     assert (table["lower"] < [2.293, 10.075]).all()
     assert (table["upper"] > [2.293, 10.075]).all()
-    assert abs(table.loc["rc", "median"] - 10.45) < 1
+    assert 8.3 < table.loc["rc", "median"] < 12.7  # the interval under his dynamics
     assert table.loc["rc", "upper"] - table.loc["rc", "lower"] < 7
 
 
