@@ -10,18 +10,22 @@ what-if's truth is always what the simulated experts would really do.
 import argparse
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import optimize, stats
-from scipy.special import logsumexp, softmax
 
 import bayes_irl as birl
 
 DRAWS = 400
+
+
+def logit(q):
+    value = np.logaddexp.reduce(q, axis=1)
+    return value, np.exp(q - value[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +39,7 @@ class Problem:
     halved: str
     discount: float
     horizon: int | None = None
-    noise: Callable = field(default=lambda q: (logsumexp(q, axis=1), softmax(q, axis=1)))
+    noise: Callable = logit
 
     def policy(self, theta):
         """Over (stage, state, action). `noise` gives the values and the policy from Q."""
@@ -140,13 +144,13 @@ def slips(q):
 def best_logit(problem, people, length):
     """The parameters of the logit chooser who best predicts these people's decisions."""
     visits = sum(problem.visits(problem.policy(own), length).sum(axis=0) for own in people)
-    logit = machine()
+    model = machine()
 
     def loss(values):
-        return -(visits * np.log(logit.policy(dict(zip(logit.truth, values, strict=True))))).sum()
+        return -(visits * np.log(model.policy(dict(zip(model.truth, values, strict=True))))).sum()
 
-    found = optimize.minimize(loss, list(logit.truth.values()), method="Nelder-Mead").x
-    return dict(zip(logit.truth, found, strict=True))
+    found = optimize.minimize(loss, list(model.truth.values()), method="Nelder-Mead").x
+    return dict(zip(model.truth, found, strict=True))
 
 
 def frequencies(log):
@@ -186,8 +190,9 @@ def one_expert(problem, episodes, length, seed, model=None):
 
 @cache
 def targets(problem, length):
-    logit = problem.noise not in (probit, slips)
-    truth = problem.truth if logit else best_logit(problem, [problem.truth], length)
+    truth = (
+        problem.truth if problem.noise is logit else best_logit(problem, [problem.truth], length)
+    )
     return truth, problem.outcomes(problem.truth)
 
 

@@ -10,7 +10,7 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax
 
 import bayes_irl as birl
 
@@ -22,7 +22,7 @@ def log_policy(mdp, reward):
     """By plain soft value iteration, so that the truth owes nothing to the planner."""
     q, transitions = reward, mdp.transitions
     for _ in range(200):
-        q = reward + DISCOUNT * transitions @ logsumexp(q, axis=1)
+        q = reward + DISCOUNT * transitions @ np.logaddexp.reduce(q, axis=1)
     return log_softmax(q, axis=1)
 
 

@@ -49,12 +49,16 @@ def random_rewards(shape, count=REWARDS):
     }
 
 
-def icu_workload():
+def icu_model():
     path = distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
     with np.load(path) as data:
         ward = birl.MDP(data["tx_mat"], data["d_0"], terminal=[713, 714, 715])
-        log = ward.simulate(data["expert_policy"], episodes=10_000, horizon=HORIZON)
-    return log, random_rewards((716, 25))
+        return ward, data["expert_policy"]
+
+
+def icu_workload():
+    ward, clinicians = icu_model()
+    return ward.simulate(clinicians, episodes=10_000, horizon=HORIZON), random_rewards((716, 25))
 
 
 def icu():
