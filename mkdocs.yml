@@ -42,5 +42,44 @@ plugins:
               warn_missing_types: false
 
 nav:
-  - index.md
-  - tutorial.md
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - How to:
+      - logs.md
+      - rewards.md
+      - models.md
+      - careers.md
+      - continuous-states.md
+      - choose-a-threshold.md
+      - objectives.md
+      - screen-each-group.md
+      - settle-an-undecided-reward.md
+      - share-a-result.md
+      - find-the-reward.md
+      - rank.md
+      - scan-parameters.md
+      - distance.md
+      - compare-methods.md
+      - exploration.md
+      - transfer.md
+  - Explanation:
+      - verdicts.md
+      - method.md
+      - calibration.md
+      - certificates.md
+      - inference-method.md
+      - linear-method.md
+      - exploration-method.md
+      - transfer-method.md
+      - architecture.md
+      - planner.md
+  - Reference:
+      - api.md
+      - reference.md
+      - study-files.md
+      - dynamics.md
+      - programs.md
+      - checks.md
+      - files.md
+      - speed.md
+      - limits.md

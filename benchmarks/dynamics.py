@@ -1,6 +1,6 @@
 """What `Dynamics` does for width, misses and size.
 
-    python benchmarks/dynamics.py [workers wrong] [buses careers lifetime --data FOLDER] [--logs 100]
+    python benchmarks/dynamics.py [workers wrong] [buses careers lifetime --data FOLDER] [--logs N]
 
 `workers` and `wrong` use simulated logs. The others need FOLDER, which holds bus_engines.csv and
 careers.csv at any depth; examples/ says how to make them.
@@ -82,7 +82,7 @@ def simulate(seed):
 @cache
 def true_shortfall(reward):
     """By backward induction in plain NumPy, over (skill, tenure, health, market)."""
-    skill, tenure, health, market = grid = np.indices((YEARS + 1, YEARS + 1, 4, 3))
+    skill, _, health, _ = grid = np.indices((YEARS + 1, YEARS + 1, 4, 3))
     columns = dict(zip(COLUMNS[1:], grid, strict=True))
 
     def action_values(later):

@@ -1,4 +1,4 @@
-"""Each method's error, misses and width as the log grows. All logs are simulated."""
+"""Five methods against the size of a simulated log: their errors, misses and widths."""
 
 import numpy as np
 

@@ -15,7 +15,6 @@ from bayes_irl.posterior.joint import Draw
 from bayes_irl.posterior.model import dynamics_stages
 from bayes_irl.results.verdicts import vacuous
 from bayes_irl.rewards.objectives import in_units
-from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.task import restricted
 from bayes_irl.screening.inputs import Inputs, without_rules
 from bayes_irl.screening.scale import Scale, find_scale
