@@ -9,15 +9,15 @@ import numpy as np
 import bayes_irl as birl
 
 SHARED_STEPS = runpy.run_path(str(Path(__file__).parents[1] / "models/shared_steps.py"))["program"]
-STEP_CHANCE = (0.4, 0.55, 0.05)
+STEP_PROBABILITY = (0.4, 0.55, 0.05)
 
 
 def fleet(levels):
     """Action 0 keeps the engine and action 1 replaces it. Then its wear rises by 0, 1 or 2."""
     transitions, level = np.zeros((levels, 2, levels)), np.arange(levels)
-    for step, chance in enumerate(STEP_CHANCE):
-        transitions[level, 0, np.minimum(level + step, levels - 1)] += chance
-        transitions[:, 1, step] += chance
+    for step, probability in enumerate(STEP_PROBABILITY):
+        transitions[level, 0, np.minimum(level + step, levels - 1)] += probability
+        transitions[:, 1, step] += probability
     return birl.MDP(transitions, level == 0)
 
 

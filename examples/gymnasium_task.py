@@ -41,8 +41,8 @@ def record(policy, seed):
 
 
 # The task's own model makes the agent and the true C. The screen sees only the logs.
-lake, pay = birl.envs.from_gymnasium(env)
-agent = birl.envs.optimal_policy(lake, pay, horizon=HORIZON)
+lake, task_reward = birl.envs.from_gymnasium(env)
+agent = birl.envs.optimal_policy(lake, task_reward, horizon=HORIZON)
 expert, behavior = record(agent, seed=0), record(0.7 * agent + 0.3 / 4, seed=2)
 
 rewards = {

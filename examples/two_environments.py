@@ -20,7 +20,7 @@ REWARDS = {
 
 
 def roads(highway, lane):
-    """Each road arrives with the given chance. From anywhere else, the courier returns."""
+    """Each road arrives with the given probability. From anywhere else, the courier returns."""
     transitions = np.zeros((3, 2, 3))
     transitions[DEPOT] = [[0, highway, 1 - highway], [0, lane, 1 - lane]]
     transitions[[CUSTOMER, DITCH], :, DEPOT] = 1
@@ -28,10 +28,10 @@ def roads(highway, lane):
 
 
 def main(episodes=300, draws=1000):
-    worlds, results = {"dry": roads(0.95, 0.7), "icy": roads(0.3, 0.65)}, {}
-    paid = np.outer(np.arange(3) == CUSTOMER, np.ones(2))
-    for seed, (name, mdp) in enumerate(worlds.items()):
-        courier = birl.envs.optimal_policy(mdp, paid, discount=0.9)
+    seasons, results = {"dry": roads(0.95, 0.7), "icy": roads(0.3, 0.65)}, {}
+    reward = np.outer(np.arange(3) == CUSTOMER, np.ones(2))
+    for seed, (name, mdp) in enumerate(seasons.items()):
+        courier = birl.envs.optimal_policy(mdp, reward, discount=0.9)
         expert = mdp.simulate(courier, episodes=episodes, horizon=HORIZON, seed=seed)
         anyone = mdp.simulate(
             np.full((3, 2), 0.5), episodes=episodes, horizon=HORIZON, seed=9 + seed
@@ -41,7 +41,7 @@ def main(episodes=300, draws=1000):
         )
     both = birl.combine(results)
     print(f"Dry roads alone\n{results['dry']}\n\nDry and icy roads\n{both}\n")
-    for name, mdp in worlds.items():
+    for name, mdp in seasons.items():
         apart = birl.distance(mdp, REWARDS, horizon=HORIZON).loc["likes the highway", "delivers"]
         print(f"On {name} roads, always taking the highway loses {apart['loss']:.2f} deliveries.")
     return results, both

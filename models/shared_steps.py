@@ -23,9 +23,9 @@ def program(data: birl.Counts, round_up: bool = False) -> None:
     successors = np.minimum(origin[..., None] + steps, level[-1])
 
     prior = dist.Dirichlet(np.ones(len(steps)))
-    chance = numpyro.sample("step_chance", prior, infer={"event_dims": ["step"]})
+    probability = numpyro.sample("step_chance", prior, infer={"event_dims": ["step"]})
     fits = successors[data.state, data.action] == reached[:, None]
-    numpyro.factor("moves", data.count @ jnp.log(fits @ chance))
+    numpyro.factor("moves", data.count @ jnp.log(fits @ probability))
 
     numpyro.deterministic("successors", successors)
-    numpyro.deterministic("transitions", chance * np.ones(successors.shape))
+    numpyro.deterministic("transitions", probability * np.ones(successors.shape))

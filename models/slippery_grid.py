@@ -28,9 +28,9 @@ def program(data: birl.Counts, width: int | None = None) -> None:
     successors = row * width + np.clip(column + move[..., 1], 0, width - 1)
 
     slip = numpyro.sample("slip", dist.Beta(1, 1))
-    chance = jnp.stack([1 - slip, slip / 2, slip / 2])
+    probability = jnp.stack([1 - slip, slip / 2, slip / 2])
     fits = successors[data.state, data.action] == data.next_state[:, None]
-    numpyro.factor("moves", data.count @ jnp.log(fits @ chance))
+    numpyro.factor("moves", data.count @ jnp.log(fits @ probability))
 
     numpyro.deterministic("successors", successors)
-    numpyro.deterministic("transitions", chance * np.ones(successors.shape))
+    numpyro.deterministic("transitions", probability * np.ones(successors.shape))

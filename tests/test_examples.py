@@ -41,6 +41,16 @@ def test_the_real_bus_files_give_the_published_log(run, tmp_path, shared_data):
     assert made.equals(pd.read_csv(shared_data / "rust_bus/bus_engines.csv")[made.columns])
 
 
+def test_a_raw_file_of_careers_gives_the_published_log(run, tmp_path, shared_data):
+    """The raw file is made again from the log's own columns, less those that the script counts."""
+    log = pd.read_csv(shared_data / "careers/careers.csv")
+    codes = {"school": 1, "home": 2, "white": 3, "blue": 4, "military": 5}
+    raw = log[["id", "age", "school", "choice", "wage"]].assign(choice=log["choice"].map(codes))
+    raw[::-1].to_csv(tmp_path / "raw", sep=" ", header=False, index=False, na_rep=".")
+    run("careers/make_log.py", tmp_path / "raw", tmp_path / "log.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "log.csv"), log)
+
+
 def test_gymnasium_task(run, capsys):
     found = run("gymnasium_task.py", "--episodes", 100, "--draws", 20)
     assert found["truth"]["reach the goal"] == pytest.approx(0, abs=1e-9)

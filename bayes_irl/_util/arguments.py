@@ -22,7 +22,7 @@ def number(
 ) -> float:
     """A finite number between `least` and `most`, and equal to neither if `strict`."""
     value = _scalar(value)
-    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e308:
+    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e308:  # type: ignore[operator]
         found = float(value)
         if least < found < most if strict else least <= found <= most:
             return found

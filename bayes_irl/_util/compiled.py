@@ -8,12 +8,15 @@ import math
 from collections.abc import Callable
 from functools import lru_cache, partial, wraps
 from threading import Lock
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Returned = TypeVar("Returned")
+
+AnyArray: TypeAlias = Any
+"""A NumPy array on the host, or a JAX array or tracer: a compiled function takes them all."""
 
 _KEPT = 128
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
@@ -37,7 +40,7 @@ def _program(function: Callable, options: tuple, alone: bool, tree: Any, shapes:
     return jax.jit(partial(function, **dict(options)), compiler_options=tuning if alone else None)
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Callable[..., Returned]) -> Callable[..., Returned]:
     """`jax.jit`, in which arguments given by keyword are static."""
 
     @wraps(function)
@@ -48,4 +51,4 @@ def compiled(function: Function) -> Function:
             program = _program(function, tuple(options.items()), outermost(), tree, shapes)
         return program(*arguments)
 
-    return cast(Function, run)
+    return run

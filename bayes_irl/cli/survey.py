@@ -70,7 +70,7 @@ def survey(source: Path, given: dict[str, Any], folder: Path) -> tuple[str, str]
     reading = {key: _plain(key, value) for key, value in given.items()}
     table, guessed = _open(source, reading)
     reading = {key: value for key in OPTIONS if (value := (guessed | reading).get(key)) is not None}
-    blocks, log, rules = [_columns(table)], None, {}
+    blocks, log, rules = [_columns(table)], None, dict[str, Any]()
     if guesses := [f"{key} = {_toml(guessed[key])}" for key in guessed if key not in given]:
         blocks.append(fill(f"Guessed from the names, so check: {', '.join(guesses)}.", WIDTH))
     if lacking := [f"--{key}" for key in _NEEDED if key not in reading]:

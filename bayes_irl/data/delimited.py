@@ -102,7 +102,8 @@ def read_delimited(text: str, source: str, wanted: Wanted) -> Table:
     separator, (head, ends) = _SEPARATORS[reading], heads[reading]
     if not any(map(any, head)):
         raise no_column(source, "", [])
-    header, above, notes = head[line], ends[line], ()
+    header, above = head[line], ends[line]
+    notes: tuple[str, ...] = ()
     lines = text[:_HEAD_CHARACTERS].split("\n", above + 1)[above - 1 : above + 1]
     if _row_names(header, head[line + 1 :], lines, separator):
         notes = (

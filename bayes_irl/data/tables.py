@@ -139,7 +139,7 @@ def read_table(
         table = replace(table, notes=(*table.notes, *empty[:3]))
     if not len(table):
         raise InputError(f"{table.source} has no rows under its header.")
-    in_files = len(parts) > 1 or isinstance(*parts.values(), Path | Held)
+    in_files = len(parts) > 1 or any(isinstance(part, Path | Held) for part in parts.values())
     return replace(_with_file_column(table) if named and in_files else table, decimal=decimal)
 
 

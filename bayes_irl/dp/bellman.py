@@ -21,6 +21,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
+from bayes_irl._util.compiled import AnyArray
 from bayes_irl.dp.confidence import ball_share
 from bayes_irl.dp.kernel import Kernel, take
 from bayes_irl.dp.products import (
@@ -51,7 +52,7 @@ class Backup(NamedTuple):
     """A backup, with the choices that it made. Each array but `image` has an action axis."""
 
     image: Values
-    choice: ActionValues | None  # the policy of the free decisions
+    choice: Float[AnyArray, "action state reward"]  # of the free decisions; None if there are none
     row: Row
 
 
@@ -67,7 +68,7 @@ def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> Model:
         task, pair=pick(task.pair), arrival=pick(task.arrival), allowed=pick(task.allowed)
     )
     kernel = pick(kernel._replace(shared=None, layers=None))._replace(shared=kernel.shared)
-    return task, kernel, Play(*pick(play[:5]), *play[5:])
+    return task, kernel, Play._make((*pick(play[:5]), *play[5:]))
 
 
 def with_endings(task: Task, values: Values) -> Float[Array, "outcome reward"]:
@@ -197,7 +198,7 @@ def decide(task: Task, play: Play, row: Row) -> Backup:
     # Without the barrier, XLA may compute Q twice and round it two ways, so that none is the top.
     value = jax.lax.optimization_barrier(row.value)
     chosen, choice = _choose(task, play, value) if play.chooses else (None, None)
-    if play.optimal:
+    if play.optimal and chosen is not None:
         return Backup(chosen, choice, row._replace(value=value))
     image = over_actions(jnp.add, given_policy(task, play) * value)
     if task.temperature is not None and play.policy is not None:

@@ -3,16 +3,18 @@
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import xlogy
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Float
+
+from bayes_irl._util.compiled import AnyArray
 
 _NEWTON_STEPS = 3
 _TINY = 1e-150
 
 
 def ball_share(
-    gap: Float[ArrayLike, "*#batch"],
-    square: Float[ArrayLike, "*#batch"],
-    radius: Float[ArrayLike, "*#batch"],
+    gap: Float[AnyArray, "*#batch"],
+    square: Float[AnyArray, "*#batch"],
+    radius: Float[AnyArray, "*#batch"],
 ) -> Float[Array, "*batch"]:
     """A share of `gap` by which no q with KL(p‖q) ≤ `radius` moves the mean towards the extreme.
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike, Int
+from jaxtyping import Int
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import AnyArray, compiled
 
 
 class Chunks(NamedTuple):
@@ -82,7 +82,7 @@ def _place(source: tuple[Any, ...], probability: Any) -> list[Array]:
     return [jnp.where(index < 2, index, take(probability, index.clip(2) - 2)) for index in source]
 
 
-def take(table: ArrayLike, index: Int[ArrayLike, "*shape"]) -> Array:
+def take(table: AnyArray, index: Int[AnyArray, "*shape"]) -> Array:
     """`table[index]`. XLA keeps an unsigned index in range with half the work of a signed one."""
     table, index = jnp.asarray(table), jnp.asarray(index).astype(jnp.uint32)
     rest = tuple(range(index.ndim, index.ndim + table.ndim - 1))

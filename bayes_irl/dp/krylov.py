@@ -56,7 +56,8 @@ def _likeliest(kernel: Kernel) -> tuple[Array, Array, Array]:
     for (row, outcome, _), probability in zip(blocks(kernel), moving, strict=True):
         tops = jnp.where((probability == top[row, None]) & (probability > 0), outcome, 0)
         successor = successor.at[row].max(tops.max(axis=1).astype(jnp.int32))
-    return tuple(array.reshape(actions, states, 1) for array in (loop, top, successor))
+    shape = actions, states, 1
+    return loop.reshape(shape), top.reshape(shape), successor.reshape(shape)
 
 
 def _paths(task: Task, kernel: Kernel, chain: Chain) -> _Paths:

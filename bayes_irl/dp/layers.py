@@ -57,6 +57,7 @@ def _back_up(
 @compiled
 def in_one_pass(task: Task, kernel: Kernel, strategy: Strategy) -> Values:
     """The kernel must have `layers`, and the strategy no KL balls."""
+    assert kernel.layers is not None
     play, (stages, blocks) = as_play(strategy), kernel.layers
 
     def step(values: Values, block: tuple) -> tuple[Values, None]:

@@ -16,7 +16,7 @@ from bayes_irl.dp import bellman, linear
 from bayes_irl.dp.bellman import Backup, open_backup
 from bayes_irl.dp.chain import chain_of
 from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.products import ActionValues, Values, over_actions
+from bayes_irl.dp.products import Values, over_actions
 from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
@@ -28,10 +28,10 @@ _BALL_STEPS = 40  # a certificate adds what error is left, so it need not conver
 
 class _Iterate(NamedTuple):
     values: Values
-    choice: ActionValues | None  # of the free decisions, in the last step
+    choice: Any  # of the free decisions in the last step, or None if it is not kept
     residual: Float[Array, " reward"]  # the largest, before that step
     done: Bool[Array, " reward"]
-    steps: Int[Array, ""]
+    steps: Int[Array, ""] | int
 
 
 def _hold(task: Task, play: Play, last: _Iterate, backup: Backup, slack: Values) -> Backup:

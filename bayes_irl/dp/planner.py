@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import Float, Int
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl.dp import bellman, linear
 from bayes_irl.dp.bellman import at_stage, given_policy, of_stage, open_backup
 from bayes_irl.dp.chain import Chain, chain_of, forward, matrix
@@ -40,7 +40,7 @@ __all__ = [
     "state_occupancy",
 ]
 
-Start = Float[ArrayLike, " state"]
+Start = Float[AnyArray, " state"]
 _MATRIX_CELLS = 6  # for each slot; up to here, a product with the matrix beats a scatter
 
 
@@ -49,7 +49,7 @@ def plan(
     kernel: Kernel,
     strategy: Strategy = OPTIMAL,
     *,
-    guess: Float[ArrayLike, "1 state reward"] | None = None,
+    guess: Float[AnyArray, "1 state reward"] | None = None,
     tolerance: Any = EXACT,
     every_stage: bool = False,
     single: bool = False,
@@ -105,7 +105,7 @@ def _look_ahead(
 def look_ahead(
     task: Task,
     kernel: Kernel,
-    values: Float[ArrayLike, "#stage state reward"],
+    values: Float[AnyArray, "#stage state reward"],
     strategy: Strategy = OPTIMAL,
     stage: Any = 0,
 ) -> Lookahead:
@@ -118,8 +118,8 @@ def _greedy(task: Task, kernel: Kernel, values: Stages, strategy: Strategy, *, l
     """At each stage, the best actions, or the soft policy, or its logarithm."""
 
     def decide(stage: Any) -> Array:
-        now, *rest = at_stage(task, kernel, as_play(strategy), stage)
-        value = open_backup(now, *rest, _later(task, values, stage)).row.value
+        now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
+        value = open_backup(now, moves, play, _later(task, values, stage)).row.value
         if task.temperature is None:
             return jnp.where(now.allowed[..., None], value, -jnp.inf).argmax(0).astype(jnp.int32)
         found = bellman.soft_maximum(now, value)[1].swapaxes(0, 1)
@@ -149,7 +149,7 @@ def optimal_policy(
 
 
 def log_policy(
-    task: Task, kernel: Kernel, values: Float[ArrayLike, "#stage state reward"]
+    task: Task, kernel: Kernel, values: Float[AnyArray, "#stage state reward"]
 ) -> Float[Array, "#stage state action reward"]:
     """The soft optimum's log-probabilities, from its values at every stage.
 
@@ -260,7 +260,7 @@ def _earned(task: Task, kernel: Kernel, policy: Any, mass: Float[Array, "#stage 
 def policy_return(
     task: Task,
     kernel: Kernel,
-    policy: Float[ArrayLike, "#stage state action"],
+    policy: Float[AnyArray, "#stage state action"],
     start: Start,
     *,
     tolerance: Any = EXACT,

@@ -113,8 +113,8 @@ def arrivals(task: Task, kernel: Kernel, pairs: ActionValues) -> Table:
         cells = kernel.probability.reshape(-1, outcomes + 1).T @ flat
     else:
         cells = fold_actions(task, of_action, jnp.zeros((groups * (outcomes + 1), batch)))
-        for row, *slots in kernel.spill:
-            cells = add(cells, *slots, take(flat, row), take(task.group.ravel(), row))
+        for row, outcome, probability in kernel.spill:
+            cells = add(cells, outcome, probability, take(flat, row), take(task.group.ravel(), row))
     cells = cells.reshape(groups, outcomes + 1, batch)
     return cells[:, :-1] + elsewhere(task, kernel)[..., None] * cells[:, -1:]
 

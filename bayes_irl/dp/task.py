@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 import jax
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
+
+from bayes_irl._util.compiled import AnyArray
 
 ALMOST_ONE = 1 - 1e-10
 """Stands in for discount 1 without a horizon, so that every policy has a finite value."""
@@ -14,13 +16,13 @@ ALMOST_ONE = 1 - 1e-10
 class Task:
     """Rewards, supports, allowed actions and the length of the problem, action-major."""
 
-    pair: Float[ArrayLike, "#stage action state reward"]
-    arrival: Float[ArrayLike, "#stage group outcome reward"]
-    support: Bool[ArrayLike, "group outcome"]
-    group: Int[ArrayLike, "action state"]
-    allowed: Bool[ArrayLike, "#stage action state"]
-    size: Float[ArrayLike, " reward"]  # bounds the size of one step's reward; never 0
-    discount: float
-    temperature: float | None  # of the entropy bonus
+    pair: Float[AnyArray, "#stage action state reward"]
+    arrival: Float[AnyArray, "#stage group outcome reward"]
+    support: Bool[AnyArray, "group outcome"]
+    group: Int[AnyArray, "action state"]
+    allowed: Bool[AnyArray, "#stage action state"]
+    size: Float[AnyArray, " reward"]  # bounds the size of one step's reward; never 0
+    discount: Float[AnyArray, ""]
+    temperature: Float[AnyArray, ""]  # of the entropy bonus; None without one
     horizon: int | None = field(metadata={"static": True})
     undiscounted: bool = field(default=False, metadata={"static": True})  # see ALMOST_ONE

@@ -5,6 +5,7 @@ choices made at V. No iteration is differentiated, and the rule can itself be di
 """
 
 import math
+from itertools import starmap
 from typing import Any
 
 import jax
@@ -57,7 +58,7 @@ def induct(
     few = outermost() and (task.horizon or 1) * math.prod(task.pair.shape[2:]) <= _FEW_VALUES
     problem = task, kernel, alike(task, strategy)
     first, stages = _induct(problem, every_stage=every_stage or (few and not single), single=single)
-    return stages if every_stage else first
+    return first if stages is None or not every_stage else stages
 
 
 @compiled
@@ -103,12 +104,13 @@ def _derivative(problem: tuple, values: Stages, changes: dict[int, Array]) -> St
     leaves, tree = jax.tree.flatten(problem)
 
     def image(moved: dict[int, Array]) -> tuple[Array, tuple]:
-        task, kernel, play = _at(tree.unflatten(moved.get(*each) for each in enumerate(leaves)), 0)
+        task, kernel, play = _at(jax.tree.unflatten(tree, starmap(moved.get, enumerate(leaves))), 0)
         found = open_backup(task, kernel, play, values[0])
         return found.image, (task, kernel, chain_of(task, play, found))
 
-    _, push, chain = jax.jvp(image, ({at: leaves[at] for at in changes},), (changes,), has_aux=True)
-    return linear.solve(*chain, push, EXACT)[None]
+    moving = {at: leaves[at] for at in changes}
+    _, push, (task, kernel, chain) = jax.jvp(image, (moving,), (changes,), has_aux=True)
+    return linear.solve(task, kernel, chain, push, EXACT)[None]
 
 
 def _implicit(primals: tuple, tangents: tuple) -> tuple[Stages, Stages]:

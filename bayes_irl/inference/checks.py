@@ -101,8 +101,8 @@ def dynamics_checks(
     evidence, rows = environment.evidence, decisions.rows
     for fault in environment.fitted.faults:
         yield Diagnostic("model", np.nan, np.nan, np.nan, False, fault)
-    for check, passed, *numbers, message in environment.fitted.claims:
-        yield Diagnostic(check, *numbers, passed, message)
+    for check, passed, p_value, least, most, message in environment.fitted.claims:
+        yield Diagnostic(check, p_value, least, most, passed, message)
     if dynamics_of(question.model) is None:
         unseen = count_transitions(evidence.pooled, evidence.space).visits[0] == 0
         visits = rows.counts.sum(axis=(0, 2))

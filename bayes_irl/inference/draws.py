@@ -118,11 +118,11 @@ def _draws_of(job: DrawJob, models: range) -> Iterator[ParameterDraws]:
             wide = point + np.linalg.solve(root.T, job.widening.matrix(factor) @ w - w)
             row[:size] += root.T @ (found.centre + found.stretch @ (wide - mode.point) - point)
         moved = evaluate(surface, job.quadratic, z)
-        inside = np.isfinite(moved.density)  # else moved to where the reward has no value
+        inside: np.ndarray = np.isfinite(moved.density)  # else the reward has no value there
         cells = first.log_probability.reshape(BATCH, -1)
         yield ParameterDraws(
-            np.where(inside[:, None, None], moved.theta, first.theta),
-            np.where(inside[:, None], moved.point, first.point),
+            np.where(inside[:, None, None], np.asarray(moved.theta), first.theta),
+            np.where(inside[:, None], np.asarray(moved.point), first.point),
             z[:, size:],
             np.zeros((BATCH, 0)) if job.by_episode is None else (job.by_episode @ cells.T).T,
             inside & found.solved,

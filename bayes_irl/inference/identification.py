@@ -47,7 +47,7 @@ def identify(question: Question, maximum: Maximum, rows: Rows, never: list[str])
             notes[names[at]].append(sentence)
     is_open, edges = maximum.flat[priors.own] & ~lost, []
     bounds = np.full((len(names), 2), np.nan)
-    for at in np.flatnonzero(is_open.all(axis=0)):
+    for at in np.flatnonzero(is_open.all(axis=0)).tolist():
         ends, found = _bounds(maximum, at, -np.log(question.delta))
         if all(found):
             is_open[:, at] = False
@@ -60,7 +60,7 @@ def identify(question: Question, maximum: Maximum, rows: Rows, never: list[str])
 
 def _effects(maximum: Maximum, rows: Rows) -> Float[np.ndarray, "group parameter parameter"]:
     """XᵀX for each group, with the parameters in sizes, as a mean over the logged rows."""
-    legal, logged = rows.legal[..., None], rows.counts.any(axis=-1)
+    legal, logged = rows.legal[..., None], rows.counts.sum(axis=-1) > 0
     slopes = maximum.top.expansion.jacobian * maximum.size
     slopes = slopes - slopes.sum(axis=2, keepdims=True) / legal.sum(axis=1, keepdims=True)
     slopes = (slopes * legal * logged[..., None, None]).reshape(len(logged), -1, len(maximum.size))

@@ -15,10 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl.data.log import episode_clusters
 from bayes_irl.dp import planner
 from bayes_irl.dp.kernel import Kernel
@@ -36,7 +36,7 @@ class Chooser:
     """A soft-optimal expert. `temperature` and `discount` name a parameter, or are the task's."""
 
     task: ParametricTask
-    guess: Float[ArrayLike, "1 state 1"]  # of the values, to start from when there is no horizon
+    guess: Float[AnyArray, "1 state 1"]  # of the values, to start from when there is no horizon
     names: tuple[str, ...] = field(metadata={"static": True})
     temperature: str | None = field(metadata={"static": True})
     discount: str | None = field(metadata={"static": True})

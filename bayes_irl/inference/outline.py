@@ -88,7 +88,8 @@ def search(probe: Callable[[Points], Probes], axes: int, threshold: float) -> It
     """The outline after each round."""
     rng, batch, spread = np.random.default_rng(0), batch_size(axes), qmc.Halton(axes, seed=0)
     directions = _directions(axes)
-    probes, before, quiet = probe((1.2 * spread.random(batch) - 0.1).clip(0, 1)), np.inf, 0
+    probes = probe((1.2 * spread.random(batch) - 0.1).clip(0, 1))
+    before, quiet = np.full((2, axes), np.inf), 0
     while True:
         survivors, best = probes.survivors(threshold), probes.points[probes.best(threshold)]
         anchors = survivors if len(survivors) else probes.points[np.argsort(probes.lower)[:3]]
@@ -107,13 +108,13 @@ def search(probe: Callable[[Points], Probes], axes: int, threshold: float) -> It
         if quiet >= _QUIET_ROUNDS and not len(untried) and not len(lowest):
             return
         furthest = anchors[(anchors / width @ directions.T).argmax(axis=0)]
-        others = [
+        further = [
             (vertices + furthest[: len(vertices)]) / 2,
             _scouts(best[None], anchors, width, axes, rng),
             ends[0] + width * (1.6 * spread.random(2 * axes) - 0.3),
             _scouts(furthest, anchors, width, 2 * batch, rng),
         ]
-        others = _new(np.vstack(others).clip(0, 1), probes.points, near / 2)
+        others = _new(np.vstack(further).clip(0, 1), probes.points, near / 2)
         found = probe(np.vstack([lowest, inward, others, spread.random(batch)])[:batch].clip(0, 1))
         probes = Probes(*map(np.concatenate, zip(probes, found, strict=True)))
 

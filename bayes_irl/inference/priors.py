@@ -17,11 +17,11 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl._util.errors import InputError, suggest
 
 _FAMILIES = (
@@ -96,8 +96,8 @@ class Priors:
     """The priors of all parameters. `vary` and `temperature` are positions in `names`."""
 
     distributions: tuple[dist.Distribution, ...]
-    relative: Bool[ArrayLike, " parameter"]  # whether the prior is of θ / temperature
-    sd_scale: Float[ArrayLike, " varying"]
+    relative: Bool[AnyArray, " parameter"]  # whether the prior is of θ / temperature
+    sd_scale: Float[AnyArray, " varying"]
     names: tuple[str, ...] = field(metadata={"static": True})
     vary: tuple[int, ...] = field(metadata={"static": True})
     groups: int = field(metadata={"static": True})

@@ -27,7 +27,7 @@ from scipy.special import softmax
 from tqdm.auto import tqdm
 
 from bayes_irl._util.arviz_data import CHAINS
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl.inference.likelihood import Likelihood
 from bayes_irl.inference.priors import Priors, sample_parameters, sites_at
 from bayes_irl.inference.surface import Local, Point, Square, Surface, climb
@@ -91,10 +91,10 @@ def find_mode(surface: Surface, start: Point) -> tuple[Surface, Local]:
 class Evaluated(NamedTuple):
     """The model at some z. `density` is the log posterior's, up to a constant."""
 
-    density: Float[np.ndarray, " *draw"]
-    point: Float[np.ndarray, "*draw point"]
-    theta: Float[np.ndarray, "*draw 1+group parameter"]
-    log_probability: Float[np.ndarray, "*draw group row action"]
+    density: Float[AnyArray, " *draw"]
+    point: Float[AnyArray, "*draw point"]
+    theta: Float[AnyArray, "*draw 1+group parameter"]
+    log_probability: Float[AnyArray, "*draw group row action"]
 
 
 def _model_at(priors: Priors, likelihood: Likelihood, quadratic: Quadratic, z: Array) -> Evaluated:

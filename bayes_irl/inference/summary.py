@@ -47,7 +47,7 @@ def parameter_notes(
             )
             notes[name].append(
                 f"{name} is the centre of the groups. Their standard deviation is {median} "
-                f"[{lower}, {upper}]{', on a log or logit scale' * bounded}."
+                f"[{lower}, {upper}]{', on a log or logit scale' if bounded else ''}."
             )
     return notes
 

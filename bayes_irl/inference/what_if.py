@@ -165,7 +165,7 @@ def _without_transitions(question: Question, error: InputError) -> Environment:
 def _restricted(environment: Environment, legal: Any) -> Environment:
     evidence = environment.evidence
     mask, space = legal_mask(legal, evidence.space), evidence.space
-    stuck = ~mask.any(axis=1)
+    stuck = mask.sum(axis=1) == 0
     if (stuck & space.goes_on).any():
         state = label(space.states, (stuck & space.goes_on).argmax())
         raise InputError(f"legal leaves no action in state {state!r}. Allow at least one.")

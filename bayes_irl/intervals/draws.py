@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -105,14 +106,17 @@ def run_batch(
     with jax.enable_x64(True):
         job = jax.device_put(job)
         found = jax.device_get([one(index) for index in indices])
-    return [(returns, races, likelihood and likelihood.of(*own)) for returns, races, own in found]
+    return [
+        (returns, races, likelihood.of(*own) if likelihood else None)
+        for returns, races, own in found
+    ]
 
 
 def _finished(work: tuple, batches: list[range], executor: Executor | None) -> Iterator[tuple]:
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1, "blas"))  # the draws already fill the cores
         pool = executor or stack.enter_context(ThreadPoolExecutor(threads()))
-        futures = {pool.submit(run_batch, *work, batch): batch for batch in batches}
+        futures = {pool.submit(partial(run_batch, *work), batch): batch for batch in batches}
         for future in futures:
             stack.callback(future.cancel)  # on an interrupt, before the pool waits for them
         for future in as_completed(futures):

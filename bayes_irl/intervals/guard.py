@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.rules import PerDraw, PerReward, Span, unseen_share, unseen_weight
 from bayes_irl.intervals.solver import Solver, Values
@@ -30,7 +30,7 @@ from bayes_irl.rewards.problem import RewardProblem
 
 _CAUTION = 1.25  # times the witness's optimism, which is itself an estimate
 
-Race = Float[Array, "2 reward"]  # the returns of a policy and of the expert
+Race = Float[AnyArray, "2 reward"]  # the returns of a policy and of the expert
 
 
 class Doubts(NamedTuple):

@@ -128,15 +128,15 @@ def find_mixing(
     # What a pooled policy's draws lack: the variance of a pair's advantage over the stages.
     visits = np.maximum(np.bincount(pair, minlength=len(by_pair)), 1)[:, None]
     over_stages = squares.sum(axis=0) - (by_pair**2 / visits).sum(axis=0)
-    starts = 0.0
+    starts = np.zeros_like(direct)
     if log.clusters is not None:  # a person's episodes may begin alike, too
         lag = settle(task, values[0] - plan(task, kernel)[0])
         lag = np.where(np.isfinite(lag), lag, 0)
         lag = (lag - start @ lag) / len(first)
         lag[abs(lag) <= 1e-9 * (task.size + abs(values[0])) / len(first)] = 0
-        cells = unit[first], log.state[first], np.ones(len(first))
-        starts = _by_unit(*cells, lag, units)
-        squares += _by_unit(*cells, lag**2, units)
+        openings = unit[first], log.state[first], np.ones(len(first))
+        starts = _by_unit(*openings, lag, units)
+        squares += _by_unit(*openings, lag**2, units)
 
     share = np.bincount(unit[first], minlength=units)[:, None] / len(first)
     inflation = np.sqrt(units / max(units - 1, 1))

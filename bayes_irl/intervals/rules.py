@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
 def unseen_weight(seen: np.ndarray) -> float:
     """The weight in each of these rows. What K rows hide adds up as noise does, like √K."""
-    return min(UNSEEN, 1 / math.sqrt(max(np.count_nonzero(seen), 1)))
+    return min(UNSEEN, 1 / math.sqrt(np.count_nonzero(seen) or 1))
 
 
 @compiled

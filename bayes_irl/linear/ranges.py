@@ -27,7 +27,7 @@ class Extreme:
     ending: float  # -inf where the process never ends
 
     def ahead(self, later: np.ndarray) -> np.ndarray:
-        """The most that can follow a decision, if the next state is worth `later`."""
+        """The most that can follow a decision, if the next state has the value `later`."""
         return np.maximum(self.going_on + self.model.discount * later, self.ending)
 
     @cached_property

@@ -116,7 +116,8 @@ def expand(
     fixed = space.declared and len(states) == len(space.states)
     space = replace(space, states=states, endings=endings, goes_on=reached.goes_on, declared=fixed)
     stages = reached.stage, own_stages(reached, mask, logs[0], horizon)
-    branches = Branches(*_kinds(rules, reached, space, mask), *stages, moved[: len(rules.logged)])
+    parts: tuple = *_kinds(rules, reached, space, mask), *stages, moved[: len(rules.logged)]
+    branches = Branches(*parts)
     return Expanded(logs, space, mask, branches)
 
 

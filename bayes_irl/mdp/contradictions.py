@@ -21,7 +21,7 @@ def refuse_contradictions(rules: Rules, log: Log) -> None:
     parts = np.array_split(
         rows[distinct.first], 1 + len(distinct.first) * rules.branches // _AT_ONCE
     )
-    possible = [_agreement(rules, log, part)[1].all(axis=0).any(axis=1) for part in parts]
+    possible = [np.any(_agreement(rules, log, part)[1].all(axis=0), axis=1) for part in parts]
     wrong = rows[~np.concatenate(possible)[distinct.of]]
     if len(wrong):
         at = wrong[0]

@@ -36,10 +36,10 @@ class _Table(NamedTuple):
     """Distinct transitions, as columns by name, and how often each was logged."""
 
     columns: dict[str, np.ndarray]
-    count: Int[np.ndarray, " transition"]
+    counts: Int[np.ndarray, " transition"]
 
     def where(self, keep: np.ndarray) -> "_Table":
-        return _Table({k: column[keep] for k, column in self.columns.items()}, self.count[keep])
+        return _Table({k: column[keep] for k, column in self.columns.items()}, self.counts[keep])
 
     def gives(self, formula: str, column: np.ndarray) -> bool:
         values = Formula(formula, "a draft").unchecked(self.columns)
@@ -60,7 +60,7 @@ def draft_rules(log: Log) -> Draft:
     columns |= {f"next_{name}": labels[log.next_state[at]] for name, labels in states.items()}
     every = _Table(columns, np.bincount(distinct.of, minlength=len(at)))
     table = every.where(named)
-    if table.count.sum() < _LEAST_EVIDENCE or len(columns) < len(pair) + len(states):
+    if table.counts.sum() < _LEAST_EVIDENCE or len(columns) < len(pair) + len(states):
         return Draft([], {})
 
     findings: list[str] = []
@@ -177,7 +177,7 @@ def _by_action(table: _Table, name: str, action: str) -> str | None:
             return None
         piece = ("step", steps[0]) if len(steps) == 1 else ("set", then[0])
         pieces.setdefault(piece, []).append(label)
-    if not 0 < len(pieces) <= min(_MOST_PIECES, table.count.sum() / _LEAST_EVIDENCE):
+    if not 0 < len(pieces) <= min(_MOST_PIECES, table.counts.sum() / _LEAST_EVIDENCE):
         return None
     formula = _written(name)
     for (how, amount), labels in sorted(pieces.items(), key=lambda piece: piece[0][0] == "set"):
@@ -261,12 +261,12 @@ def _parents(table: _Table, values: np.ndarray, candidates: list[str]) -> list[s
     if not len(values):
         return []
     value = pd.factorize(values)[0]
-    base = np.bincount(value, table.count) / table.count.sum()
+    base = np.bincount(value, table.counts) / table.counts.sum()
 
     def score(parents: list[str]) -> float:
         row = classes(len(value), (table.columns[name] for name in parents)).of
         cell = classes(len(value), (row, value))
-        count, total = np.bincount(cell.of, table.count), np.bincount(row, table.count)
+        count, total = np.bincount(cell.of, table.counts), np.bincount(row, table.counts)
         kappa = np.array([[0.1], [1], [10]])
         alpha = kappa * base[value[cell.first]]
         rows = (gammaln(kappa) - gammaln(kappa + total)).sum(axis=1)

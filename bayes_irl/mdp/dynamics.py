@@ -1,5 +1,6 @@
 """What the user knows of the dynamics, as it was written. `rules` applies it to a log's columns."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from itertools import islice
@@ -75,13 +76,13 @@ def _shock(name: str, values: Any) -> list | dict:
     what = f"Dynamics: shock {name!r}"
     if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
         raise InputError(f"{what} needs its values, as in [0, 1, 2] or {{0: 0.3, 1: 0.7}}.")
-    known = hasattr(values, "items")
-    listed = list(islice(values.keys() if known else values, _MOST_VALUES + 1))
+    known: Any = dict(values.items()) if hasattr(values, "items") else None
+    listed: list[Any] = list(islice(values if known is None else known, _MOST_VALUES + 1))
     listed = [v.item() if isinstance(v, np.generic) else v for v in listed]
     listed = [as_number(value) for value in listed] if known else listed
     if not 0 < len(listed) <= _MOST_VALUES:
         raise InputError(f"{what} must have between 1 and {_MOST_VALUES:,} values.")
-    numeric = all(isinstance(value, Real) and np.isfinite(value) for value in listed)
+    numeric = all(isinstance(value, Real) and math.isfinite(value) for value in listed)
     if not numeric and not all(isinstance(value, str) for value in listed):
         raise InputError(f"{what} must have finite numbers as values, or else only text.")
     if len(set(listed)) < len(listed):
@@ -91,7 +92,7 @@ def _shock(name: str, values: Any) -> list | dict:
         )
     if not known:
         return listed
-    row = probabilities([share for _, share in values.items()], what, ("value",))
+    row = probabilities(list(known.values()), what, ("value",))
     return dict(zip(listed, row.tolist(), strict=True))
 
 

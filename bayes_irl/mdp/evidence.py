@@ -1,4 +1,4 @@
-"""The logs, and what the user has said of the world that they come from."""
+"""The logs, and what the user has said of the process that they come from."""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -127,8 +127,8 @@ class MDP:
         table = np.zeros((rows, self.n_states))
         following = self._space.next_state[self._entries.outcome]
         np.add.at(table, (self._entries.row, following), self._probability)
-        table = table.reshape(*self._entries.shape, self.n_states)
-        return table if self._by_stage else table[0]
+        stages = table.reshape(*self._entries.shape, self.n_states)
+        return stages if self._by_stage else stages[0]
 
     @cached_property
     def _kernel(self) -> Kernel:

@@ -146,7 +146,7 @@ class _Growth:
         saved = deepcopy(rules.columns)  # the walk's values are no part of the answer
         numeric = [at for at, column in enumerate(saved.values()) if not column.text]
         seen: set[bytes] = set()
-        path = []
+        path: list[tuple[np.ndarray, np.ndarray]] = []
         try:
             while numeric and len(path) < _WALK:
                 states = states[classes(len(states), states.T).first]

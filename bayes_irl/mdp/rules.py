@@ -49,10 +49,8 @@ class Column:
     """The values of one column, numbered as they appear. 1, 1.0 and 0.1 + 0.9 are one value."""
 
     def __init__(self, logged: np.ndarray) -> None:
-        logged = pd.Series(logged)
-        self.values = logged.drop_duplicates().to_numpy(
-            None if logged.dtype.kind in "biuf" else "O"
-        )
+        distinct = pd.Series(logged).drop_duplicates()
+        self.values = distinct.to_numpy(None if distinct.dtype.kind in "biuf" else "O")
         self._truth = self.values.dtype == bool
         self._numbers = {_key(value): at for at, value in enumerate(self.values.tolist())}
 

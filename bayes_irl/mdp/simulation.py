@@ -20,11 +20,11 @@ class Sampler:
         self,
         row: Int[np.ndarray, " entry"],
         value: Int[np.ndarray, " entry"],
-        chance: Float[np.ndarray, " entry"],
+        probability: Float[np.ndarray, " entry"],
     ) -> None:
-        self.value = value[chance > 0]
-        self.first = np.append(0, np.cumsum(np.bincount(row[chance > 0])))
-        self.edges = np.append(0, np.cumsum(chance[chance > 0]))
+        self.value = value[probability > 0]
+        self.first = np.append(0, np.cumsum(np.bincount(row[probability > 0])))
+        self.edges = np.append(0, np.cumsum(probability[probability > 0]))
 
     def sample(self, row: Int[np.ndarray, " draw"], rng: np.random.Generator) -> np.ndarray:
         first, end = self.first[row], self.first[row + 1]

@@ -38,7 +38,7 @@ def _sample(key: Array, plain: DirichletRows, censoring: Censoring) -> Float[Arr
     logs = log_gamma(keys[0], plain.concentration)
     onward = jnp.where(censoring.goes_on, logs, -jnp.inf)
     shares = jnp.log(normalised(onward, row, rows=rows))
-    extra = log_gamma(keys[1], censoring.went_on.astype(float))
+    extra = log_gamma(keys[1], jnp.asarray(censoring.went_on, float))
     return normalised(jnp.logaddexp(logs, extra[row] + shares), row, rows=rows)
 
 

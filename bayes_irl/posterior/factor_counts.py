@@ -36,7 +36,9 @@ class FactorCells:
 
     @cached_property
     def first(self) -> Int[np.ndarray, " factor+1"]:
-        return np.cumsum([0, *(np.prod(table.shape) for table in self.branches.tables)], dtype=int)
+        return np.cumsum(
+            [0, *(int(np.prod(table.shape)) for table in self.branches.tables)], dtype=int
+        )
 
     @property
     def none(self) -> int:
@@ -81,7 +83,7 @@ class Events(NamedTuple):
     cell: Int[np.ndarray, "factor event branch"]
 
     @property
-    def count(self) -> Int[np.ndarray, " event"]:
+    def counts(self) -> Int[np.ndarray, " event"]:
         return np.bincount(self.of, minlength=len(self.kind))
 
     @property
@@ -97,7 +99,7 @@ class Events(NamedTuple):
 def events(log: Log, space: Space, cells: FactorCells) -> Events:
     """A row that was cut off counts too, where the process could have ended there and did not."""
     branches, pair = cells.branches, log.state * len(space.actions) + log.action
-    ends = branches.ended.any(axis=1) & ~branches.ended.all(axis=1)
+    ends = branches.ended.max(axis=1) > branches.ended.min(axis=1)
     used = np.flatnonzero(has_outcome(log) | went_on(log) & ends[branches.kind[pair]])
     listed, stride = np.isin(branches.entries.row, pair), branches.outcomes + 1
     place = branches.entries.row[listed] * stride + branches.entries.outcome[listed]
@@ -116,14 +118,14 @@ def events(log: Log, space: Space, cells: FactorCells) -> Events:
 
 
 def shown_counts(found: Events, cells: FactorCells) -> Float[np.ndarray, " cell"]:
-    weight = (found.shown * found.count).ravel()
+    weight = (found.shown * found.counts).ravel()
     return np.bincount(found.first_cell.ravel(), weight, cells.none + 1).astype(float)
 
 
 class Hidden(NamedTuple):
     """Each of `count[pattern]` transitions used the cells of one of its pattern's possible ways."""
 
-    count: Int[np.ndarray, " pattern"]
+    counts: Int[np.ndarray, " pattern"]
     cell: Int[np.ndarray, "pattern way factor"]
     possible: Bool[np.ndarray, "pattern way"]
 
@@ -141,7 +143,7 @@ def hidden_patterns(found: Events, cells: FactorCells) -> Hidden:
     order = np.argsort(~distinct, axis=1, kind="stable")[:, : distinct.sum(axis=1).max()]
     cell = np.take_along_axis(np.moveaxis(cell, 0, -1), order[..., None], axis=1)
     same = equal_rows(cell)
-    count, cell = np.bincount(same.of, found.count[chosen]).astype(int), cell[same.first]
+    count, cell = np.bincount(same.of, found.counts[chosen]).astype(int), cell[same.first]
     return Hidden(count, cell, (cell != cells.none).any(axis=2))
 
 
@@ -149,7 +151,7 @@ class Imputed(NamedTuple):
     """Draws of the counts that some cells hide. Each is the end of its own chain."""
 
     cell: Int[np.ndarray, " hidden"]
-    count: Float[np.ndarray, "chain hidden"]
+    counts: Float[np.ndarray, "chain hidden"]
     settled: bool
 
 
@@ -167,7 +169,7 @@ def impute(
     The chains start far apart. Where the log says little they are slow to meet, so stopping early
     leaves the posterior too wide and not too narrow.
     """
-    if not len(hidden.count):
+    if not len(hidden.counts):
         return NOTHING_HIDDEN
     own = np.flatnonzero(np.isin(cells.row, cells.row[hidden.cell]))
     cell, alpha, given = np.searchsorted(own, hidden.cell), concentration[own], cells.given[own]
@@ -184,7 +186,7 @@ def impute(
         total = np.add.reduceat(weight, np.flatnonzero(np.diff(row, prepend=-1)), axis=1)
         probability = np.where(given > 0, given, weight / total[:, row])
         way = probability[:, cell].prod(axis=-1) * hidden.possible
-        taken = rng.multinomial(hidden.count, way / way.sum(axis=-1, keepdims=True))
+        taken = rng.multinomial(hidden.counts, way / way.sum(axis=-1, keepdims=True))
         count = taken.reshape(_CHAINS, -1) @ uses
         weight = rng.standard_gamma(alpha + count)
         if sweep in (sweeps // 2, sweeps - 1):

@@ -9,6 +9,7 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import jax
@@ -69,7 +70,7 @@ class FactorRows(_Sampled):
         self, concentration: Float[np.ndarray, " cell"], cells: FactorCells, imputed: Imputed
     ) -> None:
         self.dirichlet = DirichletRows(concentration * (cells.given == 0), cells.row)
-        self.given, self.hidden, self.imputed = cells.given, imputed.cell, imputed.count
+        self.given, self.hidden, self.imputed = cells.given, imputed.cell, imputed.counts
         super().__init__(event_shape=concentration.shape, validate_args=False)
 
     def draw(self, key: Any) -> Array:
@@ -88,7 +89,7 @@ class FactorRows(_Sampled):
 
     @property
     def mean(self) -> Float[np.ndarray, " cell"]:
-        return sum(map(self.mean_given, self.imputed)) / len(self.imputed)
+        return reduce(np.add, map(self.mean_given, self.imputed)) / len(self.imputed)
 
 
 class FactoredRows(_Sampled):
@@ -111,7 +112,8 @@ class FactoredRows(_Sampled):
     @property
     def branch_mean(self) -> Float[np.ndarray, " kind*branch"]:
         means = map(self.factors.mean_given, self.factors.imputed)
-        return sum(mean[self.cell].prod(axis=0) for mean in means) / len(self.factors.imputed)
+        total = reduce(np.add, (mean[self.cell].prod(axis=0) for mean in means))
+        return total / len(self.factors.imputed)
 
     @property
     def mean(self) -> Float[np.ndarray, " entry"]:
@@ -157,7 +159,7 @@ class FactoredPosterior(TransitionPosterior):
     @property
     def counts(self) -> Float[np.ndarray, " cell"]:
         """The counts that the log shows, plus the mean of those that it hides."""
-        hidden = np.bincount(self.imputed.cell, self.imputed.count.mean(axis=0), len(self.shown))
+        hidden = np.bincount(self.imputed.cell, self.imputed.counts.mean(axis=0), len(self.shown))
         return self.shown + hidden
 
     def pair_counts(self, counts: Float[np.ndarray, " cell"]) -> Float[np.ndarray, " pair"]:
@@ -177,7 +179,7 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
     assert evidence.branches is not None
     branches, cells = evidence.branches, FactorCells(evidence.branches)
     found = events(log, evidence.space, cells)
-    shown, hides = shown_counts(found, cells), found.hidden.any(axis=1)
+    shown, hides = shown_counts(found, cells), found.hidden.sum(axis=1) > 0
     priors = map(_prior, cells.tables(shown), hides)
     before = np.concatenate([*(prior.ravel() for prior in priors), [0]])
     imputed = impute(hidden_patterns(found, cells), before + shown, cells, np.random.default_rng(0))

@@ -55,7 +55,7 @@ def check_claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[C
     found = events(log, space, cells)
     stride = 1 + len(found.of) // _MOST_TRANSITIONS
     found = found._replace(decision=found.decision[::stride], of=found.of[::stride])
-    tests = []
+    tests: list[tuple[Factor, dict]] = []
     for at, table in enumerate(cells.branches.tables):
         residuals = _residuals(found, cells, mean, at)
         if not len(residuals.used):

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import Float, Int
 from numpyro.distributions import Distribution, constraints, transforms
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl.posterior.gamma import BLOCK, log_gamma
 
 Flat = Float[Array, " entry"]
@@ -85,7 +85,7 @@ class DirichletRows(Distribution):
 
     def __init__(
         self,
-        concentration: Float[ArrayLike, "*entry"],
+        concentration: Float[AnyArray, "*entry"],
         row: Int[np.ndarray, " entry"] | None = None,
     ) -> None:
         self.concentration: Any = concentration

@@ -24,8 +24,8 @@ def write_result(record: Record, path: str | os.PathLike[str]) -> None:
         "settings": record.settings.to_dict(),
         "checks": [check._asdict() for check in record.checks],
     }
-    tree = plain.pop("tree")
-    write_file(Stored("result", plain, tree), path)
+    del plain["tree"]
+    write_file(Stored("result", plain, record.tree), path)
 
 
 def _with_estimate(tree: xr.DataTree, settings: Settings) -> xr.Dataset:

@@ -147,7 +147,8 @@ def _values(values: Any) -> Collection:
     if isinstance(values, Iterator):
         return list(itertools.islice(values, LIMITS["rewards"] + 1))
     values = np.atleast_1d(values) if hasattr(values, "__array__") else values
-    return values if np.iterable(values) and not isinstance(values, str | Mapping) else [values]
+    several = np.iterable(values) and not isinstance(values, str | Mapping)
+    return values if several else [values]
 
 
 def _choices(name: str, values: Collection) -> dict[str, Any]:

@@ -158,7 +158,7 @@ class _Named(dict):
 
     def __init__(self, values: Values) -> None:
         super().__init__(values)
-        self.__dict__["_read"] = set()
+        self._read: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:
         self._read.add(name)

@@ -91,7 +91,7 @@ def without_offset(
         offset *= abs(offset) > 10 * (most - least)
         tables.append(aligned_copy((table - offset) * cells) if offset.any() else table)
         total += offset
-    size = _size(*tables, task.temperature, len(task.group))
+    size = _size(tables[0], tables[1], task.temperature, len(task.group))
     return replace(task, pair=tables[0], arrival=tables[1], size=size), total
 
 

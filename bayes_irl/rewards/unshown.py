@@ -7,7 +7,7 @@ would seem to lose nothing by missing it. The state is either declared, or only 
 import ast
 import copy
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from jaxtyping import Float
@@ -29,10 +29,10 @@ def find_unshown(
     space = problem.space
     span, prize = _beyond_the_log(problem, log)
     found = {}
-    for reward in np.flatnonzero(prize.max(axis=0) > span):
+    for reward in np.flatnonzero(prize.max(axis=0) > span).tolist():
         state = space.next_state[prize[:, reward].argmax()]
         where = f"state {space.states[[state]].tolist()[0]!r}"
-        found[int(reward)] = Unshown(where, prize[:, reward].max(), bool(span[reward] == 0))
+        found[reward] = Unshown(where, prize[:, reward].max(), bool(span[reward] == 0))
     conditions = _Conditions(Domain(space, problem.task.horizon, np.zeros(space.shape, bool)))
     for reward, form in enumerate(rewards.values()):
         alone = bool(span[reward] == 0)
@@ -97,7 +97,7 @@ class _Conditions:
         return self.never[key]
 
 
-def _is_condition(node: Any) -> bool:
+def _is_condition(node: ast.AST) -> TypeGuard[ast.expr]:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.BitAnd):
         return _is_condition(node.left) and _is_condition(node.right)
     return isinstance(node, ast.Compare | ast.BoolOp)

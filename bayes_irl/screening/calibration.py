@@ -244,7 +244,8 @@ def calibrate(
     for name in options.keys() - Settings.__dataclass_fields__.keys():
         known = [*Settings.__dataclass_fields__, *given]
         raise InputError(f"calibrate has no option {name!r}. {suggest(name, known)}")
-    settings = Settings(**{"threshold": _UNREACHED, "draws": _DRAWS} | options)
+    defaults: dict[str, Any] = {"threshold": _UNREACHED, "draws": _DRAWS}
+    settings = Settings(**defaults | options)
     defining = {name: getattr(settings, name) for name in _DEFINING}
     truth = noncompatibility(mdp, policy, rewards, legal=given["legal"], **defining).to_numpy()
     if logs is None:

@@ -51,7 +51,7 @@ class Canonical:
     def _even_values(self) -> Values:
         """The values of random play if every pair led evenly to all the outcomes it may have."""
         rows, outcomes = self._pairs.size, self.problem.task.support.shape[1]
-        entries = Entries(np.arange(rows), np.full(rows, outcomes), (1, *self._pairs.shape))
+        entries = Entries(np.arange(rows), np.full(rows, outcomes), (1, *self.problem.space.shape))
         return self._random_values(kernel_of(lay_out(entries, np.ones(outcomes)), np.ones(rows)))
 
     def _means(self, kernel: Kernel, values: Values) -> Iterator[Float[np.ndarray, "pair reward"]]:

@@ -111,6 +111,8 @@ def certified_ranges(
 def hidden_by_rounding(inputs: Inputs, caty: PlugIn) -> np.ndarray:
     """The shortfall that rounding may hide, where that is over a hundredth of the threshold."""
     problem, scale = inputs.problem, caty.scale
-    lost = problem.rounding(caty.returns.expert) + np.spacing(abs(problem.offset)) * problem.length
+    lost = (
+        problem.rounding(caty.returns.expert) + np.spacing(np.abs(problem.offset)) * problem.length
+    )
     lost = lost * ((scale.unit > 0) | (not scale.relative)) * (problem.objective != "ratio")
     return np.where(scale.of(lost) > 0.01 * (inputs.settings.threshold or np.inf), lost, 0)

@@ -99,6 +99,7 @@ def _estimate(
 
 def _with_unshown(problem: RewardProblem, worst: PerReward, found: Shortfalls) -> Shortfalls:
     """A reward that is earned only where the logs have not been has no estimate but the worst."""
+    assert found.estimate is not None
     alone = np.isin(np.arange(len(worst)), [r for r, own in problem.unshown.items() if own.alone])
     return replace(
         found,

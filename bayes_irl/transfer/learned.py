@@ -50,12 +50,12 @@ class Learned:
     def __init__(
         self,
         setting: Setting,
-        tally: Moves,
+        moves: Moves,
         seed: int,
         pruning: Pruning | None = None,
         earlier: tuple[tuple[int, float, bool], ...] = (),
     ) -> None:
-        self._setting, self._moves, self._seed, self._pruning = setting, tally, seed, pruning
+        self._setting, self._moves, self._seed, self._pruning = setting, moves, seed, pruning
         self._rounds = (*earlier, (self.samples, self.epsilon, pruning is not None))
 
     @property
@@ -89,7 +89,7 @@ class Learned:
     def _used(self) -> Moves:
         """Where the expert was never seen, the estimate treats all actions as one."""
         logged = self._setting.logged
-        seen = 1 if logged is None else logged.expert.decisions.any(axis=1)[:, None, None]
+        seen = 1 if logged is None else logged.expert.decisions.sum(axis=1)[:, None, None] > 0
         return self._moves * seen
 
     @cached_property

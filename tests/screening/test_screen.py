@@ -13,6 +13,7 @@ from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated
 
 import bayes_irl as birl
 from bayes_irl.intervals.draws import evaluate
+from bayes_irl.results.result import source_of
 from bayes_irl.results.settings import Settings
 from bayes_irl.screening.inputs import check_inputs
 from bayes_irl.screening.shortfalls import find_shortfalls
@@ -35,12 +36,25 @@ def test_best_and_worst_enclose_every_draw(seed, allowed):
     assert (table["lower"] <= table["upper"]).all()
 
 
+@pytest.mark.parametrize("length", [{"horizon": HORIZON}, {"horizon": None, "discount": 0.9}])
+def test_a_draw_never_reads_an_array_on_the_host(length):
+    """A tracer has no value to read, so whatever can be traced can stay on a GPU."""
+    job = source_of(screened(draws=4, **length)).found.job
+
+    def one_draw(job, key):
+        return evaluate(job, job.posterior.sample(key, 0), key)
+
+    with jax.enable_x64(True):
+        program = str(jax.make_jaxpr(one_draw)(job, jax.random.key(0)))
+    assert "callback" not in program
+
+
 def test_best_and_worst_send_an_uncovered_pair_to_the_extremes():
     """Against dense extended value iteration, in each draw. Action 1 is never played in state 2."""
     options = {"horizon": HORIZON, "model": birl.DirichletModel(1, 1), "draws": 4}
-    worlds = birl.fit(simulated(), **options).sample().isel(draw=0)
+    models = birl.fit(simulated(), **options).sample().isel(draw=0)
     drawn = screened(**options).idata.posterior.isel(draw=0)
-    moves, start = worlds["transitions"].to_numpy().reshape(4, 3, 2, 3), worlds["start"].to_numpy()
+    moves, start = models["transitions"].to_numpy().reshape(4, 3, 2, 3), worlds["start"].to_numpy()
     for case, extreme in (("best", np.min), ("worst", np.max)):
         for name, reward in rewards().items():
             value = np.zeros((4, 3))
