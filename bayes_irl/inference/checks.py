@@ -95,6 +95,16 @@ def cluster_checks(widening: Widening, clusters: int) -> Iterator[Diagnostic]:
     yield judged("episodes alike", widening.largest, 1, max(by_noise, 1.25), message)
 
 
+def misfit(found: Sequence[Diagnostic]) -> Iterator[str]:
+    """A warning for every what-if, if the log is unlike that of one logit expert."""
+    about_the_expert = ("episodes alike", "choices by")
+    if failed := [x.check for x in found if not x.passed and x.check.startswith(about_the_expert)]:
+        yield (
+            f"The fit failed the check {failed[0]!r}. A real expert may then respond otherwise "
+            "than the fitted one, and the intervals do not allow for that."
+        )
+
+
 def dynamics_checks(
     question: Question, environment: Environment, decisions: Decisions
 ) -> Iterator[Diagnostic]:

@@ -256,5 +256,5 @@ def _fit(
         states=space.states,
         actions=space.actions,
         unsure=tuple(np.array(question.names)[doubted].tolist()),
-        doubts=tuple(doubts),
+        doubts=(*doubts, *checks.misfit(every)),
     )

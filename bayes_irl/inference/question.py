@@ -64,7 +64,7 @@ class Fit(NamedTuple):
     states: pd.Index
     actions: pd.Index
     unsure: tuple[str, ...]  # the parameters that are not identified, or have only a bound
-    doubts: tuple[str, ...]  # sentences about a sampler that failed
+    doubts: tuple[str, ...]  # sentences about a sampler or a fit that failed
 
 
 class Environment(NamedTuple):

@@ -136,6 +136,8 @@ def test_a_missing_term_fails_the_check_of_the_choices():
     found = inferred(reward="-cost*(action == 1)", parameters=["cost"])
     assert not found.checks.set_index("check").loc["choices by state", "passed"]
     assert "may lack a term" in " ".join(str(found).split())
+    answer = found.what_if({"new": "action"}, parameters={"cost": 0}, over="long-run")
+    assert "failed the check" in answer.table.loc["new", "note"]
 
 
 @pytest.mark.parametrize(
