@@ -4,7 +4,6 @@ A draw is pure JAX. Within a batch nothing is read back from the device until th
 """
 
 import math
-import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
@@ -20,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from bayes_irl._util.compiled import compiled
+from bayes_irl._util.threads import threads
 from bayes_irl.dp.planner import BEST, OPTIMAL, WORST, policy_return
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.guard import Guard, Races, run_races
@@ -29,12 +29,6 @@ from bayes_irl.posterior.joint import Draw, Joint, Stream, random_key
 from bayes_irl.posterior.likelihood import EpisodeLikelihood
 
 _BATCHES, _LEAST_BATCH = 40, 5
-_MOST_THREADS = 8
-
-
-def threads() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_THREADS)
 
 
 class Returns(NamedTuple):

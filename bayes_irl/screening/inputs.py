@@ -9,8 +9,8 @@ import numpy as np
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit, check_memory
+from bayes_irl._util.threads import threads
 from bayes_irl.data.log import Log
-from bayes_irl.intervals.draws import threads
 from bayes_irl.mdp.evidence import Evidence, within_logs
 from bayes_irl.posterior.model import (
     check_model,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_irl._util.threads import side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.intervals.rules import Span
 from bayes_irl.posterior.joint import Fitted
@@ -60,7 +61,12 @@ def result_of(
     evidence, problem, model, settings = inputs
     caty, fitted, scale, witness, mixing, job, drawn, trivial, shortfalls = found
     empirical, optimum = caty.empirical, job.guard.optimum
-    replicates = replicate(evidence, problem, fitted, empirical.episodes.length, settings)
+    mean, policy = fitted.mean, witness.policy
+    replicates, proved, why = side_by_side(
+        lambda: replicate(evidence, problem, fitted, empirical.episodes.length, settings),
+        lambda: certified(inputs, found, settings.delta),
+        lambda: explanation_group(problem, optimum, mean, policy, job.uncovered, scale, trivial),
+    )
     checks = [
         *check_fit(replicates, problem),
         *check_sampler(fitted),
@@ -73,9 +79,6 @@ def result_of(
             cases = Span(*(np.median(case, axis=0) for case in shortfalls.cases))
         checks += check_coverage(uncovered, evidence, cases, settings)
     checks += check_prior(problem, optimum, fitted, scale, shortfalls.guard, settings)
-    why = explanation_group(
-        problem, optimum, fitted.mean, witness.policy, job.uncovered, scale, trivial
-    )
     groups = [
         *replicates.groups(problem.names),
         *fitted.groups,
@@ -87,7 +90,7 @@ def result_of(
         groups.append(("log_likelihood", likelihood_group(drawn.log_likelihood)))
     return assemble(
         problem.names,
-        certified(inputs, found, settings.delta),
+        proved,
         settings,
         unit=scale.unit,
         trivial=trivial,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from bayes_irl._util.threads import side_by_side
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.draws import Drawn, Job, run_draws
 from bayes_irl.intervals.entropy import entropy_bias
@@ -19,7 +20,7 @@ from bayes_irl.mdp.planner import plan, policy_return
 from bayes_irl.posterior.joint import Draw, Fitted
 from bayes_irl.posterior.likelihood import EpisodeLikelihood
 from bayes_irl.posterior.model import defaults_of, fit_model
-from bayes_irl.posterior.policy import dirichlet_policy
+from bayes_irl.posterior.policy import DirichletPolicy, dirichlet_policy
 from bayes_irl.posterior.rows import Recorded
 from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.rewards.objectives import in_units
@@ -64,12 +65,9 @@ def _job(inputs: Inputs, optimum: Task, fitted: Fitted, witness: Witness) -> Job
     return Job(fitted.joint, guard, guard.uncovered if doubted else None, solver)
 
 
-def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]:
-    """The mean model with the expert as its counts show it, and how its episodes differ.
-
-    A policy that a user's program supplies is trusted, so the difference is then only reported.
-    """
-    evidence, task, given = caty.inputs.evidence, caty.inputs.problem.task, fitted.policy
+def _mixing(inputs: Inputs, caty: PlugIn, given: DirichletPolicy | Recorded) -> Mixing:
+    """How the expert's episodes differ. Beside a program's own policy, that is only reported."""
+    evidence, task = caty.inputs.evidence, caty.inputs.problem.task
     refit = isinstance(given, Recorded) or evidence is not inputs.evidence
     own: Any = dirichlet_policy(evidence, task.horizon, None, None) if refit else given
     policy, frequencies = own.from_counts_alone().mean, caty.empirical
@@ -79,8 +77,15 @@ def _expert(inputs: Inputs, caty: PlugIn, fitted: Fitted) -> tuple[Draw, Mixing]
         evidence.expert, task, frequencies.kernel, policy, frequencies.start, staged=staged
     )
     if isinstance(given, Recorded):
-        return fitted.mean, mixing._replace(bias=0 * mixing.bias, influence=0 * mixing.influence)
-    return fitted.mean._replace(policy=given.from_counts_alone().mean), mixing
+        return mixing._replace(bias=0 * mixing.bias, influence=0 * mixing.influence)
+    return mixing
+
+
+def _as_counted(fitted: Fitted) -> Draw:
+    """The mean model, with the expert as its counts show it."""
+    if isinstance(fitted.policy, Recorded):
+        return fitted.mean
+    return fitted.mean._replace(policy=fitted.policy.from_counts_alone().mean)
 
 
 def _estimate(
@@ -128,10 +133,13 @@ def find_shortfalls(
     fitted = fitted or fit_model(
         model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress
     )
-    scale = find_scale(problem, optimum, fitted.mean.kernel, fitted.mean.start, settings.scale)
-    mean, mixing = _expert(inputs, caty, fitted)
+    mean, transitions, policy = _as_counted(fitted), fitted.transitions, fitted.policy
     entries = mean.probabilities.size
-    witness = find_witness(task, optimum, fitted.transitions, mean, fold_deals(entries))
+    witness, scale, mixing = side_by_side(
+        lambda: find_witness(task, optimum, transitions, mean, fold_deals(entries)),
+        lambda: find_scale(problem, optimum, mean.kernel, mean.start, settings.scale),
+        lambda: _mixing(inputs, caty, policy),
+    )
     job = _job(inputs, optimum, fitted, witness)
     stride = guard_stride(draws, settings.tail, entries * len(scale.unit))
     drawn = run_draws(

@@ -1,0 +1,23 @@
+"""Using all the cores. XLA lets go of Python's lock while it compiles and while it runs."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+_MOST_THREADS = 8
+
+
+def threads() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, _MOST_THREADS)
+
+
+def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
+    """The results of independent steps. The first runs in this thread, so Ctrl-C stops it."""
+    pool = ThreadPoolExecutor(threads())
+    try:
+        futures = [pool.submit(step) for step in others]
+        return [first(), *(future.result() for future in futures)]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
