@@ -12,6 +12,7 @@ import time
 from functools import cache
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from speed import apart, peak_gigabytes, timed
@@ -19,7 +20,7 @@ from speed import apart, peak_gigabytes, timed
 import bayes_irl as birl
 from bayes_irl.cli import main as command
 from bayes_irl.cli.study import read_inference_study
-from bayes_irl.inference.likelihood import Likelihood, count_rows, expand, make_chooser
+from bayes_irl.inference.likelihood import Likelihood, count_rows, make_chooser
 from bayes_irl.posterior.inspection import parts_of
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import make_table
@@ -173,19 +174,32 @@ def one_solve(path, horizon):
     chooser = make_chooser(terms, names, domain, evidence, discount=0.95, temperature="noise")
     likelihood = Likelihood(chooser, count_rows(evidence, horizon).rows, fitted.mean.kernel)
     prepared, theta = time.perf_counter() - start, np.array([[15.6, 1.6, -2.8, 13.9, 0.5, 2.6]])
-    first, second = (timed(expand, likelihood, theta) for _ in range(2))
-    peak, step = peak_gigabytes(), 1e-5 * np.random.default_rng(0).normal(size=theta.shape)
-    above, here, below = (expand(likelihood, theta + sign * step) for sign in (1, 0, -1))
-    error = abs((above.value - below.value) / 2 / (here.score * step).sum() - 1).item()
+    states = np.count_nonzero(evidence.decided(1))
+    del posterior, evidence, fitted, domain, terms, chooser
+
+    @jax.jit
+    @jax.value_and_grad
+    def log_likelihood(theta, likelihood):
+        return (likelihood.log_probabilities(theta) * likelihood.rows.counts).sum()
+
+    def solve(theta):
+        return jax.device_get(log_likelihood(theta, likelihood))
+
+    with jax.enable_x64(True):
+        likelihood = jax.device_put(likelihood)
+        first, second = (timed(solve, theta) for _ in range(2))
+        peak, step = peak_gigabytes(), 1e-5 * np.random.default_rng(0).normal(size=theta.shape)
+        (above, _), (_, gradient), (below, _) = (solve(theta + s * step) for s in (1, 0, -1))
+    error = abs((above - below) / 2 / (gradient * step).sum() - 1)
     return (
-        f"horizon {horizon}: {np.count_nonzero(evidence.decided(1)):,} states, found in "
+        f"horizon {horizon}: {states:,} states, found in "
         f"{prepared:.0f} s; solve and gradient {first:.1f} s, then {second:.1f} s; {peak:.1f} GB; "
         f"a finite difference agrees to {error:.0e}"
     )
 
 
 def lifetime(_, data):
-    for horizon in 28, 50:
+    for horizon in 30, 50:
         print(apart(one_solve, next(data.rglob("careers.csv")), horizon), flush=True)
 
 

@@ -77,13 +77,15 @@ def _optimal_returns(
 def evaluate(job: Job, draw: Draw, key: Any = None) -> tuple[Returns, Races | None]:
     """One draw's returns, and with a key for the guard, its races."""
     task, optimum, solve = job.guard.task, job.guard.optimum, job.solve
+    expert = policy_return(task, draw.kernel, draw.policy, draw.start)
+    draw = draw._replace(kernel=solve.rounded(draw.kernel))
     optimal = lowest = highest = solve("optimum", optimum, draw.kernel, OPTIMAL)
     if job.uncovered is not None:
         lowest = solve("lowest", optimum, draw.kernel, OPTIMAL.sending(job.uncovered, WORST))
         hopeful = OPTIMAL.sending(job.uncovered, BEST)
         highest = solve("highest", optimum, draw.kernel, hopeful, like=optimal)
     returns = Returns(
-        policy_return(task, draw.kernel, draw.policy, draw.start),
+        expert,
         *_optimal_returns(task, draw.start, (optimal, lowest, highest), single=solve.single),
     )
     return returns, None if key is None else run_races(job.guard, draw, highest, solve, key)
@@ -99,6 +101,7 @@ def run_batch(
 
     with jax.enable_x64(True):
         job = jax.device_put(job)
+        job = job._replace(guard=job.guard._replace(optimum=job.solve.rounded(job.guard.optimum)))
         found = jax.device_get([one(index) for index in indices])
     return [
         (returns, races, likelihood.of(*own) if likelihood else None)

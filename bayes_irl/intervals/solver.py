@@ -1,14 +1,17 @@
 """Values in one draw after another, each solve starting from the mean model's answer."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from bayes_irl._util.compiled import compiled
 from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.planner import Strategy, plan
+from bayes_irl.dp.sweeps import in_float32
 from bayes_irl.dp.task import Task
 from bayes_irl.mdp import planner as host
 from bayes_irl.posterior.joint import Draw
@@ -22,6 +25,8 @@ _SIZES = 1e-20, 1e20  # well inside float32's range
 
 Values = Float[Array, "1 state reward"]
 
+_in_float32 = compiled(in_float32)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -34,6 +39,10 @@ class Solver:
 
     guesses: dict[str, Values] = field(default_factory=dict)
     single: bool = field(default=False, metadata={"static": True})
+
+    def rounded(self, arrays: Any) -> Any:
+        """In the solver's precision, so that several solves need not each convert them."""
+        return _in_float32(arrays) if self.single else arrays
 
     def __call__(
         self, name: str, task: Task, kernel: Kernel, strategy: Strategy, like: Values | None = None

@@ -49,6 +49,15 @@ def test_a_draw_never_reads_an_array_on_the_host(length):
     assert "callback" not in program
 
 
+def test_draws_in_float32_give_the_same_table(monkeypatch):
+    exact = screened()
+    monkeypatch.setattr("bayes_irl.intervals.solver._DEAR", 0)
+    quick = screened()
+    assert source_of(quick).found.job.solve.single
+    columns = ["estimate", "lower", "upper", "posterior", "posterior_best", "posterior_worst"]
+    pd.testing.assert_frame_equal(quick.table[columns], exact.table[columns], rtol=1e-4)
+
+
 def test_best_and_worst_send_an_uncovered_pair_to_the_extremes():
     """Against dense extended value iteration, in each draw. Action 1 is never played in state 2."""
     options = {"horizon": HORIZON, "model": birl.DirichletModel(1, 1), "draws": 4}
