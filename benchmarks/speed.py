@@ -131,10 +131,8 @@ def large(path, length):
 def report_large():
     with tempfile.TemporaryDirectory() as folder:
         apart(write_large, path := Path(folder) / "log.csv")
-        for length in ({"horizon": HORIZON}, {"discount": 0.99}):
-            print(
-                "50,000 states, {}: {:.0f} s, {:.2f} GB".format(length, *apart(large, path, length))
-            )
+        seconds, peak = apart(large, path, {"discount": 0.99})
+        print(f"50,000 states at discount 0.99: {seconds:.0f} s, {peak:.2f} GB")
 
 
 def shapes():

@@ -70,7 +70,7 @@ def guard_stride(draws: int, delta: float, products: int = 0) -> int:
 
 def fold_deals(entries: int) -> int:
     """How often the visits are dealt into folds. With many rows, one deal matters less."""
-    return 8 if entries < 20_000 else 3
+    return 8 if entries < 20_000 else 3 if entries < _DEAR else 1
 
 
 def low_quantile(draws: PerDraw, tail: float) -> PerReward:

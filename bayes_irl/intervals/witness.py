@@ -18,12 +18,15 @@ from jaxtyping import Bool
 from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.rules import PerReward
+from bayes_irl.intervals.solver import TOLERANCE
 from bayes_irl.mdp.layout import kernel_of
 from bayes_irl.mdp.planner import OPTIMAL, WORST, Strategy, optimal_policy, plan, policy_return
 from bayes_irl.posterior import folds
 from bayes_irl.posterior.joint import Draw, Stream, generator
 from bayes_irl.posterior.transitions import TransitionPosterior
 from bayes_irl.rewards.task import restricted
+
+_TOLERANCE = TOLERANCE / 100  # as for the draws' guesses
 
 
 class Witness(NamedTuple):
@@ -47,8 +50,8 @@ def find_witness(
     """The deals do not depend on the screen's seed."""
 
     def lead(policy: Strategy, kernel: Kernel) -> PerReward:
-        ours = mean.start @ plan(task, kernel, policy)[0]
-        return ours - policy_return(task, kernel, mean.policy, mean.start)
+        ours = mean.start @ plan(task, kernel, policy, tolerance=_TOLERANCE)[0]
+        return ours - policy_return(task, kernel, mean.policy, mean.start, tolerance=_TOLERANCE)
 
     def judged(*probabilities: np.ndarray) -> PerReward:
         planned, moved = (kernel_of(transitions.layout, own) for own in probabilities)
