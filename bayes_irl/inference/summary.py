@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jaxtyping import Float
+from scipy.special import ndtri
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl._util.wording import figure
@@ -21,10 +22,19 @@ _PRIOR_DOMINATES = 0.5  # the share of the prior's spread that the posterior kee
 def quantiles(
     draws: Float[np.ndarray, "draw *shape"], delta: float
 ) -> Float[np.ndarray, "3 *shape"]:
-    """The median, the lower end and the upper end. They are NaN if there are no draws."""
+    """The median, the lower end and the upper end. They are NaN if there are no draws.
+
+    On a thin log the posterior is skewed, and lies too far towards its long tail by about its mean
+    less its mode. So the end on the short side moves out by as much, within the draws' range. By
+    the Cornish-Fisher expansion, that is 3 / z² times the lean of the quantiles at ±z.
+    """
     if not len(draws):
         return np.full((3, *draws.shape[1:]), np.nan)
-    return np.quantile(draws, [0.5, delta, 1 - delta], axis=0, method="weibull")
+    levels = [0.5, delta, 1 - delta, 0.05, 0.95]
+    median, lower, upper, *sides = np.quantile(draws, levels, axis=0, method="weibull")
+    lean = 3 / ndtri(0.95) ** 2 * (np.mean(sides, axis=0) - median)
+    ends = lower - np.maximum(lean, 0), upper - np.minimum(lean, 0)
+    return np.clip([median, *ends], draws.min(axis=0), draws.max(axis=0))
 
 
 def parameter_notes(

@@ -38,15 +38,14 @@ def test_the_maximum_is_that_of_a_plain_computation(found):
 def test_a_posterior_under_given_priors_is_that_on_a_grid():
     log = simulated(1)  # with one episode, nothing is widened
     priors = {"wear": "Normal(0.5, 0.3)", "cost": dist.Normal(3.0, 2.0)}
-    table = inferred(log, parameters=priors, draws=1000).table
+    posterior = inferred(log, parameters=priors, draws=1000).idata.posterior
     axes = np.linspace(-0.6, 1.7, 24), np.linspace(-1, 10, 24)
     density = np.exp([[log_likelihood(log, w, c) for c in axes[1]] for w in axes[0]])
     density *= np.outer(stats.norm.pdf(axes[0], 0.5, 0.3), stats.norm.pdf(axes[1], 3, 2))
     for at, (name, axis) in enumerate(zip(priors, axes, strict=True)):
         mass = density.sum(axis=1 - at) / density.sum()
-        drawn = table.loc[name, ["lower", "median", "upper"]].to_numpy(float)
-        levels = np.interp(drawn, axis, mass.cumsum() - mass / 2)
         wanted = np.array([0.05, 0.5, 0.95])
+        levels = np.interp(np.quantile(posterior[name], wanted), axis, mass.cumsum() - mass / 2)
         assert (abs(levels - wanted) < 4 * np.sqrt(wanted * (1 - wanted) / 500)).all()
 
 

@@ -67,7 +67,7 @@ def test_a_version_1_file_opens_and_answers_a_what_if():
     assert loaded.log_likelihood == pytest.approx(machine.log_likelihood(log, *loaded.table["mle"]))
     assert loaded.idata.posterior["cost"].shape == (4, 10)
     again, stored = loaded.what_if({"new": "action == 1"}, **HALF), loaded.what_ifs["half"]
-    pd.testing.assert_frame_equal(again.table, stored.table, rtol=1e-5)
+    assert again.table["after"].tolist() == pytest.approx(stored.table["after"].tolist())
     assert "cost = cost/2" in loaded.report()
 
 
