@@ -188,7 +188,7 @@ def _probes(points: Points, family: Inputs, found: Findings) -> Probes:
         unit=found.scale.unit,
         trivial=found.trivial,
     )
-    optimal = optimal_policy(found.caty.optimum, mean.kernel)
+    optimal = optimal_policy(found.job.guard.optimum, mean.kernel)
 
     def returns(corner: int) -> list[np.ndarray]:
         """Of each point's optimal policy, the expert and random play, under a corner's reward."""

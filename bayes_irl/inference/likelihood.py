@@ -51,7 +51,9 @@ class Chooser:
             task = replace(task, temperature=values[self.temperature])
         if self.discount is not None:
             most = LARGEST_DISCOUNT if task.horizon is None else 1.0
-            task = replace(task, discount=jnp.minimum(values[self.discount], most))
+            # The slope survives the cap, or a discount that tends to 1 would seem to do nothing.
+            excess = jax.lax.stop_gradient(jnp.maximum(values[self.discount] - most, 0))
+            task = replace(task, discount=values[self.discount] - excess)
         planned = planner.plan(task, kernel, guess=self.guess, every_stage=True)
         return planner.log_policy(task, kernel, planned)[..., 0], planned[:1]
 

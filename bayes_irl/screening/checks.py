@@ -71,7 +71,7 @@ def check_fit(replicates: Replicates, problem: RewardProblem) -> Iterator[Check]
         yield make_check(which, name, low <= logged <= high, logged, low, high, fault=fault)
 
 
-def check_mixing(mixing: Mixing, log: Log) -> Iterator[Check]:
+def check_mixing(mixing: Mixing, log: Log, horizon: int | None) -> Iterator[Check]:
     """Whether the expert's episodes, or its clusters, differ more than one policy's would."""
     fault = (
         f"The expert's {'episodes' if log.clusters is None else 'clusters'} differ more than one "
@@ -80,6 +80,8 @@ def check_mixing(mixing: Mixing, log: Log) -> Iterator[Check]:
     )
     if log.clusters is None:
         fault += " If one person has many episodes, say so with cluster=."
+    if horizon is not None:
+        fault += " One expert who acts otherwise near the horizon can look the same."
     for reward, (effect, limit) in enumerate(zip(mixing.effect, mixing.limit, strict=True)):
         yield make_check(reward, "mixing", effect <= limit, effect, 0, limit, fault=fault)
 

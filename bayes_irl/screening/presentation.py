@@ -70,7 +70,7 @@ def result_of(
     checks = [
         *check_fit(replicates, problem),
         *check_sampler(fitted),
-        *check_mixing(mixing, evidence.expert),
+        *check_mixing(mixing, evidence.expert, settings.horizon),
     ]
     if fitted.transitions.visits is not None:
         uncovered, cases = empirical.uncovered, shortfalls.caty

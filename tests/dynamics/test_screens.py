@@ -108,6 +108,15 @@ def test_losses_and_coverage_are_told_by_column(savings):
     assert "the rules cover all 20" in made.get_suptitle()
 
 
+def test_the_compatible_set_counts_states_beyond_the_log(savings):
+    """Saving 3 by the last year earns `prize`, which no logged saver did, and costs 0.1 each."""
+    log, rules, _, _ = savings
+    options = {"horizon": 4, "threshold": 0.5, "model": rules, "draws": 20}
+    reward, ranges = "prize*(saved == 3) - 0.1*save", {"prize": (0, 2)}
+    table = birl.compatible_set(log, reward, parameters=ranges, **options).table
+    assert table.loc["prize", "upper"] == pytest.approx(0.5 + 0.3 - 0.15, abs=0.06)
+
+
 def test_rank_scores_the_decisions_of_a_logit_saver(savings):
     """Saving in year t adds 3 - t to the later rewards, whatever else is done."""
     log, rules, _, _ = savings

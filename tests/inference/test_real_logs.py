@@ -31,8 +31,8 @@ def buses(shared_data):
         columns = {"episode": "Bus_ID", "step": "period", "action": "decision", "actions": [0, 1]}
         path = shared_data / "rust_bus" / "bus_engines.csv"
         log = birl.read_log(path, terminated=False, where=where, **columns)
-        options = {"model": rusts_dynamics(), "draws": 0} | options
-        return birl.infer(log, COST, parameters=["theta", "rc"], discount=0.9999, **options)
+        usual = {"parameters": ["theta", "rc"], "discount": 0.9999, "draws": 0}
+        return birl.infer(log, COST, **usual | {"model": rusts_dynamics()} | options)
 
     return infer
 
@@ -78,6 +78,11 @@ def test_the_default_dynamics_leave_rusts_figures_inside_their_intervals(buses):
     assert (table["upper"] > [2.293, 10.075]).all()
     assert 8.3 < table.loc["rc", "median"] < 12.7  # the interval under his dynamics
     assert table.loc["rc", "upper"] - table.loc["rc", "lower"] < 7
+
+
+def test_a_discount_that_tends_to_1_is_not_said_to_change_no_choice(buses):
+    found = buses(parameters=["theta", "rc", "patience"], discount="patience")
+    assert "no maximum within the parameters' range" in found.table.loc["patience", "note"]
 
 
 def test_groups_that_never_replace_give_only_a_bound(buses):
