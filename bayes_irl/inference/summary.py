@@ -22,19 +22,25 @@ _PRIOR_DOMINATES = 0.5  # the share of the prior's spread that the posterior kee
 def quantiles(
     draws: Float[np.ndarray, "draw *shape"], delta: float
 ) -> Float[np.ndarray, "3 *shape"]:
-    """The median, the lower end and the upper end. They are NaN if there are no draws.
-
-    On a thin log the posterior is skewed, and lies too far towards its long tail by about its mean
-    less its mode. So the end on the short side moves out by as much, within the draws' range. By
-    the Cornish-Fisher expansion, that is 3 / z² times the lean of the quantiles at ±z.
-    """
+    """The median, the lower end and the upper end. They are NaN if there are no draws."""
     if not len(draws):
         return np.full((3, *draws.shape[1:]), np.nan)
-    levels = [0.5, delta, 1 - delta, 0.05, 0.95]
-    median, lower, upper, *sides = np.quantile(draws, levels, axis=0, method="weibull")
-    lean = 3 / ndtri(0.95) ** 2 * (np.mean(sides, axis=0) - median)
+    return np.quantile(draws, [0.5, delta, 1 - delta], axis=0, method="weibull")
+
+
+def allowing_for_skew(
+    draws: Float[np.ndarray, "draw *shape"], delta: float
+) -> Float[np.ndarray, "3 *shape"]:
+    """`quantiles` of a parameter, with the end on its short side moved out.
+
+    On a thin log the posterior lies too far towards its long tail, by about its mean less its mode.
+    By the Cornish-Fisher expansion, that is 3 / z² times the lean of the quantiles at ±z.
+    """
+    (median, lower, upper), sides = quantiles(draws, delta), quantiles(draws, 0.05)[1:]
+    lean = 3 / ndtri(0.95) ** 2 * (sides.mean(axis=0) - median)
     ends = lower - np.maximum(lean, 0), upper - np.minimum(lean, 0)
-    return np.clip([median, *ends], draws.min(axis=0), draws.max(axis=0))
+    least, most = draws.min(axis=0, initial=np.inf), draws.max(axis=0, initial=-np.inf)
+    return np.clip([median, *ends], least, most)
 
 
 def parameter_notes(
@@ -71,7 +77,7 @@ def tables(
     notes: dict[str, list[str]],
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The parameters' table, and the groups' if any vary."""
-    median, lower, upper = quantiles(theta, question.delta)
+    median, lower, upper = allowing_for_skew(theta, question.delta)
     missing, varies = found.lost | found.open, np.isin(question.names, question.vary)
     mle = np.where(missing, np.nan, maximum.top.theta[1:])
     se = np.where(missing, np.inf, np.maximum(*errors))

@@ -11,6 +11,7 @@ from machine import COST, inferred, log_likelihood, simulated
 from scipy import optimize, stats
 
 import bayes_irl as birl
+from bayes_irl.inference.summary import allowing_for_skew
 
 LOG = simulated()
 
@@ -47,6 +48,14 @@ def test_a_posterior_under_given_priors_is_that_on_a_grid():
         wanted = np.array([0.05, 0.5, 0.95])
         levels = np.interp(np.quantile(posterior[name], wanted), axis, mass.cumsum() - mass / 2)
         assert (abs(levels - wanted) < 4 * np.sqrt(wanted * (1 - wanted) / 500)).all()
+
+
+def test_a_skewed_posterior_reaches_further_on_its_short_side_by_its_mean_less_its_mode():
+    draws = stats.gamma(20).ppf(np.arange(1, 4000) / 4000)  # its mean is 20, and its mode 19
+    median, lower, upper = stats.gamma(20).ppf([0.5, 0.05, 0.95])
+    assert allowing_for_skew(draws, 0.05) == pytest.approx([median, lower - 1, upper], abs=0.02)
+    assert allowing_for_skew(-draws, 0.05) == pytest.approx([-median, -upper, 1 - lower], abs=0.02)
+    assert allowing_for_skew(draws**30, 0.05)[1] > 0
 
 
 def test_units_change_nothing_else(found):

@@ -4,10 +4,8 @@ import machine
 import numpy as np
 import pytest
 from machine import inferred, long_run, policy
-from scipy import stats
 
 import bayes_irl as birl
-from bayes_irl.inference.summary import quantiles
 
 OUTCOMES = {"new": "action == 1", "wear": "state"}
 SLOWER = machine.dynamics((0.6, 0.3, 0.1))
@@ -59,15 +57,8 @@ def test_the_intervals_are_quantiles_over_the_draws():
     ]
     answer = found.what_if(OUTCOMES, parameters={"cost": "cost/2"}, over="long-run")
     ends = answer.table.loc["new", ["change_lower", "change", "change_upper"]].tolist()
-    assert ends == pytest.approx(quantiles(np.array(changes), 0.05)[[1, 0, 2]], rel=1e-3)
-
-
-def test_a_skewed_posterior_reaches_further_on_its_short_side_by_its_mean_less_its_mode():
-    draws = stats.gamma(20).ppf(np.arange(1, 4000) / 4000)  # its mean is 20, and its mode 19
-    median, lower, upper = stats.gamma(20).ppf([0.5, 0.05, 0.95])
-    assert quantiles(draws, 0.05) == pytest.approx([median, lower - 1, upper], abs=0.02)
-    assert quantiles(-draws, 0.05) == pytest.approx([-median, -upper, 1 - lower], abs=0.02)
-    assert quantiles(draws**30, 0.05)[1] > 0
+    wanted = np.quantile(changes, [0.05, 0.5, 0.95], method="weibull")
+    assert ends == pytest.approx(wanted, rel=1e-3)
 
 
 def test_an_episode_is_summed_without_its_discount():
