@@ -148,8 +148,9 @@ def distance(
         - `visit_gap`: the L1 distance between the occupancies of their optimal policies.
         - `loss`: what the policy for `used` loses under `true`.
         - `loss_bound`: `visit_gap` times the size of `true`, which `loss` cannot exceed.
-        - `epic` (0 to 1) and `starc` (0 to 2): distances that ignore shaping and scale. With a
-          posterior, each also has a `_lower` and an `_upper` end.
+        - `epic` (0 to 1) and `starc` (0 to 2): distances that ignore shaping and scale.
+
+        With a posterior, `epic` and `starc` also have a `_lower` and an `_upper` end.
     """
     if delta is not None and isinstance(world, MDP):
         raise InputError("A known MDP gives no intervals. Drop delta=, or pass fit(log).")

@@ -50,12 +50,12 @@ class Learned:
     def __init__(
         self,
         setting: Setting,
-        moves: Moves,
+        tally: Moves,
         seed: int,
         pruning: Pruning | None = None,
         earlier: tuple[tuple[int, float, bool], ...] = (),
     ) -> None:
-        self._setting, self._moves, self._seed, self._pruning = setting, moves, seed, pruning
+        self._setting, self._moves, self._seed, self._pruning = setting, tally, seed, pruning
         self._rounds = (*earlier, (self.samples, self.epsilon, pruning is not None))
 
     @property
