@@ -26,9 +26,18 @@ settings.load_profile("seeded")
 REAL_LOGS = Path(__file__).parents[2] / "shared" / "data"
 
 
-def pytest_configure():
+def pytest_configure(config):
     """ArviZ's first import of a day writes a file, and fails if two workers do that at once."""
     import_module("arviz")
+    if getattr(config.option, "dist", None) == "load":
+        config.option.dist = "worksteal"  # neighbouring tests share compiled programs
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a test that runs for longer than it compiles."""
+    options = import_module("bayes_irl._util.compiled")._WIDE
+    monkeypatch.setitem(options, "xla_backend_optimization_level", 2)
 
 
 @pytest.hookimpl(wrapper=True)

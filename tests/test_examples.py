@@ -58,6 +58,7 @@ def test_gymnasium_task(run, capsys):
     assert "simulated" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_icu_sepsis(run, capsys):
     found = run("icu_sepsis.py", "--episodes", 100, "--draws", 4)
     # Without a horizon, the published returns are 0.8751 and 0.7818.

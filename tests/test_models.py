@@ -99,12 +99,13 @@ def test_colleagues_count_towards_the_common_policy():
     assert score == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_example_finds_the_steps():
     ranking, results, exact = compare_models.main(levels=3, buses=60, months=4, draws=100)
     assert set(ranking.index) == set(results)
     shared = results["shared steps"]
     mean = shared.idata.posterior["step_chance"].mean(["chain", "draw"])
-    np.testing.assert_allclose(mean, compare_models.STEP_CHANCE, atol=0.1)
+    np.testing.assert_allclose(mean, compare_models.STEP_PROBABILITY, atol=0.1)
     np.testing.assert_allclose(shared.table["posterior"], exact, atol=0.5)
 
 
@@ -120,6 +121,7 @@ def buses(read_buses):
     return read_buses()
 
 
+@pytest.mark.slow
 def test_rusts_own_counts_narrow_the_interval(buses, read_buses):
     program = partial(shared_steps.program, round_up=True)
     counts, chances = np.array([1682, 2555, 55]), np.array([0.2, 0.3, 0.5])

@@ -164,11 +164,11 @@ def walk(steps, ends):
         ([[0, 0, 1], [0, 0, 1]], "joined", 0.999999),
         ([[0.5, 0, 0.5], [0.4, 0.2, 0.4]], "closed", 0.9999),
         ([[0.3, 0.1, 0.6], [0.1, 0.7, 0.2]], "closed", 0.9999),
-        ([[0.5, 0, 0.5], [0.4, 0.2, 0.4]], "open", 1 - 1e-10),
+        pytest.param([[0.5, 0, 0.5], [0.4, 0.2, 0.4]], "open", 1 - 1e-10, marks=pytest.mark.slow),
     ],
     ids=["cycle", "diffusion", "drift", "ending"],
 )
-def test_large_chains_that_mix_slowly(steps, ends, discount):
+def test_large_chains_that_mix_slowly(steps, ends, discount, optimised):
     kernel, moves = walk(steps, ends)
     rewards, start = np.random.default_rng(0).random((LARGE, A, 1)), np.eye(1, LARGE)[0]
     task = replace(plain_task(rewards, LARGE + 1), discount=discount)

@@ -57,7 +57,7 @@ def test_the_maximum_under_rusts_dynamics(buses, where, maximum, log_likelihood)
     )
 
 
-def test_the_posterior_under_rusts_dynamics(buses):
+def test_the_posterior_under_rusts_dynamics(buses, optimised):
     found = buses(draws=1000)
     ends = found.table[["lower", "median", "upper"]]
     assert ends.loc["rc"].tolist() == pytest.approx([8.3, 10.45, 12.7], abs=0.5)

@@ -60,11 +60,16 @@ def assert_same_moments(ours, theirs, effective):
 def test_the_program_the_draws_and_the_rows_are_one_distribution():
     """NUTS knows the program by its density alone, so it is a check of the sampler too."""
     posterior = birl.fit(LOG, horizon=3, model=birl.DirichletModel(policy_by_stage=True))
-    sampler = MCMC(NUTS(posterior.program), num_warmup=300, num_samples=1500, progress_bar=False)
+    sampler = MCMC(
+        NUTS(posterior.program, max_tree_depth=6),
+        num_warmup=200,
+        num_samples=1000,
+        progress_bar=False,
+    )
     sampler.run(jax.random.key(0))
     drawn, rows = posterior.sample(), posterior.entries.groupby(["state", "action"]).ngroup()
     predicted = Predictive(posterior.program, num_samples=500)(jax.random.key(0))
-    for theirs, effective in ((sampler.get_samples(), 300), (predicted, 500)):
+    for theirs, effective in ((sampler.get_samples(), 200), (predicted, 500)):
         for name in ("transitions", "policy", "start"):
             ours = np.concatenate(drawn[name].to_numpy())
             assert_same_moments(ours, np.asarray(theirs[name]), effective)

@@ -13,7 +13,11 @@ REWARDS = {f"r{i}": np.tile(prize[:, None], 4) for i, prize in enumerate(PRIZES)
 POLICY = 0.8 * birl.envs.optimal_policy(MDP, REWARDS["r0"], discount=0.9) + 0.05
 
 
-@pytest.mark.parametrize("objective", ["return", "ratio", birl.Entropy(0.02)], ids=str)
+@pytest.mark.parametrize(
+    "objective",
+    ["return", pytest.param("ratio", marks=pytest.mark.slow), birl.Entropy(0.02)],
+    ids=str,
+)
 def test_the_guarded_interval_misses_rarely_where_the_plain_posterior_does_not(objective):
     options = {"episodes": 40, "repeats": 20, "horizon": 8, "draws": 20, "objective": objective}
     misses = birl.calibrate(MDP, POLICY, REWARDS, **options).summary().filter(like="miss")

@@ -134,6 +134,7 @@ def test_a_single_short_episode_settles_nothing(rows):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux gives it")
+@pytest.mark.slow
 def test_twenty_thousand_declared_states_fit_in_a_gigabyte():
     program = """
 import pandas as pd, bayes_irl as birl

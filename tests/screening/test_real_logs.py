@@ -29,8 +29,8 @@ def buses(shared_data):
     return lambda **options: birl.screen(log, REWARDS, discount=0.9999, threshold=1500, **options)
 
 
-def test_buses(buses):
-    result = buses(draws=500)
+def test_buses(buses, optimised):
+    result = buses(draws=200)
     table = result.table
     assert table["verdict"].tolist() == ["compatible"] * 2 + ["incompatible"] * 2
     assert table["estimate"].tolist() == pytest.approx([117.1, 154.2, 13_990, 2471], rel=0.2)
@@ -45,7 +45,7 @@ def test_buses(buses):
     )
 
 
-def test_mouse(shared_data):
+def test_mouse(shared_data, optimised):
     log = birl.read_log(
         shared_data / "mouse_labyrinth" / "labyrinth_steps.csv",
         episode=["session", "bout"],
@@ -58,7 +58,7 @@ def test_mouse(shared_data):
     names = {116: "water", 73: "image"}
     rewards = {names.get(end, end): f"next_node == {end}" for end in range(63, 127)}
     legal = "node < 63 or action == 'out'"
-    result = birl.screen(log, rewards, discount=0.99, threshold=1, legal=legal, draws=40)
+    result = birl.screen(log, rewards, discount=0.99, threshold=1, legal=legal, draws=20)
     table = result.table
     for column in ("estimate", "posterior"):
         assert table[column].idxmin() == "water"

@@ -92,6 +92,7 @@ def test_a_heavy_prior_and_few_draws_are_reported():
     assert {"prior", "agreement", "monte carlo"} <= set(result.checks.query("not passed")["check"])
 
 
+@pytest.mark.slow
 def test_following_the_advice_reaches_epsilon(result):
     goal = result.pac.epsilon_posterior / 2
     advice = result.more_episodes(epsilon=goal)

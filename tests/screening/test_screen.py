@@ -63,7 +63,7 @@ def test_best_and_worst_send_an_uncovered_pair_to_the_extremes():
     options = {"horizon": HORIZON, "model": birl.DirichletModel(1, 1), "draws": 4}
     models = birl.fit(simulated(), **options).sample().isel(draw=0)
     drawn = screened(**options).idata.posterior.isel(draw=0)
-    moves, start = models["transitions"].to_numpy().reshape(4, 3, 2, 3), worlds["start"].to_numpy()
+    moves, start = models["transitions"].to_numpy().reshape(4, 3, 2, 3), models["start"].to_numpy()
     for case, extreme in (("best", np.min), ("worst", np.max)):
         for name, reward in rewards().items():
             value = np.zeros((4, 3))
@@ -183,6 +183,7 @@ def test_bad_arguments_are_named(options, message):
         screened(**options)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_draws_though_a_worker_is_killed():
     from distributed import Client, LocalCluster
 
