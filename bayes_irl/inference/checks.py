@@ -200,15 +200,15 @@ def _with_ranges(frame: pd.DataFrame, delta: float) -> pd.DataFrame:
     return frame.assign(low=low, high=high, p=np.minimum(2 * tail, 1))
 
 
-def choice_checks(choices: pd.DataFrame, dynamics_ignored: bool) -> Iterator[Diagnostic]:
+def choice_checks(choices: pd.DataFrame, dynamics_learned: bool) -> Iterator[Diagnostic]:
     """One for each binning. `value` is its least p-value, times the number of all comparisons."""
-    cause = ", or the mean dynamics may be off, which draws=0 does not allow for" * dynamics_ignored
+    cause = ", or the learned dynamics may be too rough for it" * dynamics_learned
     for by, frame in choices.groupby("by", sort=False):
         worst = frame.loc[frame["p"].idxmin()]
         message = (
             f"The fit is poor where {by} is {worst['bin']}: the expert chose {worst['action']} in "
             f"{figure(100 * worst['logged'], 2)}% of {worst['decisions']:,} decisions, and the "
             f"model predicts {figure(100 * worst['predicted'], 2)}%. "
-            f"The reward may lack a term{cause}."
+            f"The reward may lack a term{cause}, so these figures may be wrong."
         )
         yield judged(f"choices by {by}", min(worst["p"] * len(choices), 1), _LEAST_P, 1, message)

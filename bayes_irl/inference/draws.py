@@ -21,18 +21,20 @@ from scipy.linalg import solve_triangular
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from bayes_irl._util.threads import in_threads
 from bayes_irl.inference.matching import Match, match
 from bayes_irl.inference.sampling import (
     BATCH,
     Quadratic,
     Standard,
     evaluate,
+    model_of,
 )
 from bayes_irl.inference.surface import Local, Scatter, Square, Surface
 from bayes_irl.posterior.joint import Fitted
 
 _STREAM = 100  # apart from the streams of the posterior over the dynamics
-_MODELS_A_TASK = 25
+_MODELS_A_TASK = 10  # even, so that batches which share their dynamics stay together
 _CHECKED_MODELS = 30
 
 
@@ -77,7 +79,7 @@ def widening(mode: Local, hessian: Square, scatter: Scatter) -> Widening:
 
 @dataclass(frozen=True, eq=False)
 class DrawJob:
-    """All that a worker needs. Draw i belongs to the dynamics numbered i // BATCH."""
+    """All that a worker needs. Draw i belongs to the batch i // BATCH; see `model_of`."""
 
     surface: Surface
     mode: Local
@@ -104,10 +106,10 @@ class ParameterDraws(NamedTuple):
 def _draws_of(job: DrawJob, models: range) -> Iterator[ParameterDraws]:
     size, mean, mode = len(job.mode.point), job.surface.on_device(), job.mode
     median = np.median(job.z[:, :size], axis=0)
+    surface, found = mean, Match(mode.point, np.eye(size), True, mode.expansion.log_probability)
     for model in models:
-        own, surface = BATCH * model + np.arange(BATCH), mean
-        found = Match(mode.point, np.eye(size), True, mode.expansion.log_probability)
-        if job.fitted is not None:
+        own = BATCH * model + np.arange(BATCH)
+        if job.fitted is not None and model_of(model, job.fitted) == model:
             kernel = job.fitted.draw(job.seed, model).kernel
             surface = replace(mean, likelihood=mean.likelihood._replace(kernel=kernel))
             found = match(surface, mode)
@@ -144,9 +146,9 @@ def run_draws(job: DrawJob, executor: Executor | None, bar: tqdm) -> ParameterDr
     models, parts = range(len(job.factors) // BATCH), []
     tasks = [models[first : first + _MODELS_A_TASK] for first in models[::_MODELS_A_TASK]]
     if executor is None:
-        found = (_joined(_draws_of(job, task)) for task in tasks)
+        found = in_threads(lambda task: _joined(_draws_of(job, task)), tasks)
     else:
-        found = executor.map(run_task, [job] * len(tasks), tasks)  # type: ignore[assignment]
+        found = executor.map(run_task, [job] * len(tasks), tasks)
     for part in found:
         parts.append(part)
         bar.update(len(part.theta))

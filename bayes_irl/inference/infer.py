@@ -225,7 +225,7 @@ def _fit(
         *faults,
         *posterior.checks,
         *checks.dynamics_checks(question, environment, decisions),
-        *checks.choice_checks(choices, not (question.draws or is_known(environment.fitted))),
+        *checks.choice_checks(choices, not is_known(environment.fitted)),
     ]
     notes = summary.parameter_notes(question, found, drawn, posterior.least_curvature)
     doubts = [fault.message for fault in faults if not fault.passed]

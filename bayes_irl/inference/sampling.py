@@ -28,9 +28,11 @@ from tqdm.auto import tqdm
 
 from bayes_irl._util.arviz_data import CHAINS
 from bayes_irl._util.compiled import AnyArray, compiled
+from bayes_irl._util.threads import in_threads
 from bayes_irl.inference.likelihood import Likelihood
 from bayes_irl.inference.priors import Priors, sample_parameters, sites_at
 from bayes_irl.inference.surface import Local, Point, Square, Surface, climb
+from bayes_irl.posterior.joint import Fitted
 
 Standard = Float[np.ndarray, "draw coordinate"]
 
@@ -41,6 +43,7 @@ _MOST_PILOTS = 6
 _GOOD_SHARE = 0.6  # of the proposals that count as independent draws; then the pilots stop
 _LEAST_SHARE = 0.08  # below it, NUTS is quicker
 _WARMUP = 300
+_DEAR = 50_000  # entries of the dynamics
 
 
 def soft_optimal_expert(priors: Priors, likelihood: Likelihood) -> None:
@@ -121,12 +124,17 @@ def evaluate(surface: Surface, quadratic: Quadratic, z: Standard) -> Evaluated:
         return Evaluated(*map(np.asarray, found))
 
 
+def model_of(batch: int, fitted: Fitted) -> int:
+    """The draw of the dynamics for a batch. Where plans are dear, two batches share one."""
+    return batch - batch % 2 if len(fitted.transitions.entries.row) > _DEAR else batch
+
+
 def _densities(
     surface: Surface, quadratic: Quadratic, z: Standard, bar: tqdm
 ) -> Float[np.ndarray, " draw"]:
     found = []
-    for batch in z.reshape(-1, BATCH, z.shape[1]):
-        found.append(evaluate(surface, quadratic, batch).density.copy())
+    for own in in_threads(partial(evaluate, surface, quadratic), z.reshape(-1, BATCH, z.shape[1])):
+        found.append(own.density.copy())
         bar.update(BATCH)
     return np.concatenate(found)
 

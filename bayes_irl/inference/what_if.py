@@ -38,7 +38,7 @@ from bayes_irl.inference.question import (
     fit_dynamics,
     is_known,
 )
-from bayes_irl.inference.sampling import BATCH
+from bayes_irl.inference.sampling import BATCH, model_of
 from bayes_irl.inference.summary import quantiles
 from bayes_irl.mdp.evidence import label
 from bayes_irl.posterior.joint import Draw, Fitted
@@ -256,7 +256,8 @@ def _totals(
             )
         batches = np.arange(fixed, len(sides[0].cases)).reshape(-1, BATCH)
         for index, cases in enumerate(tqdm(batches, unit="plan", disable=None, delay=2)):
-            found.append(expected(cases, {each: each.draw(seed, index) for each in posteriors}))
+            models = {each: each.draw(seed, model_of(index, each)) for each in posteriors}
+            found.append(expected(cases, models))
     totals = np.concatenate(found, axis=1)
     if failed := (~np.isfinite(totals)).any(axis=(0, 2)).sum():
         raise InputError(
