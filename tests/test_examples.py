@@ -51,6 +51,7 @@ def test_a_raw_file_of_careers_gives_the_published_log(run, tmp_path, shared_dat
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "log.csv"), log)
 
 
+@pytest.mark.slow
 def test_gymnasium_task(run, capsys):
     found = run("gymnasium_task.py", "--episodes", 100, "--draws", 20)
     assert found["truth"]["reach the goal"] == pytest.approx(0, abs=1e-9)

@@ -156,6 +156,7 @@ def test_the_bus_figures_under_rusts_dynamics(buses):
     assert (round(soft["rust"], 1), round(soft["cheap"])) == (101.5, 1655)
 
 
+@pytest.mark.slow
 def test_entropy_puts_rust_ahead_of_cheap(buses):
     options = {"discount": 0.9999, "threshold": 1500, "objective": birl.Entropy(), "draws": 100}
     assert birl.screen(buses, BUS_REWARDS, **options).compare("rust", "cheap") > 0.95

@@ -21,13 +21,13 @@ from scipy.linalg import solve_triangular
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from bayes_irl._util.threads import in_threads
 from bayes_irl.inference.matching import Match, match
 from bayes_irl.inference.sampling import (
     BATCH,
     Quadratic,
     Standard,
     evaluate,
+    mapper,
     model_of,
 )
 from bayes_irl.inference.surface import Local, Scatter, Square, Surface
@@ -146,7 +146,7 @@ def run_draws(job: DrawJob, executor: Executor | None, bar: tqdm) -> ParameterDr
     models, parts = range(len(job.factors) // BATCH), []
     tasks = [models[first : first + _MODELS_A_TASK] for first in models[::_MODELS_A_TASK]]
     if executor is None:
-        found = in_threads(lambda task: _joined(_draws_of(job, task)), tasks)
+        found = mapper(job.surface)(lambda task: _joined(_draws_of(job, task)), tasks)
     else:
         found = executor.map(run_task, [job] * len(tasks), tasks)
     for part in found:

@@ -8,7 +8,9 @@ The Fisher information, Σ n(s) π(a | s) ∇log π ∇log πᵀ, needs only fir
 episodes may have its own θ. A *row* is a (stage, state) at which the expert decided.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +29,7 @@ from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.parametric import ParametricTask, ParametricTerm, parametric_task
 
 LARGEST_DISCOUNT = 0.999999
+_ONE_AT_A_TIME = Lock()  # two batches of linear solves at once can deadlock XLA's thread pool
 _FEW_ROWS = 256  # up to here every row is kept, so that logs of one problem share their programs
 
 
@@ -182,5 +185,6 @@ def _expand(likelihood: Likelihood, theta: Array) -> Expansion:
 
 def expand(likelihood: Likelihood, theta: Float[np.ndarray, "group parameter"]) -> Expansion:
     """Values are NaN where the reward is not finite, or the planner did not converge."""
-    with jax.enable_x64(True):
+    solves = likelihood.chooser.task.blank.horizon is None
+    with jax.enable_x64(True), _ONE_AT_A_TIME if solves else nullcontext():
         return Expansion(*map(np.asarray, _expand(likelihood, theta)))

@@ -124,6 +124,11 @@ def evaluate(surface: Surface, quadratic: Quadratic, z: Standard) -> Evaluated:
         return Evaluated(*map(np.asarray, found))
 
 
+def mapper(surface: Surface) -> Any:
+    """Plans with a horizon share the cores. The others solve linear systems, one at a time."""
+    return map if surface.likelihood.chooser.task.blank.horizon is None else in_threads
+
+
 def model_of(batch: int, fitted: Fitted) -> int:
     """The draw of the dynamics for a batch. Where plans are dear, two batches share one."""
     return batch - batch % 2 if len(fitted.transitions.entries.row) > _DEAR else batch
@@ -133,7 +138,8 @@ def _densities(
     surface: Surface, quadratic: Quadratic, z: Standard, bar: tqdm
 ) -> Float[np.ndarray, " draw"]:
     found = []
-    for own in in_threads(partial(evaluate, surface, quadratic), z.reshape(-1, BATCH, z.shape[1])):
+    batches = z.reshape(-1, BATCH, z.shape[1])
+    for own in mapper(surface)(partial(evaluate, surface, quadratic), batches):
         found.append(own.density.copy())
         bar.update(BATCH)
     return np.concatenate(found)

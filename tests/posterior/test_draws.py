@@ -30,6 +30,7 @@ def dense_shortfall(transitions, policy, start, reward):
     return (start * (optimal - expert)).sum(axis=-1)
 
 
+@pytest.mark.slow
 def test_draws_of_c_agree_with_numpyros_dense_dirichlet():
     log, moves, choices = simulated(12), np.zeros((3, 2, 3)), np.zeros((3, 2))
     np.add.at(moves, (log.state, log.action, log.next_state), 1)
@@ -68,6 +69,7 @@ def test_simulation_based_calibration():
     assert ranks_look_uniform()
 
 
+@pytest.mark.slow
 def test_calibration_catches_an_overconfident_sampler(monkeypatch):
     honest = DirichletRows.sample
 

@@ -45,6 +45,7 @@ def test_buses(buses, optimised):
     )
 
 
+@pytest.mark.slow
 def test_mouse(shared_data, optimised):
     log = birl.read_log(
         shared_data / "mouse_labyrinth" / "labyrinth_steps.csv",

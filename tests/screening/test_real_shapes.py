@@ -30,6 +30,7 @@ def mixing(result):
     return result.checks.query("check == 'mixing'").set_index("reward")
 
 
+@pytest.mark.slow
 def test_the_interval_for_people_who_differ_comes_from_their_number():
     truth = 0.3 * birl.noncompatibility(MDP, UNIFORM, rewards(), horizon=HORIZON)["a"]
     missed = {"by person": 0, "by episode": 0}

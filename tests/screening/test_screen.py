@@ -77,6 +77,7 @@ def test_best_and_worst_send_an_uncovered_pair_to_the_extremes():
     assert (drawn["best"] < drawn["worst"]).any()
 
 
+@pytest.mark.slow
 @few
 @given(seeds, st.permutations("xyz"), st.permutations("abc"))
 def test_labels_and_orders_change_no_caty_estimate(seed, labels, order):
@@ -90,6 +91,7 @@ def test_labels_and_orders_change_no_caty_estimate(seed, labels, order):
     pd.testing.assert_frame_equal(screened(other, moved, draws=4).table[CATY], expected)
 
 
+@pytest.mark.slow
 @few
 @given(seeds, st.sampled_from([1e-9, 0.3, 1e9]))
 def test_c_scales_with_the_reward_unless_it_is_relative(seed, factor):
