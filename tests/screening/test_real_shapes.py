@@ -10,6 +10,9 @@ from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated, t
 
 import bayes_irl as birl
 from bayes_irl.data.log import concatenate
+from bayes_irl.intervals.guard import guard_ends
+from bayes_irl.intervals.rules import Span
+from bayes_irl.results.result import source_of
 
 BEST = birl.envs.optimal_policy(MDP, rewards()["a"], horizon=HORIZON)
 ENDLESS = {"horizon": None, "discount": 0.9}
@@ -30,7 +33,6 @@ def mixing(result):
     return result.checks.query("check == 'mixing'").set_index("reward")
 
 
-@pytest.mark.slow
 def test_the_interval_for_people_who_differ_comes_from_their_number():
     truth = 0.3 * birl.noncompatibility(MDP, UNIFORM, rewards(), horizon=HORIZON)["a"]
     missed = {"by person": 0, "by episode": 0}
@@ -179,6 +181,17 @@ def test_the_estimate_takes_out_the_luck_of_a_placebo():
     table = pd.concat(screened(log, forms).table for log in logs)
     assert table["estimate"].between(table["lower"], table["upper"]).all()
     assert table["estimate"].mean() < table["caty_best"].mean() / 2
+
+
+def test_the_floor_takes_off_all_of_the_witnesss_optimism():
+    inputs, found, _ = source_of(screened(simulated(20, policy=UNIFORM)))
+    optimism, none = found.witness.optimism, Span(0, 0)
+    hopeful, wary = (
+        guard_ends(inputs.problem, found.drawn.races, witness, none).least
+        for witness in (found.witness._replace(optimism=0 * optimism), found.witness)
+    )
+    assert optimism.max() > 0
+    assert (hopeful - wary >= optimism - 1e-12).all()
 
 
 def test_advice_that_the_log_does_not_support_is_marked():

@@ -28,7 +28,6 @@ def test_the_expert_may_do_anything_at_stages_that_the_log_never_reaches():
     assert table["verdict"].tolist() == ["incompatible", "compatible"]
 
 
-@pytest.mark.slow
 def test_one_episode_does_not_fix_the_start():
     """The expert is right in state 0, where it began, and wrong in state 1."""
     log = typed([[(0, 0)] * 300 + [(1, 0)] * 300 + [(0, 1), (1, 1), (1, None)]])
