@@ -11,6 +11,7 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from bayes_irl._util.arguments import flag
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.log import Log
@@ -103,6 +104,7 @@ def infer(
             f"executor must be a concurrent.futures executor, not {type(executor).__name__}. "
             "For Dask, pass client.get_executor()."
         )
+    progress = None if progress is None else flag(progress, "progress")
     evidence = evidence_of(question)
     _check_size(question, evidence)
     domain = Domain(evidence.space, question.horizon, evidence.playable)

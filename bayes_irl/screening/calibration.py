@@ -13,7 +13,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from bayes_irl._util.arguments import whole_number
+from bayes_irl._util.arguments import flag, whole_number
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data.log import Log
 from bayes_irl.intervals.rules import PerReward, high_quantile, low_quantile
@@ -155,6 +155,7 @@ def _run(
     ) & set(METHODS):
         raise InputError(f"methods must map names other than {METHODS} to functions.")
     check_executor(executor)
+    progress = None if progress is None else flag(progress, "progress")
     jobs = list(product(sizes, range(whole_number(repeats, "repeats"))))
     hidden = None if progress is None else not progress
     with threadpool_limits(1, "blas"):

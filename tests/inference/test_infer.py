@@ -205,6 +205,7 @@ def test_a_sampler_that_has_not_mixed_says_so_beside_the_figures(monkeypatch):
         ({"parameters": {"wear": 3, "cost": None}}, "To fix a parameter"),
         ({"temperature": "noise"}, "temperature='noise'"),
         ({"vary": ["cost"]}, "read_logs"),
+        ({"progress": "no"}, "progress"),
         ({"reward": "wear/state - cost*action"}, "finite"),
     ],
 )
