@@ -43,6 +43,7 @@ from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.results.estimation import Estimation
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.parametric import ParametricTerm, parametric_terms
+from bayes_irl.screening.inputs import check_executor
 
 _LEAST_POOL = 400
 _MOST_LIKELIHOODS = 20_000_000  # draws x episodes
@@ -99,11 +100,7 @@ def infer(
         temperature=temperature, behavior=behavior, legal=legal, model=model, delta=delta,
         draws=draws, seed=seed,
     )  # fmt: skip
-    if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            f"executor must be a concurrent.futures executor, not {type(executor).__name__}. "
-            "For Dask, pass client.get_executor()."
-        )
+    check_executor(executor)
     progress = None if progress is None else flag(progress, "progress")
     evidence = evidence_of(question)
     _check_size(question, evidence)
