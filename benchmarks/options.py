@@ -63,7 +63,6 @@ FUNCTIONS = {
         {"source": lambda: io.BytesIO("state,action,é\n0,1,0.5\n".encode())},
         {"keys": "state", "decimal": ",", "encoding": "cp1252"},
     ),
-    "reward_grid": ({"formula": "a*state", "a": [1, 2]}, {}),
     "linear_rewards": ({"features": REWARDS, "weights": {"w": [1, 2]}}, {}),
     "screen": (SCREENED, SCREEN),
     "fit": ({"expert": LOG, "draws": 24}, FIT | {"legal": LEGAL, "horizon": 3}),

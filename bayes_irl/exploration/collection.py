@@ -4,10 +4,10 @@ import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from bayes_irl._util.arguments import flag, number, whole_number
+from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.limits import check_limit, check_memory
+from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.exploration.simulators import Offered, simulator_of
 from bayes_irl.linear.rollouts import Rollouts, join
 
@@ -53,8 +53,7 @@ class Collection:
         self.rng = np.random.default_rng(whole_number(seed, "seed", least=0))
         self.simulator = simulator_of(env, self.horizon, self.rng, numbered=numbered)
         self.parts: list[Rollouts] = []
-        hidden = None if progress is None else not flag(progress, "progress")
-        self.bar = tqdm(total=episodes, unit="episode", disable=hidden, delay=0 if progress else 2)
+        self.bar = progress_bar(check_progress(progress), "episode", total=episodes)
 
     def check_budget(self) -> None:
         """For a run that no rule will stop."""

@@ -16,10 +16,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import lsq_linear
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
-from bayes_irl._util.arguments import flag
 from bayes_irl._util.errors import InputError
+from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.inference.outline import Points, Probes, batch_size, search
 from bayes_irl.inference.ranges import Ranges, check_ranges
@@ -105,7 +104,7 @@ def compatible_set(
     settings = replace(settings, draws=enough if draws is None else draws)
     _check_convex(settings)
     check_executor(executor)
-    progress = None if progress is None else flag(progress, "progress")
+    progress = check_progress(progress)
     ranges = check_ranges(reward, parameters)
     axes = len(ranges.names)
 
@@ -126,10 +125,10 @@ def compatible_set(
         found = find_shortfalls(checked(points), fitted=fitted, executor=executor)
         return _probes(points, family, found)
 
-    most, hidden = _ROUNDS_PER_PARAMETER * (axes + 1), None if progress is None else not progress
+    most = _ROUNDS_PER_PARAMETER * (axes + 1)
     rounds = itertools.islice(search(probe, axes, settings.threshold), most)
     with threadpool_limits(1, "blas"):
-        *_, outline = tqdm(rounds, unit="round", disable=hidden, delay=2 * (not progress))
+        *_, outline = progress_bar(progress, "round", rounds)
     return CompatibleSet(ranges, outline, settings, notes)
 
 

@@ -11,9 +11,9 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from bayes_irl._util.arguments import flag
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.inference import checks, summary
 from bayes_irl.inference.checks import Diagnostic
@@ -101,7 +101,7 @@ def infer(
         draws=draws, seed=seed,
     )  # fmt: skip
     check_executor(executor)
-    progress = None if progress is None else flag(progress, "progress")
+    progress = check_progress(progress)
     evidence = evidence_of(question)
     _check_size(question, evidence)
     domain = Domain(evidence.space, question.horizon, evidence.playable)
@@ -211,8 +211,7 @@ def _fit(
     found = identify(question, maximum, rows, [f"action {label!r}" for label in never])
     posterior = _no_posterior(maximum)
     if question.draws:
-        hidden, delay = None if progress is None else not progress, 0 if progress else 2
-        with tqdm(total=question.draws, unit="plan", disable=hidden, delay=delay) as bar:
+        with progress_bar(progress, "plan", total=question.draws) as bar:
             posterior = _posterior(question, environment, decisions, maximum, executor, bar)
 
     mode, drawn = posterior.mode, posterior.drawn

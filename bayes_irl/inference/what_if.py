@@ -16,11 +16,11 @@ import pandas as pd
 from jax import Array
 from jaxtyping import Float
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
 from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.compiled import compiled
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.progress import progress_bar
 from bayes_irl._util.wording import figure
 from bayes_irl.data.counts import count_decisions, first_rows
 from bayes_irl.data.formula import Formula
@@ -255,7 +255,7 @@ def _totals(
                 "the mean per decision, or give infer a horizon."
             )
         batches = np.arange(fixed, len(sides[0].cases)).reshape(-1, BATCH)
-        for index, cases in enumerate(tqdm(batches, unit="plan", disable=None, delay=2)):
+        for index, cases in enumerate(progress_bar(None, "plan", batches)):
             models = {each: each.draw(seed, model_of(index, each)) for each in posteriors}
             found.append(expected(cases, models))
     totals = np.concatenate(found, axis=1)

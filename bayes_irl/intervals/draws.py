@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
 from bayes_irl._util.compiled import compiled
+from bayes_irl._util.progress import progress_bar
 from bayes_irl._util.threads import threads
 from bayes_irl.dp.planner import BEST, OPTIMAL, WORST, policy_return
 from bayes_irl.dp.task import Task
@@ -146,8 +146,7 @@ def run_draws(
     size = max(math.ceil(draws / _BATCHES), _LEAST_BATCH)
     batches = [range(first, min(first + size, draws)) for first in range(0, draws, size)]
     done = {}
-    hidden = None if progress is None else not progress
-    with tqdm(total=draws, unit="draw", disable=hidden, delay=0 if progress else 2) as bar:
+    with progress_bar(progress, "draw", total=draws) as bar:
         for batch, found in _finished((job, likelihood, seed, stride), batches, executor):
             done[batch] = found
             bar.update(len(batch))

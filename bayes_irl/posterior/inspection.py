@@ -11,10 +11,11 @@ import xarray as xr
 from jaxtyping import Float
 from numpyro.distributions import Dirichlet
 
-from bayes_irl._util.arguments import flag, whole_number
+from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.arviz_data import by_chain, check_draws, to_arviz
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import LIMITS, check_limit, check_memory
+from bayes_irl._util.progress import check_progress
 from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.mdp.evidence import Evidence
@@ -225,7 +226,7 @@ def fit(
     """
     model, draws, seed = check_model(model), check_draws(draws), whole_number(seed, "seed", least=0)
     horizon = None if horizon is None else whole_number(horizon, "horizon")
-    progress = None if progress is None else flag(progress, "progress")
+    progress = check_progress(progress)
     check_limit(horizon or 1, "stages", "horizon")
     evidence = evidence_for(model, expert, behavior, legal, horizon)
     fitted = fit_model(model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress)

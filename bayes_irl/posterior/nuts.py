@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS
-from tqdm.auto import tqdm
 
 from bayes_irl._util.arviz_data import CHAINS, arviz_module
+from bayes_irl._util.progress import progress_bar
 from bayes_irl.posterior.coordinates import in_site_order
 from bayes_irl.posterior.tracing import Bound, Site, Values
 
@@ -67,12 +67,9 @@ def run_nuts(bound: Bound, keys: jax.Array, draws: int, progress: bool | None) -
 
     with bound.blamed():
         compiled = jax.jit(chain).lower(keys[0]).compile()
-    hidden = None if progress is None else not progress
     with ThreadPoolExecutor(len(keys)) as pool:
         running = pool.map(lambda key: jax.device_get(compiled(key)), list(keys))
-        bar = tqdm(
-            running, "NUTS", len(keys), unit="chain", disable=hidden, delay=2 * (not progress)
-        )
+        bar = progress_bar(progress, "chain", running, desc="NUTS", total=len(keys))
         latent, fields = jax.tree.map(lambda *chains: np.stack(chains), *bar)
     if not np.isfinite(fields["energy"]).any(axis=1).all():
         raise bound.error(

@@ -28,7 +28,7 @@ Objective = str | Entropy
 def check_objective(objective: Any) -> Objective:
     if isinstance(objective, Entropy):
         return objective
-    if objective == "entropy":
+    if isinstance(objective, str) and objective == "entropy":
         raise InputError("For the entropy objective, pass objective=Entropy(temperature=1.0).")
     return choice(objective, "objective", ("return", "ratio"))
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
-from bayes_irl._util.arguments import flag, whole_number
+from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.intervals.rules import PerReward, high_quantile, low_quantile
 from bayes_irl.mdp.known import MDP
@@ -155,15 +155,14 @@ def _run(
     ) & set(METHODS):
         raise InputError(f"methods must map names other than {METHODS} to functions.")
     check_executor(executor)
-    progress = None if progress is None else flag(progress, "progress")
+    progress = check_progress(progress)
     jobs = list(product(sizes, range(whole_number(repeats, "repeats"))))
-    hidden = None if progress is None else not progress
     with threadpool_limits(1, "blas"):
         measured = (executor.map if executor else map)(
             partial(_measure, case, methods, rewards), jobs
         )
         runs = pd.concat(
-            tqdm(measured, total=len(jobs), unit="log", disable=hidden), ignore_index=True
+            progress_bar(progress, "log", measured, total=len(jobs)), ignore_index=True
         )
     names = pd.Index(list(rewards), tupleize_cols=False)
     return runs.assign(

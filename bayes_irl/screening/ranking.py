@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from scipy.special import stdtrit
-from tqdm.auto import tqdm
 
-from bayes_irl._util.arguments import choice, flag, number
+from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.limits import check_memory
+from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.dp.task import Task
 from bayes_irl.mdp.evidence import label
@@ -87,7 +87,7 @@ def rank(
     settings = Settings(
         threshold=0, horizon=horizon, discount=discount, delta=delta, draws=draws, seed=seed
     )
-    progress = None if progress is None else flag(progress, "progress")
+    progress = check_progress(progress)
     fit = isinstance(temperature, str) and choice(temperature, "temperature", ["fit"])
     given = None if fit else number(temperature, "temperature", least=1e-100, most=1e100)
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
@@ -132,8 +132,7 @@ def _drawn(
     choices: Choices, task: Task, fitted: Fitted, settings: Settings, progress: bool | None
 ) -> Iterator[PerReward]:
     """The log-likelihoods in each posterior draw of the dynamics."""
-    hidden = None if progress is None else not progress
-    for index in tqdm(range(settings.draws), unit="draw", disable=hidden, delay=2 * (not progress)):
+    for index in progress_bar(progress, "draw", range(settings.draws)):
         yield choices.score(task, fitted.draw(settings.seed, index).kernel).sum(axis=0)
 
 

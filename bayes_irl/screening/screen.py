@@ -6,7 +6,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.arguments import flag
+from bayes_irl._util.progress import check_progress
 from bayes_irl.data.log import Log
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
@@ -78,7 +78,7 @@ def screen(
         objective=objective,
     )
     check_executor(executor)
-    progress = None if progress is None else flag(progress, "progress")
+    progress = check_progress(progress)
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
     few = (
         settings.draws * sum(len(log.episodes) for log in inputs.evidence.logs) <= _MOST_LIKELIHOODS
