@@ -19,6 +19,7 @@ from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.layers import in_one_pass
 from bayes_irl.dp.products import Values, fold_actions
 from bayes_irl.dp.strategy import BEST, OPTIMAL, WORST, Strategy, alike, as_play
+from bayes_irl.dp.sweeps import in_float32
 from bayes_irl.dp.task import Task
 from bayes_irl.dp.values import EXACT, Stages, fixed_point, induct
 
@@ -170,6 +171,7 @@ def _occupancy(
     tolerance: Any,
     *,
     pairs: bool,
+    single: bool,
 ) -> Array:
     def stage_of(stage: Any) -> tuple[Task, Kernel, Chain]:
         now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
@@ -183,8 +185,10 @@ def _occupancy(
 
     def step(mass: Values, stage: Any) -> tuple[Values, Array]:
         now, moves, chain = stage_of(stage)
-        later = forward(now, moves, chain, mass) if steady is None else (mass.T @ steady).T
-        return later, report(chain, mass)
+        if steady is None:
+            return forward(now, moves, chain, mass), report(chain, mass)
+        later = jnp.matmul(mass.T.astype(steady.dtype), steady, precision="highest")
+        return later.T.astype(mass.dtype), report(chain, mass)
 
     now, moves, chain = stage_of(0)
     first = jnp.broadcast_to(jnp.asarray(start, float)[:, None], chain.kept.shape[1:])
@@ -193,6 +197,7 @@ def _occupancy(
     else:
         use_matrix = values is None and _one_small_matrix(kernel, strategy)
         steady = matrix(now, moves, Chain(chain.kept[..., 0])) if use_matrix else None
+        steady = in_float32(steady) if single else steady
         found = jax.lax.scan(step, first, jnp.arange(task.horizon))[1]
     return found if values is None else jnp.where(jnp.isnan(values[0, 0]), jnp.nan, found)
 
@@ -221,7 +226,7 @@ def occupancy(
     Free decisions and unseen shares go where `plan` sends them.
     """
     values = _values_behind(task, kernel, strategy)
-    return _occupancy(task, kernel, strategy, start, values, EXACT, pairs=True)
+    return _occupancy(task, kernel, strategy, start, values, EXACT, pairs=True, single=False)
 
 
 def state_occupancy(
@@ -229,7 +234,7 @@ def state_occupancy(
 ) -> Float[Array, "#stage state #reward"]:
     """`occupancy`, summed over the actions without storing them."""
     values = _values_behind(task, kernel, strategy)
-    return _occupancy(task, kernel, strategy, start, values, EXACT, pairs=False)
+    return _occupancy(task, kernel, strategy, start, values, EXACT, pairs=False, single=False)
 
 
 @compiled
@@ -264,12 +269,14 @@ def policy_return(
     start: Start,
     *,
     tolerance: Any = EXACT,
+    single: bool = False,
 ) -> Float[Array, " reward"]:
     """One policy's return under every reward, from one pass for its occupancy.
 
-    `tolerance` is as in `plan`.
+    `tolerance` and `single` are as in `plan`.
     """
+    strategy = Strategy(policy=policy)
     if kernel.layers is not None:
-        return start @ in_one_pass(task, kernel, Strategy(policy=policy))
-    mass = _occupancy(task, kernel, Strategy(policy=policy), start, None, tolerance, pairs=False)
+        return start @ in_one_pass(task, kernel, strategy)
+    mass = _occupancy(task, kernel, strategy, start, None, tolerance, pairs=False, single=single)
     return _earned(task, kernel, policy, mass)

@@ -77,7 +77,7 @@ def _optimal_returns(
 def evaluate(job: Job, draw: Draw, key: Any = None) -> tuple[Returns, Races | None]:
     """One draw's returns, and with a key for the guard, its races."""
     task, optimum, solve = job.guard.task, job.guard.optimum, job.solve
-    expert = policy_return(task, draw.kernel, draw.policy, draw.start)
+    expert = policy_return(task, draw.kernel, draw.policy, draw.start, single=solve.single)
     draw = draw._replace(kernel=solve.rounded(draw.kernel))
     optimal = lowest = highest = solve("optimum", optimum, draw.kernel, OPTIMAL)
     if job.uncovered is not None:

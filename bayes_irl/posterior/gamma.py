@@ -10,14 +10,23 @@ and Gamma(α) is Gamma(α + 1) · U^(1/α). In logarithms, no α is too small. T
 SplitMix64 (Steele, Lea and Flood 2014), which XLA fuses with the arithmetic that uses them.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, UInt64
 
 BLOCK = 512
 
 Block = Float[Array, " block"]
+
+# Giles's (2011) polynomials for erfinv(x) / x in float32: for the centre, and for the tails.
+_CENTRE = (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
+           -0.00125372503, -0.00417768164, 0.246640727, 1.50140941)  # fmt: skip
+_TAILS = (-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+          -0.0076224613, 0.00943887047, 1.00167406, 2.83297682)  # fmt: skip
 
 
 def _uniforms(seed: UInt64[Array, ""], counter: UInt64[Array, " block"]) -> tuple[Block, Block]:
@@ -30,6 +39,23 @@ def _uniforms(seed: UInt64[Array, ""], counter: UInt64[Array, " block"]) -> tupl
     return (one.astype(jnp.float32) + 0.5) / 2**23, (other.astype(jnp.float32) + 0.5) / 2**23
 
 
+def erf_inv(x: Block) -> Block:
+    """`jax.lax.erf_inv` without its `log1p`, which XLA computes one number at a time."""
+    w = -jnp.log((1 - x) * (1 + x))
+    central, total = w < 5, jnp.zeros_like(x)
+    w = jnp.where(central, w - 2.5, jnp.sqrt(w) - 3)
+    for pair in zip(_CENTRE, _TAILS, strict=True):
+        total = total * w + jnp.where(central, *map(np.float32, pair))
+    return total * x
+
+
+def _log(x: Block) -> Block:
+    """XLA vectorises `log` only in float32, so one step of Newton's method adds the other digits."""
+    mantissa, exponent = jnp.frexp(x)
+    rough = jnp.log(mantissa.astype(jnp.float32)).astype(x.dtype)
+    return exponent * math.log(2) + rough + (mantissa * jnp.exp(-rough) - 1)
+
+
 def _log_acceptance(y: Block, d: Block) -> Block:
     """Near y = 0 the terms cancel, so the rest of the logarithm's series is summed instead."""
     series = y**4 * (-1 / 4 + y * (1 / 5 + y * (-1 / 6 + y * (1 / 7 - y / 8))))
@@ -40,18 +66,19 @@ def _log_acceptance(y: Block, d: Block) -> Block:
 def _block(seed: UInt64[Array, ""], number: UInt64[Array, ""], alpha: Block) -> Block:
     counter = number * BLOCK + jnp.arange(BLOCK, dtype=jnp.uint64)
     d = jnp.minimum(alpha + 2 / 3, 1e30).astype(jnp.float32)
+    spread = 1 / jnp.sqrt(4.5 * d)
 
     def propose(carry: tuple[Array, Block]) -> tuple[Array, Block]:
         attempt, kept = carry
         normal, test = _uniforms(seed, counter + (attempt << 40))
-        y = jax.lax.erf_inv(2 * normal - 1) / jnp.sqrt(4.5 * d)
+        y = erf_inv(2 * normal - 1) * spread
         accepted = jnp.isnan(kept) & (jnp.log(test) < _log_acceptance(y, d))
         return attempt + 1, jnp.where(accepted, y, kept)
 
     start = jnp.uint64(1), jnp.where(alpha > 0, jnp.nan, jnp.zeros_like(d))
     y = jax.lax.while_loop(lambda carry: jnp.isnan(carry[1].sum()), propose, start)[1]
     boost = jnp.log(_uniforms(seed, counter)[0]) / alpha
-    return jnp.log((alpha + 2 / 3) * (1 + y.astype(alpha.dtype)) ** 3) + boost
+    return _log((alpha + 2 / 3) * (1 + y.astype(alpha.dtype)) ** 3) + boost
 
 
 def log_gamma(key: Array, alpha: Float[Array, " entry"]) -> Float[Array, " entry"]:
