@@ -1,9 +1,11 @@
 """Compiled programs, of which only the most recently used are kept.
 
 `jax.jit` keeps a program for every shape that it has met, which in a long run of different problems
-fills the memory.
+fills the memory. JAX also keeps the traces of its own functions for every shape, and the only public
+way to drop those is to clear all its caches. So that is done too, but seldom.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial, wraps
@@ -19,6 +21,8 @@ AnyArray: TypeAlias = Any
 """A NumPy array on the host, or a JAX array or tracer: a compiled function takes them all."""
 
 _KEPT = 128
+_BETWEEN_CLEARINGS = 768  # new programs; a screen of a new shape makes about 25
+_MADE = itertools.count(1)
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
 _WIDE = {"xla_cpu_prefer_vector_width": 512}  # where the processor has it; a backup gains a fifth
 _SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
@@ -35,6 +39,8 @@ def outermost() -> bool:
 
 @lru_cache(_KEPT)
 def _program(function: Callable, options: tuple, alone: bool, tree: Any, shapes: tuple) -> Callable:
+    if alone and next(_MADE) % _BETWEEN_CLEARINGS == 0:
+        jax.clear_caches()
     large = max(map(math.prod, shapes), default=0) >= _LARGE
     tuning = _WIDE if large else _WIDE | _SERIAL
     return jax.jit(partial(function, **dict(options)), compiler_options=tuning if alone else None)

@@ -15,7 +15,7 @@ def threads() -> int:
 
 def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
     """The results of independent steps. The first runs in this thread, so Ctrl-C stops it."""
-    pool = ThreadPoolExecutor(threads())
+    pool = ThreadPoolExecutor(max(threads() - 1, 1))  # more steps than cores would only use memory
     try:
         futures = [pool.submit(step) for step in others]
         return [first(), *(future.result() for future in futures)]

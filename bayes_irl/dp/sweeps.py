@@ -3,7 +3,8 @@
 It extrapolates once a round of several sweeps, which costs less and needs no more sweeps.
 It stops on the Bellman residual, which bounds the error whatever the extrapolation did.
 Large problems first get near the answer in float32, which is twice as fast. That is only a better
-guess: the last sweep and the test of its residual are always in float64.
+guess: the last sweep and the test of its residual are always in float64. A few rewards often need
+many more sweeps than the rest, since a loop in the dynamics attracts them, so they go on alone.
 """
 
 from dataclasses import replace
@@ -26,7 +27,9 @@ _MOST_ROUNDS = 80
 _BALL_ROUNDS = 7  # a certificate adds what error is left, so it need not converge
 _ROUGH_PRODUCTS = 2_000_000  # in a sweep; below it, float32 does not repay its compiling
 
-Solved = tuple[Values, Bool[Array, ""]]
+_ALONE = 4  # a sweep costs about this many times more, per reward, for one reward than for many
+
+Solved = tuple[Values, Bool[Array, " reward"]]
 
 
 def _dot(left: Values, right: Values) -> Array:
@@ -68,7 +71,7 @@ def _judge(task: Task, before: Values, image: Values, tolerance: Any, centre: An
     scale = jnp.minimum(jnp.minimum(task.size, top - bottom), (1 - task.discount) * largest)
     rounding = 1e-13 if image.dtype == jnp.float64 else 1e-6
     noise = rounding * (task.size + jnp.maximum(top, -bottom))
-    return image, (abs(residual) <= tolerance * scale + noise).all()
+    return image, (abs(residual) <= tolerance * scale + noise).all(axis=0)
 
 
 def _sweep_once(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values) -> Solved:
@@ -76,9 +79,16 @@ def _sweep_once(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: 
 
 
 def _iterate(
-    task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values, centre: Any
+    task: Task,
+    kernel: Kernel,
+    play: Play,
+    tolerance: Any,
+    values: Values,
+    centre: Any,
+    *,
+    left: int = 0,
 ) -> Solved:
-    """The task and the values are both measured from `centre`."""
+    """Until at most `left` rewards are unsolved. Task and values are measured from `centre`."""
     limit = _MOST_ROUNDS if play.radius is None else _BALL_ROUNDS
 
     def sweep(_: Any, last: tuple[Values, Values]) -> tuple[Values, Values]:
@@ -91,12 +101,36 @@ def _iterate(
         image, done = _judge(task, before, image, tolerance, centre)
         images = [image, *(jnp.where(count == 0, image, old) for old in images)]
         moves = [move, *(jnp.where(count == 0, move, old) for old in moves)]
-        values = jnp.where(done, image, _extrapolate(images, moves))
+        plain = (count == 0) | ((~done).sum() <= left)
+        values = jax.lax.cond(plain, lambda: image, lambda: _extrapolate(images, moves))
         return count + 1, done, values, images[:-1], moves[:-1]
 
-    start = (0, False, values, [values] * _MEMORY, [values] * _MEMORY)
-    _, done, values, _, _ = jax.lax.while_loop(lambda c: ~c[1] & (c[0] < limit), advance, start)
-    return values, jnp.asarray(done)
+    start = (0, jnp.zeros(values.shape[1], bool), values, [values] * _MEMORY, [values] * _MEMORY)
+    _, done, values, _, _ = jax.lax.while_loop(
+        lambda carry: ((~carry[1]).sum() > left) & (carry[0] < limit), advance, start
+    )
+    return values, done
+
+
+def _one_by_one(
+    task: Task, kernel: Kernel, play: Play, tolerance: Any, solved: Solved, centre: Array
+) -> Values:
+    """The values, after more sweeps for each reward that is unsolved."""
+    values, done = solved
+    order = jnp.argsort(done)
+
+    def finish(place: Array, values: Values) -> Values:
+        def own(array: Any) -> Any:
+            if array is None or array.shape[-1] == 1:
+                return array
+            return jax.lax.dynamic_slice_in_dim(array, order[place], 1, axis=-1)
+
+        one = replace(task, pair=own(task.pair), arrival=own(task.arrival), size=own(task.size))
+        alone = play._replace(policy=own(play.policy), actions=own(play.actions))
+        found, _ = _iterate(one, kernel, alone, tolerance, own(values), own(centre))
+        return jax.lax.dynamic_update_slice_in_dim(values, found, order[place], axis=-1)
+
+    return jax.lax.fori_loop(0, (~done).sum(), finish, values)
 
 
 def in_float32(tree: Any) -> Any:
@@ -112,7 +146,13 @@ def _rough(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values
     centre = guess.mean(axis=0)
     goes_on = jnp.arange(task.support.shape[1])[:, None] < len(guess)
     centred = replace(task, arrival=task.arrival - (1 - task.discount * goes_on) * centre)
-    rough, _ = _iterate(*in_float32((centred, kernel, play, tolerance, guess - centre, centre)))
+    # Half of the tolerance is left for rounding, so that the sweep in float64 passes.
+    *model, first, origin = in_float32(
+        (centred, kernel, play, tolerance / 2, guess - centre, centre)
+    )
+    rough, done = _iterate(*model, first, origin, left=(left := len(centre) // _ALONE))
+    if left:
+        rough = _one_by_one(*model, (rough, done), origin)
     return jnp.where(jnp.isfinite(rough).all(axis=0), rough + centre, guess)
 
 
@@ -124,5 +164,7 @@ def solve(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values)
     rough = _rough(task, kernel, play, tolerance, guess)
     guess, done = _sweep_once(task, kernel, play, tolerance, rough)
     return jax.lax.cond(
-        done, lambda: (guess, done), lambda: _iterate(task, kernel, play, tolerance, guess, 0.0)
+        done.all(),
+        lambda: (guess, done),
+        lambda: _iterate(task, kernel, play, tolerance, guess, 0.0),
     )

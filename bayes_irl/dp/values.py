@@ -73,7 +73,7 @@ def _finite(guess: Stages) -> Values:
 @compiled
 def _sweep(problem: Problem, tolerance: Any, guess: Stages) -> tuple[Stages, Array]:
     values, done = sweeps.solve(*_at(problem, 0), tolerance, _finite(guess))
-    return jnp.where(jnp.isfinite(values) | done, values, guess), done
+    return jnp.where(jnp.isfinite(values) | done, values, guess), done.all()
 
 
 @compiled

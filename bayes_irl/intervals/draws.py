@@ -23,7 +23,7 @@ from bayes_irl._util.threads import threads
 from bayes_irl.dp.planner import BEST, OPTIMAL, WORST, policy_return
 from bayes_irl.dp.task import Task
 from bayes_irl.intervals.guard import Guard, Races, run_races
-from bayes_irl.intervals.solver import Solver, Values, error_share
+from bayes_irl.intervals.solver import TOLERANCE, Solver, Values, error_share
 from bayes_irl.mdp.planner import converged
 from bayes_irl.posterior.joint import Draw, Joint, Stream, random_key
 from bayes_irl.posterior.likelihood import EpisodeLikelihood
@@ -77,13 +77,16 @@ def _optimal_returns(
 def evaluate(job: Job, draw: Draw, key: Any = None) -> tuple[Returns, Races | None]:
     """One draw's returns, and with a key for the guard, its races."""
     task, optimum, solve = job.guard.task, job.guard.optimum, job.solve
-    expert = policy_return(task, draw.kernel, draw.policy, draw.start, single=solve.single)
+    expert = policy_return(
+        task, draw.kernel, draw.policy, draw.start, tolerance=TOLERANCE / 10, single=solve.single
+    )
     draw = draw._replace(kernel=solve.rounded(draw.kernel))
     optimal = lowest = highest = solve("optimum", optimum, draw.kernel, OPTIMAL)
     if job.uncovered is not None:
-        lowest = solve("lowest", optimum, draw.kernel, OPTIMAL.sending(job.uncovered, WORST))
-        hopeful = OPTIMAL.sending(job.uncovered, BEST)
-        highest = solve("highest", optimum, draw.kernel, hopeful, like=optimal)
+        lowest, highest = (
+            solve(name, optimum, draw.kernel, OPTIMAL.sending(job.uncovered, to), like=optimal)
+            for name, to in (("lowest", WORST), ("highest", BEST))
+        )
     returns = Returns(
         expert,
         *_optimal_returns(task, draw.start, (optimal, lowest, highest), single=solve.single),

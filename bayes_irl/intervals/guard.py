@@ -127,22 +127,25 @@ def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any
         expert = Strategy(policy=policy, free=_free(shares.decisions, guard.unreached))
     place = draw.start, 0.0 if shares.starts is None else shares.starts, guard.goes_on
 
-    def ceiling(name: str, optimal: Values, theirs: Strategy) -> Race:
-        poor = solve(f"poor {name}", guard.task, draw.kernel, replace(theirs, free_to=WORST))
-        return _race(optimal, poor, *place, BEST)
-
-    def floor(name: str, share: Any, to: float, theirs: Strategy) -> Race:
-        ours = solve(f"{name} witness", guard.task, draw.kernel, guard.witness.sending(share, to))
-        return _race(ours, solve(f"{name} expert", guard.task, draw.kernel, theirs), *place, WORST)
+    def played(name: str, strategy: Strategy, like: Values | None = None) -> Values:
+        return solve(name, guard.task, draw.kernel, strategy, like)
 
     # With no horizon, the witness keeps away from uncovered pairs.
     wary = None if guard.task.horizon is None else guard.uncovered
-    races = Races([floor("plain", wary, WORST, expert)], [ceiling("expert", highest, expert)])
+    witness, good = played("witness", guard.witness.sending(wary, WORST)), played("expert", expert)
+    poor = played("poor expert", replace(expert, free_to=WORST), good)
+    races = Races([_race(witness, good, *place, WORST)], [_race(highest, poor, *place, BEST)])
     if shares.outcomes is not None:
         share = _covered(shares.outcomes, guard.uncovered)
-        races.floor.append(floor("lucky", share, BEST, expert.sending(share, BEST)))
-        lucky = solve("lucky", guard.optimum, draw.kernel, OPTIMAL.sending(shares.outcomes, BEST))
-        races.ceiling.append(ceiling("lucky expert", lucky, expert.sending(shares.outcomes, BEST)))
+        witness = played("lucky witness", guard.witness.sending(share, BEST), witness)
+        good = played("lucky expert", expert.sending(share, BEST), good)
+        races.floor.append(_race(witness, good, *place, WORST))
+        hopeful = OPTIMAL.sending(shares.outcomes, BEST)
+        highest = solve("lucky", guard.optimum, draw.kernel, hopeful, highest)
+        theirs = replace(expert.sending(shares.outcomes, BEST), free_to=WORST)
+        races.ceiling.append(
+            _race(highest, played("poor lucky expert", theirs, good), *place, BEST)
+        )
     return races
 
 

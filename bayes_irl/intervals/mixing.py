@@ -109,7 +109,7 @@ def find_mixing(
 
     `staged` says that the expert may mind the stage.
     """
-    log = take(log, log.stage < (task.horizon or np.inf))
+    log = take(log, log.stage < task.horizon) if task.horizon else log
     unit, first, pooled = _units(log), first_rows(log), Strategy(policy=policy)
     units, pair = unit.max() + 1, log.state * policy.shape[2] + log.action
     values = plan(task, kernel, pooled, every_stage=True)

@@ -28,6 +28,11 @@ Values = Float[Array, "1 state reward"]
 _in_float32 = compiled(in_float32)
 
 
+@compiled
+def _moved(values: Values, times: float, other: Values) -> Values:
+    return values + times * other
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Solver:
@@ -47,12 +52,14 @@ class Solver:
     def __call__(
         self, name: str, task: Task, kernel: Kernel, strategy: Strategy, like: Values | None = None
     ) -> Values:
-        """`like` is a better guess, from the same draw."""
+        """`like` is from a similar solve in the same draw, and then only the gap is guessed."""
         if task.horizon is not None:
             return plan(task, kernel, strategy, single=self.single)
-        if like is None and name not in self.guesses:
-            self.guesses[name] = plan(task, kernel, strategy, tolerance=TOLERANCE / 100)
-        guess = self.guesses[name] if like is None else like
+        if name not in self.guesses:
+            values = plan(task, kernel, strategy, guess=like, tolerance=TOLERANCE / 100)
+            self.guesses[name] = values if like is None else _moved(values, -1.0, like)
+            return values
+        guess = self.guesses[name] if like is None else _moved(self.guesses[name], 1.0, like)
         return plan(task, kernel, strategy, guess=guess, tolerance=TOLERANCE)
 
 

@@ -50,7 +50,7 @@ def erf_inv(x: Block) -> Block:
 
 
 def _log(x: Block) -> Block:
-    """XLA vectorises `log` only in float32, so one step of Newton's method adds the other digits."""
+    """XLA vectorises `log` only in float32, so a step of Newton's method adds the other digits."""
     mantissa, exponent = jnp.frexp(x)
     rough = jnp.log(mantissa.astype(jnp.float32)).astype(x.dtype)
     return exponent * math.log(2) + rough + (mantissa * jnp.exp(-rough) - 1)

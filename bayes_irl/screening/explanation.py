@@ -36,8 +36,8 @@ def explanation_group(
     trivial: Bool[np.ndarray, " reward"],
 ) -> xr.Dataset:
     values = plan(optimum, mean.kernel, every_stage=True)
+    gain = None if uncovered is None else _gains(optimum, mean, uncovered)  # needs the most memory
     loss, visits, best = _losses(problem.task, optimum, mean, values)
-    gain = np.zeros(loss.shape) if uncovered is None else _gains(optimum, mean, uncovered)
 
     def scaled(amount: PerPair) -> PerPair:
         if problem.objective == "ratio":
@@ -51,7 +51,7 @@ def explanation_group(
             "loss": (axes, scaled(loss)),
             "visits": (axes[:2], visits),
             "best_action": (("state", "reward"), best),
-            "gain": (axes, scaled(gain)),
+            "gain": (axes, np.zeros(loss.shape) if gain is None else scaled(gain)),
             "witness": (("stage", "state", "reward"), actions.astype(np.int32)),
         }
     )
@@ -78,10 +78,8 @@ def _losses(
 
 def _gains(task: Task, mean: Draw, uncovered: Float[np.ndarray, "#stage state action"]) -> PerPair:
     """What the best-case optimum expects of each uncovered pair, beyond the model's guess."""
-    gain, hopeful = (
-        np.zeros((*uncovered.shape[1:], len(task.size))),
-        OPTIMAL.sending(uncovered, BEST),
-    )
+    gain = np.zeros((*uncovered.shape[1:], len(task.size)))
+    hopeful = OPTIMAL.sending(uncovered, BEST)
     values = plan(task, mean.kernel, hopeful, every_stage=True)
     for stage, mass in enumerate(state_occupancy(task, mean.kernel, hopeful, mean.start)):
         hoped, guessed = (

@@ -62,9 +62,9 @@ def result_of(
     caty, fitted, scale, witness, mixing, job, drawn, trivial, shortfalls = found
     empirical, optimum = caty.empirical, job.guard.optimum
     mean, policy = fitted.mean, witness.policy
-    replicates, proved, why = side_by_side(
-        lambda: replicate(evidence, problem, fitted, empirical.episodes.length, settings),
+    proved, replicates, why = side_by_side(
         lambda: certified(inputs, found, settings.delta),
+        lambda: replicate(evidence, problem, fitted, empirical.episodes.length, settings),
         lambda: explanation_group(problem, optimum, mean, policy, job.uncovered, scale, trivial),
     )
     checks = [

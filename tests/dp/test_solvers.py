@@ -135,6 +135,31 @@ def test_float32_guesses_cost_no_accuracy(monkeypatch, ending, size):
         np.testing.assert_allclose(plan(task, kernel, guess=guess)[0, :, 0], exact, rtol=1e-10)
 
 
+def test_rewards_that_converge_late_are_finished_alone_in_float32(monkeypatch):
+    """Two of eight rewards have a prize on a loop, which the others avoid."""
+    monkeypatch.setattr(sweeps, "_ROUGH_PRODUCTS", 0)
+    monkeypatch.setattr(sweeps, "_sweep_once", lambda *given: (given[-1], np.ones(8, bool)))
+    rng, states = np.random.default_rng(0), 220
+    moves = np.zeros((states, A, states))
+    for row in moves.reshape(states * A, -1):
+        row[rng.permutation(states)[:4]] = rng.dirichlet(np.ones(4))
+    moves[7, 0] = np.eye(states)[7]
+    rewards = rng.random((states, A, 8))
+    rewards[7, 0] = [0, 0, 1.2, 0, 0, 0, 2, 0]
+    exact = [
+        DiscreteDP(own, moves, 0.99).solve("policy_iteration") for own in np.moveaxis(rewards, 2, 0)
+    ]
+    task, kernel = plain_task(rewards, states, discount=0.99), packed(moves[None], np.ones(states))
+    actions = np.array([own.sigma for own in exact]).T[None]
+    values = np.array([own.v for own in exact]).T
+    error = (1e-5 * 2 + 1e-6 * np.ptp(values, axis=0).max()) / (1 - 0.99)  # tolerance and rounding
+    for strategy in (OPTIMAL, Strategy(actions=actions)):
+        found = plan(
+            task, kernel, strategy, guess=0 * values[None] + values.mean(0), tolerance=1e-5
+        )
+        np.testing.assert_allclose(found[0], values, rtol=0, atol=error)
+
+
 def test_many_rewards_share_a_factorisation_only_when_their_chains_are_equal():
     rng = np.random.default_rng(0)
     transitions, rewards = rng.dirichlet(np.full(4, 0.4), (4, A)), rng.normal(size=(4, A, 70))
