@@ -1,8 +1,8 @@
 """Compiled programs, of which only the most recently used are kept.
 
 `jax.jit` keeps a program for every shape that it has met, which in a long run of different problems
-fills the memory. JAX also keeps the traces of its own functions for every shape, and the only public
-way to drop those is to clear all its caches. So that is done too, but seldom.
+fills the memory. JAX also keeps the traces of its own functions for every shape, and the only
+public way to drop those is to clear all its caches. So that is done too, but seldom.
 """
 
 import itertools
