@@ -109,6 +109,20 @@ def prize(seed):
     )
 
 
+def alike(seed, gap):
+    """As `prize`, but a state's actions share 1 - `gap` of a row: more than the prior expects."""
+    rng, (state, action) = np.random.default_rng(seed), np.ogrid[:12, :3]
+    shared, own = rng.dirichlet(np.ones(12), (12, 1)), rng.dirichlet(np.full(12, 0.3), (12, 3))
+    return Problem(
+        birl.MDP((1 - gap) * shared + gap * own, np.ones(12) / 12),
+        "prize*(state < 4) - fee*(action == 1)",
+        lambda prize, fee: prize * (state < 4) - fee * (action == 1),
+        {"prize": 10.0, "fee": 1.0},
+        "fee",
+        discount=0.9,
+    )
+
+
 def search():
     """Offers of 0 to 5 come at random for 8 stages. Action 1 accepts one, which ends the search."""
     transitions, offer = np.zeros((7, 2, 7)), np.arange(7.0)
@@ -237,6 +251,9 @@ CELLS = {
     "thin": lambda seed: one_expert(MACHINE, 8, 15, seed),
     "random": lambda seed: one_expert(prize(seed), 100, 30, seed),
     "horizon": lambda seed: one_expert(SEARCH, 300, 8, seed),
+    "alike": lambda seed: one_expert(alike(seed, 0.2), 300, 30, seed),
+    "more-alike": lambda seed: one_expert(alike(seed, 0.1), 300, 30, seed),
+    "alike-thin": lambda seed: one_expert(alike(seed, 0.4), 30, 30, seed),
     "groups": groups,
     "people": people,
     "random-frequencies": lambda seed: one_expert(prize(seed), 100, 30, seed, "frequencies"),

@@ -18,7 +18,9 @@ from scipy import sparse, stats
 from bayes_irl._util.arviz_data import CHAINS
 from bayes_irl._util.wording import figure
 from bayes_irl.data.counts import count_transitions
+from bayes_irl.inference.attenuation import MOST_NOISE, Attenuation
 from bayes_irl.inference.draws import Widening
+from bayes_irl.inference.identification import listed
 from bayes_irl.inference.likelihood import Decisions
 from bayes_irl.inference.question import Environment, Question
 from bayes_irl.posterior.model import dynamics_of
@@ -71,6 +73,16 @@ def sampler_checks(
         "term."
     )
     yield judged("matched dynamics", matched.mean(), 0.9, 1, message)
+
+
+def noise_check(attenuation: Attenuation, swamped: list[str]) -> Diagnostic:
+    message = (
+        f"The logs cannot tell the effect of {listed(swamped or ['some of the parameters'])} from "
+        "noise. It rests on where the actions lead, and they differ in that by little more than "
+        "chance. The other figures may be wrong too. Say more about the dynamics with model=, add "
+        "a behavior= log, or fix a parameter."
+    )
+    return judged("noise in the dynamics", max(attenuation.noise.max(), 0), 0, MOST_NOISE, message)
 
 
 def cluster_checks(widening: Widening, clusters: int) -> Iterator[Diagnostic]:

@@ -1,7 +1,8 @@
 """From draws at the mean dynamics to draws that carry all the uncertainty.
 
 **The dynamics.** Each pair of draws gets its own draw of the dynamics, from the transitions alone,
-and is moved to the parameters that explain the same decisions there (`matching`).
+and is moved to the parameters that explain the same decisions there (`matching`). The tails then
+allow for the noise in the mean dynamics (`attenuation`).
 
 **Episodes that differ.** If the score's variance between clusters is J and the information is H,
 an estimate has the variance A⁻¹ (J + Λ) A⁻¹, with Λ the prior's curvature and A = H + Λ. The draws
@@ -21,6 +22,7 @@ from scipy.linalg import solve_triangular
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from bayes_irl.inference.attenuation import Attenuation
 from bayes_irl.inference.matching import Match, match
 from bayes_irl.inference.sampling import (
     BATCH,
@@ -87,6 +89,7 @@ class DrawJob:
     z: Standard  # drawn at the mean dynamics
     widening: Widening
     factors: Float[np.ndarray, " draw"]
+    attenuation: Attenuation
     fitted: Fitted | None  # None if the dynamics are known
     by_episode: sparse.csr_array | None  # None if the episodes' likelihoods would not fit
     seed: int
@@ -118,7 +121,9 @@ def _draws_of(job: DrawJob, models: range) -> Iterator[ParameterDraws]:
         for row, point, factor in zip(z, first.point, job.factors[own], strict=True):
             root, w = job.quadratic.root(row[size:], job.surface.priors, np), row[:size] - median
             wide = point + np.linalg.solve(root.T, job.widening.matrix(factor) @ w - w)
-            row[:size] += root.T @ (found.centre + found.stretch @ (wide - mode.point) - point)
+            target = found.centre + found.stretch @ (wide - mode.point)
+            target += job.attenuation.allowance(target - mode.point)
+            row[:size] += root.T @ (target - point)
         moved = evaluate(surface, job.quadratic, z)
         inside: np.ndarray = np.isfinite(moved.density)  # else the reward has no value there
         cells = first.log_probability.reshape(BATCH, -1)

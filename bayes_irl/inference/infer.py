@@ -16,6 +16,7 @@ from bayes_irl._util.limits import check_memory
 from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.inference import checks, summary
+from bayes_irl.inference.attenuation import find_attenuation
 from bayes_irl.inference.checks import Diagnostic
 from bayes_irl.inference.draws import DrawJob, ParameterDraws, generator, run_draws, widening
 from bayes_irl.inference.identification import identify
@@ -145,7 +146,8 @@ class _Posterior(NamedTuple):
     diverging: np.ndarray
     sampler: str
     least_curvature: np.ndarray | None
-    faults: list[Diagnostic]  # of the sampler
+    swamped: np.ndarray | bool  # for each parameter, by the noise in the dynamics
+    faults: list[Diagnostic]  # of the draws
     checks: list[Diagnostic]
 
 
@@ -167,6 +169,8 @@ def _posterior(
     hessian = observed_information(surface, mode, small_steps(maximum, mode))
     widen = widening(mode, hessian, scatter(decisions, mode, np.linalg.inv(mode.precision)))
     few = question.draws * decisions.by_episode.shape[0] <= _MOST_LIKELIHOODS
+    fitted = None if is_known(environment.fitted) else environment.fitted
+    noise = find_attenuation(surface, mode, fitted, question.seed)
     job = DrawJob(
         surface,
         mode,
@@ -174,7 +178,8 @@ def _posterior(
         pool.z,
         widen,
         widen.factors(question.draws, rng),
-        None if is_known(environment.fitted) else environment.fitted,
+        noise,
+        fitted,
         decisions.by_episode if few else None,
         question.seed,
     )
@@ -182,12 +187,16 @@ def _posterior(
     coordinates = np.column_stack([drawn.point, drawn.log_sd])
     faults = list(checks.sampler_checks(coordinates, pool.diverging, drawn.matched))
     others = list(checks.cluster_checks(widen, decisions.by_cluster.shape[0]))
-    return _Posterior(mode, drawn, diverging, pool.sampler, surface.least_curvature, faults, others)
+    swamped = noise.swamped[: len(question.names)]
+    if fitted:
+        faults.append(checks.noise_check(noise, np.array(question.names)[swamped].tolist()))
+    curvature = surface.least_curvature
+    return _Posterior(mode, drawn, diverging, pool.sampler, curvature, swamped, faults, others)
 
 
 def _no_posterior(maximum: Maximum) -> _Posterior:
     none = np.zeros((0, *maximum.top.theta.shape))
-    return _Posterior(maximum.top, ParameterDraws(*[none] * 6), none, "", None, [], [])
+    return _Posterior(maximum.top, ParameterDraws(*[none] * 6), none, "", None, False, [], [])
 
 
 def _fit(
@@ -229,7 +238,9 @@ def _fit(
     doubts = [fault.message for fault in faults if not fault.passed]
     notes = {name: doubts + sentences for name, sentences in notes.items()}
     errors = standard_errors(maximum, decisions)
-    table, groups = summary.tables(question, maximum, errors, found, drawn.theta, notes)
+    table, groups = summary.tables(
+        question, maximum, errors, found, drawn.theta, posterior.swamped, notes
+    )
     sentences = [*(x for some in notes.values() for x in some), *(x.message for x in every)]
     if late := len(evidence.expert) - len(decisions.cell):
         sentences.append(f"{late:,} decisions lie beyond the horizon, and are left out.")
@@ -244,7 +255,7 @@ def _fit(
         delta=question.delta,
         tree=xr.DataTree.from_dict(summary.arviz_groups(question, drawn, posterior.diverging)),
     )
-    doubted = (found.lost | found.open).all(axis=0)
+    doubted = (found.lost | found.open).all(axis=0) | posterior.swamped
     decided = evidence.decided(mode.expansion.log_policy.shape[1])
     return estimation, Fit(
         mode=mode.theta[1:].copy(),

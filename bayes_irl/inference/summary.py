@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.special import ndtri
 
 from bayes_irl._util.arviz_data import by_chain
@@ -74,6 +74,7 @@ def tables(
     errors: Errors,
     found: Identification,
     theta: Float[np.ndarray, "draw 1+group parameter"],
+    swamped: Bool[np.ndarray, " parameter"] | bool,
     notes: dict[str, list[str]],
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The parameters' table, and the groups' if any vary."""
@@ -92,6 +93,9 @@ def tables(
         if question.priors[at] is None and np.isinf(ends).any():  # the draws are then the prior's
             lower[:, at], upper[:, at] = ends
             median[:, at] = np.clip(median[:, at], *ends)
+    for at in np.flatnonzero(swamped):
+        lower[:, at], upper[:, at] = maximum.priors[at].low, maximum.priors[at].high
+        se[:, at] = np.inf
     columns = {"median": median, "lower": lower, "upper": upper, "mle": mle, "se": se}
     index = pd.Index(question.names, name="parameter")
     table = pd.DataFrame({name: column[0] for name, column in columns.items()}, index)
