@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayes_irl.posterior.gamma import BLOCK, log_gamma
+from bayes_irl.posterior.gamma import BLOCK, erf_inv, log_gamma
 from bayes_irl.posterior.rows import DirichletRows
 
 LEVEL = 1e-3
@@ -26,6 +26,11 @@ def test_gamma_variates_have_the_right_distribution(alpha):
     tiny = np.exp(alpha * np.minimum(logs, -100) - special.gammaln(alpha + 1))
     levels = np.where(logs < -100, tiny, special.gammainc(alpha, np.exp(logs)))
     assert stats.kstest(levels, "uniform").pvalue > LEVEL
+
+
+def test_the_inverse_error_function_is_scipys_on_every_uniform_that_can_be_drawn():
+    x = (2 * (np.arange(2**23) + 0.5) / 2**23 - 1).astype(np.float32)
+    np.testing.assert_allclose(jax.jit(erf_inv)(x), special.erfinv(x.astype(float)), rtol=1e-5)
 
 
 def test_gamma_variates_are_independent_within_and_between_keys():
@@ -52,4 +57,5 @@ def test_ragged_rows_have_beta_marginals_and_the_dirichlet_density():
 def test_whole_numbers_as_concentrations_give_the_same_draws():
     counts, row = np.array([32, 3, 59, 1, 1]), np.array([0, 0, 0, 1, 1])
     whole, real = (DirichletRows(a, row).padded() for a in (counts, 1.0 * counts))
-    np.testing.assert_allclose(whole.sample(jax.random.key(0)), real.sample(jax.random.key(0)))
+    key = jax.random.key(0)
+    np.testing.assert_allclose(whole.sample(key), real.sample(key), rtol=1e-6)  # in float32
