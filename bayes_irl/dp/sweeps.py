@@ -147,9 +147,8 @@ def _rough(task: Task, kernel: Kernel, play: Play, tolerance: Any, guess: Values
     goes_on = jnp.arange(task.support.shape[1])[:, None] < len(guess)
     centred = replace(task, arrival=task.arrival - (1 - task.discount * goes_on) * centre)
     # Half of the tolerance is left for rounding, so that the sweep in float64 passes.
-    *model, first, origin = in_float32(
-        (centred, kernel, play, tolerance / 2, guess - centre, centre)
-    )
+    model: tuple[Task, Kernel, Play, Any] = in_float32((centred, kernel, play, tolerance / 2))
+    first, origin = in_float32((guess - centre, centre))
     rough, done = _iterate(*model, first, origin, left=(left := len(centre) // _ALONE))
     if left:
         rough = _one_by_one(*model, (rough, done), origin)

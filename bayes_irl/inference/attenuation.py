@@ -70,7 +70,7 @@ def find_attenuation(
     """
     if fitted is None:
         return _none(mode)
-    surface, total = surface.on_device(), 0.0
+    surface, total = surface.on_device(), np.zeros_like(fitted.mean.probabilities)
 
     def under(probabilities: np.ndarray) -> tuple[Point, Square]:
         kernel = kernel_of(fitted.transitions.layout, probabilities)

@@ -44,8 +44,8 @@ def erf_inv(x: Block) -> Block:
     w = -jnp.log((1 - x) * (1 + x))
     central, total = w < 5, jnp.zeros_like(x)
     w = jnp.where(central, w - 2.5, jnp.sqrt(w) - 3)
-    for pair in zip(_CENTRE, _TAILS, strict=True):
-        total = total * w + jnp.where(central, *map(np.float32, pair))
+    for centre, tail in zip(_CENTRE, _TAILS, strict=True):
+        total = total * w + jnp.where(central, np.float32(centre), np.float32(tail))
     return total * x
 
 
