@@ -71,6 +71,18 @@ def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> Model:
     return task, kernel, Play._make((*pick(play[:5]), *play[5:]))
 
 
+def of_rewards(arrays: Any, rewards: Int[Array, " chosen"]) -> Any:
+    """Some columns of each array whose last axis is over the rewards, unless all share one."""
+    return jax.tree.map(lambda own: own if own.shape[-1] == 1 else own[..., rewards], arrays)
+
+
+def for_rewards(task: Task, kernel: Kernel, play: Play, rewards: Int[Array, " chosen"]) -> Model:
+    pair, arrival, size = of_rewards((task.pair, task.arrival, task.size), rewards)
+    policy, actions = of_rewards((play.policy, play.actions), rewards)
+    task = replace(task, pair=pair, arrival=arrival, size=size)
+    return task, kernel, play._replace(policy=policy, actions=actions)
+
+
 def with_endings(task: Task, values: Values) -> Float[Array, "outcome reward"]:
     return jnp.pad(values, ((0, task.support.shape[1] - len(values)), (0, 0)))
 

@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from bayes_irl.dp import krylov
+from bayes_irl.dp.bellman import of_rewards
 from bayes_irl.dp.chain import Chain, backward, forward, matrix
 from bayes_irl.dp.kernel import Kernel
 from bayes_irl.dp.products import Values
@@ -31,16 +32,12 @@ def _factor_and_solve(
     return upper(lower(right)) if transposed else lower(upper(right))
 
 
-def _runs(chain: Chain, wanted: Bool[Array, " reward"]) -> tuple[Array, Array]:
-    """An order of the rewards, the wanted first, and a number for each run of equal chains."""
-    rewards = len(wanted)
-    kept = chain.kept.reshape(-1, rewards)
-    # Any order is right. This one tends to bring equal chains together.
-    order = jnp.argsort(jnp.where(wanted, jnp.sqrt(jnp.arange(len(kept))) @ kept, jnp.inf))
-    parts = [kept] if chain.sent is None else [kept, chain.sent, chain.target * (chain.sent > 0)]
-    columns = [part.reshape(-1, rewards)[:, order] for part in parts]
-    differs = sum((part != jnp.roll(part, 1, axis=1)).any(axis=0) for part in columns)
-    return order, jnp.cumsum(differs)
+def _equal_to_first(chain: Chain, rewards: Int[Array, " block"]) -> Bool[Array, " block"]:
+    kept, sent, target = of_rewards(chain, rewards)
+    differs = kept != kept[..., :1]
+    if sent is not None:
+        differs |= (sent != sent[..., :1]) | ((sent > 0) & (target != target[..., :1]))
+    return ~differs.any(axis=(0, 1))
 
 
 def _direct(task: Task, kernel: Kernel, chain: Chain, right: Values, transposed: bool) -> Values:
@@ -59,19 +56,21 @@ def _direct(task: Task, kernel: Kernel, chain: Chain, right: Values, transposed:
         each = jnp.arange(rewards), right.T[:, None]
         return jax.lax.map(lambda own: unless_zero(*own), each)[:, 0].T
     wanted, block = (right != 0).any(axis=0), min(_BLOCK, rewards)
-    order, run = _runs(chain, wanted)
-    run = jnp.pad(run, (0, block), constant_values=-1)
-    rights = jnp.pad(right.T[order], ((0, block), (0, 0)))
+    kept = chain.kept.reshape(-1, rewards)
+    # Any order with the wanted first is right. This one tends to bring equal chains together.
+    order = jnp.argsort(jnp.where(wanted, jnp.sqrt(jnp.arange(len(kept))) @ kept, jnp.inf))
+    padded, right = jnp.pad(order, (0, block), mode="edge"), right.T
 
     def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         at, found = carry
-        solved = solve_for(order[at], jax.lax.dynamic_slice_in_dim(rights, at, block))
-        alike = (jax.lax.dynamic_slice_in_dim(run, at, block) == run[at]).sum()
-        return at + alike, jax.lax.dynamic_update_slice_in_dim(found, solved, at, 0)
+        own = jax.lax.dynamic_slice_in_dim(padded, at, block)
+        # Those after the first that differs are solved wrongly here, and again in their turn.
+        alike = jnp.append(_equal_to_first(chain, own), False).argmin()
+        return at + jnp.maximum(alike, 1), found.at[own].set(solve_for(own[0], right[own]))
 
     left = wanted.sum()
-    _, found = jax.lax.while_loop(lambda c: c[0] < left, advance, (jnp.zeros_like(left), rights))
-    return jnp.zeros_like(right.T).at[order].set(found[:rewards]).T
+    _, found = jax.lax.while_loop(lambda c: c[0] < left, advance, (jnp.zeros_like(left), right))
+    return found.T
 
 
 def solve_once(

@@ -2,7 +2,8 @@
 
 Each step fixes the chosen actions and outcomes, and solves (I - γ P) ΔV = backup(V) - V. When
 actions and outcomes pull opposite ways that can cycle, so after a few steps the actions are held
-until the outcomes have settled (Hoffman and Karp's order, which always ends).
+until the outcomes have settled (Hoffman and Karp's order, which always ends). Among many rewards,
+a few need far more steps than the rest, so they go on alone.
 """
 
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from bayes_irl.dp.strategy import Play
 from bayes_irl.dp.task import Task
 
 _FREE_STEPS = 4
+_MANY_REWARDS = 256  # with fewer, a second loop does not repay its compiling
+_SLOW = 16  # one reward in this many may go on alone
 _ROUNDING = 450  # in units of the last place: 1e-13 in float64
 _STEP_ERROR = 1e-9  # of an iterative linear solve; the next step mends it
 _BALL_STEPS = 40  # a certificate adds what error is left, so it need not converge
@@ -48,11 +51,13 @@ def _hold(task: Task, play: Play, last: _Iterate, backup: Backup, slack: Values)
     )
 
 
-def solve(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values) -> Values:
-    """The fixed point, or NaN for a reward that did not reach it."""
-    rounding = _ROUNDING * jnp.finfo(values.dtype).eps
+def _iterate(
+    task: Task, kernel: Kernel, play: Play, tolerance: Any, first: _Iterate, left: int
+) -> _Iterate:
+    """Until at most `left` rewards are unsolved."""
+    rounding = _ROUNDING * jnp.finfo(first.values.dtype).eps
     precision = jnp.maximum(tolerance * (1 - task.discount), rounding)
-    opposed = play.chooses and (play.share is not None or play.radius is not None)
+    opposed = first.choice is not None
 
     def advance(last: _Iterate) -> _Iterate:
         backup = open_backup(task, kernel, play, last.values)
@@ -69,8 +74,22 @@ def solve(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values
         values = jnp.where(jnp.isnan(backup.image), jnp.nan, last.values + change)
         return _Iterate(values, backup.choice if opposed else None, largest, done, last.steps + 1)
 
-    limit = 100 + 2 * len(values) if play.radius is None else _BALL_STEPS
+    limit = 100 + 2 * len(first.values) if play.radius is None else _BALL_STEPS
+    return jax.lax.while_loop(
+        lambda last: ((~last.done).sum() > left) & (last.steps < limit), advance, first
+    )
+
+
+def solve(task: Task, kernel: Kernel, play: Play, tolerance: Any, values: Values) -> Values:
+    """The fixed point, or NaN for a reward that did not reach it."""
+    opposed = play.chooses and (play.share is not None or play.radius is not None)
     choice, unknown = jnp.zeros_like(task.pair), jnp.full(values.shape[1], jnp.inf)
     first = _Iterate(values, choice if opposed else None, unknown, unknown == 0, 0)
-    last = jax.lax.while_loop(lambda last: ~last.done.all() & (last.steps < limit), advance, first)
-    return jnp.where(last.done | (play.radius is not None), last.values, jnp.nan)
+    left = len(unknown) // _SLOW if len(unknown) >= _MANY_REWARDS else 0
+    values, _, _, done, steps = last = _iterate(task, kernel, play, tolerance, first, left)
+    if left:
+        slow = jnp.argsort(done)[:left]
+        own = _Iterate._make((*bellman.of_rewards(last[:4], slow), steps))
+        own = _iterate(*bellman.for_rewards(task, kernel, play, slow), tolerance, own, 0)
+        values, done = values.at[:, slow].set(own.values), done.at[slow].set(own.done)
+    return jnp.where(done | (play.radius is not None), values, jnp.nan)

@@ -120,15 +120,10 @@ def _one_by_one(
     order = jnp.argsort(done)
 
     def finish(place: Array, values: Values) -> Values:
-        def own(array: Any) -> Any:
-            if array is None or array.shape[-1] == 1:
-                return array
-            return jax.lax.dynamic_slice_in_dim(array, order[place], 1, axis=-1)
-
-        one = replace(task, pair=own(task.pair), arrival=own(task.arrival), size=own(task.size))
-        alone = play._replace(policy=own(play.policy), actions=own(play.actions))
-        found, _ = _iterate(one, kernel, alone, tolerance, own(values), own(centre))
-        return jax.lax.dynamic_update_slice_in_dim(values, found, order[place], axis=-1)
+        one = order[place][None]
+        model = bellman.for_rewards(task, kernel, play, one)
+        found, _ = _iterate(*model, tolerance, values[:, one], centre[one])
+        return values.at[:, one].set(found)
 
     return jax.lax.fori_loop(0, (~done).sum(), finish, values)
 

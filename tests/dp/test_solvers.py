@@ -160,6 +160,18 @@ def test_rewards_that_converge_late_are_finished_alone_in_float32(monkeypatch):
         np.testing.assert_allclose(found[0], values, rtol=0, atol=error)
 
 
+def test_slow_rewards_among_many_are_finished_alone():
+    """In a corridor, news of a prize at the far end travels one state in each policy iteration."""
+    rng, states, slow = np.random.default_rng(0), 30, [3, 100, 299]
+    moves = np.eye(states)[np.minimum(np.arange(states)[:, None] + np.arange(A), states - 1)]
+    rewards = rng.uniform([[0], [-0.1]], [[0.001], [-0.05]], (states, A, 300))
+    rewards[-1, 0, slow] = [1, 2, 3]
+    task, kernel = plain_task(rewards, states, discount=0.95), dense_kernel(moves)
+    exact = [DiscreteDP(rewards[..., r], moves, 0.95).solve("policy_iteration") for r in range(300)]
+    assert [at for at, own in enumerate(exact) if own.num_iter > 10] == slow
+    np.testing.assert_allclose(plan(task, kernel)[0].T, [own.v for own in exact], rtol=1e-9)
+
+
 def test_many_rewards_share_a_factorisation_only_when_their_chains_are_equal():
     rng = np.random.default_rng(0)
     transitions, rewards = rng.dirichlet(np.full(4, 0.4), (4, A)), rng.normal(size=(4, A, 70))
