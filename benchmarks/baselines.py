@@ -125,7 +125,7 @@ def sparse_quantecon(work):
     return draw
 
 
-def floor(work):
+def bare_arithmetic(work):
     """The gamma variates, and the products of four backward inductions. Nothing else."""
     values = np.ones((work.outcomes + 1, 4 * work.reward.shape[1]))
     moves = work.sparse_draw(np.random.default_rng(0))
@@ -143,5 +143,5 @@ ALL = {
     "(a) dense NumPyro": (dense_numpyro, 1),
     "(b) dense NumPy": (dense_numpy, 5),
     "(c) sparse QuantEcon": (sparse_quantecon, 10),
-    "(d) floor": (floor, 20),
+    "(d) NumPy gammas and SciPy products": (bare_arithmetic, 20),
 }
