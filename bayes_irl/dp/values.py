@@ -84,9 +84,7 @@ def _finish(problem: Problem, tolerance: Any, guess: Stages, done: Any) -> Stage
     return solve() if done is None else jax.lax.cond(done, lambda: guess, solve)
 
 
-@jax.custom_jvp
-def fixed_point(problem: Problem, tolerance: Any, guess: Any) -> Stages:
-    """The values with no horizon, or NaN where they were not found."""
+def _solve(problem: Problem, tolerance: Any, guess: Any) -> Stages:
     task, kernel, strategy = problem
     values = _zeros(shape=task.pair.shape[2:]) if guess is None else guess
     done, balls = None, strategy.radius is not None
@@ -122,4 +120,11 @@ def _implicit(primals: tuple, tangents: tuple) -> tuple[Stages, Stages]:
     return values, _derivative(problem, values, moving) if moving else jnp.zeros_like(values)
 
 
-fixed_point.defjvp(_implicit, symbolic_zeros=True)
+_differentiable = jax.custom_jvp(_solve)
+_differentiable.defjvp(_implicit, symbolic_zeros=True)
+
+
+def fixed_point(problem: Problem, tolerance: Any, guess: Any) -> Stages:
+    """The values with no horizon, or NaN where they were not found."""
+    # Attaching the derivative takes as long as a small solve, so a plain call goes without it.
+    return (_solve if outermost() else _differentiable)(problem, tolerance, guess)
