@@ -57,5 +57,4 @@ def test_ragged_rows_have_beta_marginals_and_the_dirichlet_density():
 def test_whole_numbers_as_concentrations_give_the_same_draws():
     counts, row = np.array([32, 3, 59, 1, 1]), np.array([0, 0, 0, 1, 1])
     whole, real = (DirichletRows(a, row).padded() for a in (counts, 1.0 * counts))
-    key = jax.random.key(0)
-    np.testing.assert_allclose(whole.sample(key), real.sample(key), rtol=1e-6)  # in float32
+    np.testing.assert_allclose(whole.sample(jax.random.key(0)), real.sample(jax.random.key(0)))
