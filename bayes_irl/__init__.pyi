@@ -5,19 +5,18 @@ from . import transfer as transfer
 from ._util.errors import InputError as InputError
 from .data.counts import Counts as Counts
 from .data.log import Log as Log
-from .data.read import read_log as read_log
-from .data.read import read_logs as read_logs
+from .data.read.logs import read_log as read_log
+from .data.read.logs import read_logs as read_logs
+from .dynamics.inspection import fit as fit
+from .dynamics.known import MDP as MDP
+from .dynamics.model import DirichletModel as DirichletModel
+from .dynamics.program.program import Program as Program
+from .dynamics.rules.dynamics import Dynamics as Dynamics
 from .exploration.explore import explore as explore
-from .inference.compatible_set import compatible_set as compatible_set
 from .inference.infer import infer as infer
 from .inference.loading import load as load
-from .inference.region import CompatibleSet as CompatibleSet
+from .inference.ranking import rank as rank
 from .inference.result import Inference as Inference
-from .mdp.dynamics import Dynamics as Dynamics
-from .mdp.known import MDP as MDP
-from .posterior.inspection import fit as fit
-from .posterior.model import DirichletModel as DirichletModel
-from .posterior.programs import Program as Program
 from .results import plots as plots
 from .results.estimation import WhatIf as WhatIf
 from .results.result import Result as Result
@@ -27,9 +26,10 @@ from .rewards.families import reward_grid as reward_grid
 from .rewards.objectives import Entropy as Entropy
 from .screening.calibration import calibrate as calibrate
 from .screening.combination import combine as combine
+from .screening.compatible_set import compatible_set as compatible_set
 from .screening.distance import distance as distance
 from .screening.exact import noncompatibility as noncompatibility
-from .screening.ranking import rank as rank
+from .screening.region import CompatibleSet as CompatibleSet
 from .screening.screen import screen as screen
 
 __version__: str

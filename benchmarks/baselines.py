@@ -14,8 +14,8 @@ import numpyro.distributions as dist
 from scipy import sparse
 
 from bayes_irl.data.counts import count_decisions, count_starts, count_transitions
-from bayes_irl.mdp.evidence import gather
-from bayes_irl.posterior.prior import learned_prior
+from bayes_irl.dynamics.dirichlet.prior import learned_prior
+from bayes_irl.dynamics.evidence import gather
 
 
 class Workload:

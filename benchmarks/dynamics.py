@@ -20,8 +20,8 @@ from speed import apart, peak_gigabytes, timed
 import bayes_irl as birl
 from bayes_irl.cli import main as command
 from bayes_irl.cli.study import read_inference_study
+from bayes_irl.dynamics.inspection import parts_of
 from bayes_irl.inference.likelihood import Likelihood, count_rows, make_chooser
-from bayes_irl.posterior.inspection import parts_of
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import make_table
 from bayes_irl.rewards.cells import Domain

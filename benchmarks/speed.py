@@ -21,8 +21,8 @@ import numpy as np
 import psutil
 
 import bayes_irl as birl
-from bayes_irl.intervals.draws import run_batch
 from bayes_irl.results.result import source_of
+from bayes_irl.screening.draws import run_batch
 
 HORIZON, REWARDS = 20, 16
 BUS_COSTS = [(0.002293, 10.075), (0.002293, 2), (0.0715, 7.636), (-0.002293, 10.075), (0, 0)]

@@ -43,7 +43,10 @@ def test_no_imports_run_in_a_circle():
 
 
 def test_the_planner_is_pure_jax():
-    used = {m for name, tree in MODULES.items() if ".dp." in name for m in imports(tree)}
+    def pure(name):
+        return ".planning." in name and not name.endswith(".host")
+
+    used = {m for name, tree in MODULES.items() if pure(name) for m in imports(tree)}
     assert "jax" in used
     assert not {m.split(".")[0] for m in used} & {"numpy", "scipy", "pandas", "threading"}
 

@@ -18,10 +18,10 @@ from bayes_irl._util.compiled import compiled
 from bayes_irl.caty.estimates import Empirical, PerReward
 from bayes_irl.data.counts import TransitionCounts, count_decisions, count_starts, first_rows
 from bayes_irl.data.log import episode_clusters
-from bayes_irl.dp.confidence import ball_share
-from bayes_irl.dp.task import Task
-from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.mdp.planner import BEST, WORST, Strategy, look_ahead, plan, uniform_policy
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.planning.confidence import ball_share
+from bayes_irl.planning.host import BEST, WORST, Strategy, look_ahead, plan, uniform_policy
+from bayes_irl.planning.task import Task
 
 _BETS = 0.9 * 0.5 ** np.arange(10)
 _TOLERANCE = 1e-3

@@ -13,7 +13,7 @@ from bayes_irl.caty.estimates import PerReward, empirical, estimate
 from bayes_irl.data.content import episode_keys
 from bayes_irl.data.counts import count_starts, count_transitions, first_rows
 from bayes_irl.data.log import Log, take
-from bayes_irl.mdp.evidence import gather
+from bayes_irl.dynamics.evidence import gather
 from bayes_irl.rewards.objectives import (
     Objective,
     check_suboptimality,

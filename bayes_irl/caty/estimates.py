@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from bayes_irl.data.counts import Entries, TransitionCounts, count_decisions, count_starts
-from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.task import Task
-from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.mdp.layout import kernel_of, lay_out
-from bayes_irl.mdp.planner import BEST, WORST, Strategy, plan
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.layout import kernel_of, lay_out
+from bayes_irl.planning.host import BEST, WORST, Strategy, plan
+from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.task import Task
 from bayes_irl.rewards.problem import RewardProblem, refuse_unbounded
 from bayes_irl.rewards.returns import Episodes, episodes
 from bayes_irl.rewards.task import restricted

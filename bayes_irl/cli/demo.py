@@ -10,9 +10,9 @@ from scipy.special import logsumexp, softmax
 
 from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
+from bayes_irl.dynamics.known import MDP
 from bayes_irl.inference.infer import infer
 from bayes_irl.inference.result import Inference
-from bayes_irl.mdp.known import MDP
 from bayes_irl.results.estimation import WhatIf
 from bayes_irl.results.result import Result
 from bayes_irl.results.text import WIDTH, brief_table, columns_of, conditions, headline

@@ -16,8 +16,8 @@ from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.cli import schema
 from bayes_irl.cli.schema import FORMAT_VERSION, Section, checked
-from bayes_irl.data.delimited import decoded
-from bayes_irl.data.tables import file_names, matching_files
+from bayes_irl.data.read.delimited import decoded
+from bayes_irl.data.read.tables import file_names, matching_files
 
 # A no-break space outside quotes, as in text that was copied from a web page.
 _STRAY_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")

@@ -9,7 +9,7 @@ from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.exploration.simulators import Offered, simulator_of
-from bayes_irl.linear.rollouts import Rollouts, join
+from bayes_irl.linear_mdp.rollouts import Rollouts, join
 
 _BYTES_PER_DECISION = 150.0
 

@@ -16,10 +16,10 @@ from bayes_irl.data.space import Space
 from bayes_irl.exploration.optimism import BPIUCBVI, reward_range
 from bayes_irl.exploration.rflin import RFLin
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.intervals.rules import PerReward
-from bayes_irl.linear.planner import StepReward
+from bayes_irl.linear_mdp.planner import StepReward
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.returns import episodes
+from bayes_irl.uncertainty.intervals import PerReward
 
 _OPTIMISTIC = ("bpi-ucbvi", "rflin")  # their estimate is an upper bound
 _CAUSES = {"rule": "its rule", "budget": "the budget", "interrupt": "an interrupt"}

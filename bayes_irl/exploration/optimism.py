@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from bayes_irl.data.space import Space
-from bayes_irl.dp.task import Task
 from bayes_irl.exploration.bonuses import (
     BoundedReward,
     Bracket,
@@ -21,7 +20,8 @@ from bayes_irl.exploration.bonuses import (
 )
 from bayes_irl.exploration.collection import NextPolicy
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.linear.rollouts import Rollouts
+from bayes_irl.linear_mdp.rollouts import Rollouts
+from bayes_irl.planning.task import Task
 
 
 def reward_range(task: Task) -> Float[np.ndarray, "2 reward"]:

@@ -15,8 +15,8 @@ from bayes_irl._util.arguments import number
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.log import Log
 from bayes_irl.exploration.collection import Collection, NextPolicy
-from bayes_irl.linear.functions import PairFunction, States, call, read_features
-from bayes_irl.linear.planner import (
+from bayes_irl.linear_mdp.functions import PairFunction, States, call, read_features
+from bayes_irl.linear_mdp.planner import (
     Features,
     LinearModel,
     StepReward,
@@ -25,7 +25,7 @@ from bayes_irl.linear.planner import (
     nodes_of,
     with_constant,
 )
-from bayes_irl.linear.rollouts import Rollouts, join, label_values, labelled_log
+from bayes_irl.linear_mdp.rollouts import Rollouts, join, label_values, labelled_log
 
 
 @dataclass(frozen=True, eq=False)

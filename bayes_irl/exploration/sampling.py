@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bayes_irl.dp.task import Task
 from bayes_irl.exploration.collection import NextPolicy
 from bayes_irl.exploration.visits import Visits, normalised
-from bayes_irl.intervals.rules import UNSEEN, PerReward, high_quantile
-from bayes_irl.linear.rollouts import Rollouts
-from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, look_ahead, plan
+from bayes_irl.linear_mdp.rollouts import Rollouts
+from bayes_irl.planning.host import BEST, OPTIMAL, WORST, look_ahead, plan
+from bayes_irl.planning.task import Task
+from bayes_irl.uncertainty.intervals import UNSEEN, PerReward, high_quantile
 
 _CANDIDATES = 2  # models drawn to steer by
 _TAIL_DRAWS = 10  # models beyond the quantile that decides whether to stop

@@ -13,9 +13,9 @@ from jaxtyping import Bool, Float, Int, Shaped
 from bayes_irl._util.compiled import compiled
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.space import Space
-from bayes_irl.linear.rollouts import Rollouts, padded
-from bayes_irl.mdp.known import MDP, arrays_of, check_stages
-from bayes_irl.mdp.simulation import Sampler
+from bayes_irl.dynamics.known import MDP, arrays_of, check_stages
+from bayes_irl.dynamics.simulation import Sampler
+from bayes_irl.linear_mdp.rollouts import Rollouts, padded
 
 Mask = Bool[np.ndarray, "#stage action state"]
 Rule = Callable[[int, Shaped[np.ndarray, "episode *shape"]], Bool[np.ndarray, "episode action"]]

@@ -7,11 +7,11 @@ from bayes_irl._util.limits import check_memory
 from bayes_irl.data.counts import Entries, count_starts
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
-from bayes_irl.dp.kernel import Kernel, Layout
-from bayes_irl.dp.task import Task
-from bayes_irl.linear.rollouts import Rollouts, numbered_log
-from bayes_irl.mdp.layout import kernel_of, lay_out
-from bayes_irl.mdp.planner import plan
+from bayes_irl.dynamics.layout import kernel_of, lay_out
+from bayes_irl.linear_mdp.rollouts import Rollouts, numbered_log
+from bayes_irl.planning.host import plan
+from bayes_irl.planning.kernel import Kernel, Layout
+from bayes_irl.planning.task import Task
 
 _WIDTH = 8  # slots at first; each doubling compiles the recursions again
 

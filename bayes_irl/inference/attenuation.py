@@ -18,9 +18,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.linalg import eigh
 
+from bayes_irl.dynamics.joint import Fitted
+from bayes_irl.dynamics.layout import kernel_of
 from bayes_irl.inference.surface import Local, Point, Square, Surface
-from bayes_irl.mdp.layout import kernel_of
-from bayes_irl.posterior.joint import Fitted
 
 MOST_NOISE = 0.8
 """Beyond this n, the log cannot tell the real information from none."""

@@ -18,13 +18,13 @@ from scipy import sparse, stats
 from bayes_irl._util.arviz_data import CHAINS
 from bayes_irl._util.wording import figure
 from bayes_irl.data.counts import count_transitions
+from bayes_irl.dynamics.model import dynamics_of
+from bayes_irl.dynamics.program.nuts import mixing
 from bayes_irl.inference.attenuation import MOST_NOISE, Attenuation
 from bayes_irl.inference.draws import Widening
 from bayes_irl.inference.identification import listed
 from bayes_irl.inference.likelihood import Decisions
 from bayes_irl.inference.question import Environment, Question
-from bayes_irl.posterior.model import dynamics_of
-from bayes_irl.posterior.nuts import mixing
 from bayes_irl.results.estimation import PREDICTED
 from bayes_irl.rewards.cells import Domain
 

@@ -22,6 +22,7 @@ from scipy.linalg import solve_triangular
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.inference.attenuation import Attenuation
 from bayes_irl.inference.matching import Match, match
 from bayes_irl.inference.sampling import (
@@ -33,7 +34,6 @@ from bayes_irl.inference.sampling import (
     model_of,
 )
 from bayes_irl.inference.surface import Local, Scatter, Square, Surface
-from bayes_irl.posterior.joint import Fitted
 
 _STREAM = 100  # apart from the streams of the posterior over the dynamics
 _MODELS_A_TASK = 10  # even, so that batches which share their dynamics stay together

@@ -15,6 +15,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
+from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.inference import checks, summary
 from bayes_irl.inference.attenuation import find_attenuation
 from bayes_irl.inference.checks import Diagnostic
@@ -40,7 +41,6 @@ from bayes_irl.inference.question import (
 from bayes_irl.inference.result import Inference
 from bayes_irl.inference.sampling import find_mode, quadratic_at, sample
 from bayes_irl.inference.surface import Local, observed_information, scatter
-from bayes_irl.mdp.evidence import Evidence
 from bayes_irl.results.estimation import Estimation
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.parametric import ParametricTerm, parametric_terms

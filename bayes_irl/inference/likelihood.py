@@ -22,9 +22,9 @@ from scipy import sparse
 
 from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl.data.log import episode_clusters
-from bayes_irl.dp import planner
-from bayes_irl.dp.kernel import Kernel
-from bayes_irl.mdp.evidence import Evidence
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.planning import planner
+from bayes_irl.planning.kernel import Kernel
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.parametric import ParametricTask, ParametricTerm, parametric_task
 

@@ -14,12 +14,12 @@ from bayes_irl._util.arviz_data import check_draws
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data.labels import unite
 from bayes_irl.data.log import Log, concatenate
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.joint import Fitted
+from bayes_irl.dynamics.model import check_model, evidence_for, fit_model
 from bayes_irl.inference.priors import ParameterPrior, read_prior
-from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.posterior.joint import Fitted
-from bayes_irl.posterior.model import check_model, evidence_for, fit_model
-from bayes_irl.posterior.rows import Recorded
 from bayes_irl.rewards.problem import check_length
+from bayes_irl.uncertainty.rows import Recorded
 
 _LEAST_MODELS = 200  # draws of a user's program, of which the mean is taken
 

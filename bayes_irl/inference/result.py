@@ -14,10 +14,10 @@ from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data.formula import substitute
 from bayes_irl.data.labels import positions
 from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.dynamics.evidence import label
 from bayes_irl.inference.question import Environment, Fit, Question, evidence_of, fit_dynamics
 from bayes_irl.inference.storage import Unsaved, stored_inference
 from bayes_irl.inference.what_if import what_if
-from bayes_irl.mdp.evidence import label
 from bayes_irl.results.estimation import Estimation, WhatIf, blocks_as_html, blocks_as_text
 from bayes_irl.results.netcdf import write_file
 from bayes_irl.rewards.parametric import call_reward

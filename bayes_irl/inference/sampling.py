@@ -29,10 +29,10 @@ from tqdm.auto import tqdm
 from bayes_irl._util.arviz_data import CHAINS
 from bayes_irl._util.compiled import AnyArray, compiled
 from bayes_irl._util.threads import in_threads
+from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.inference.likelihood import Likelihood
 from bayes_irl.inference.priors import Priors, sample_parameters, sites_at
 from bayes_irl.inference.surface import Local, Point, Square, Surface, climb
-from bayes_irl.posterior.joint import Fitted
 
 Standard = Float[np.ndarray, "draw coordinate"]
 

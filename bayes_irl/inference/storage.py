@@ -12,10 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl.data.log import Log
+from bayes_irl.dynamics.known import MDP, arrays_of, from_cells
+from bayes_irl.dynamics.model import DirichletModel
+from bayes_irl.dynamics.rules.dynamics import Dynamics
 from bayes_irl.inference.question import Fit, Question
-from bayes_irl.mdp.dynamics import Dynamics
-from bayes_irl.mdp.known import MDP, arrays_of, from_cells
-from bayes_irl.posterior.model import DirichletModel
 from bayes_irl.results.estimation import Estimation, WhatIf
 from bayes_irl.results.netcdf import Stored, plain_index, read_index
 

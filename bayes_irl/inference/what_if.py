@@ -25,8 +25,9 @@ from bayes_irl._util.wording import figure
 from bayes_irl.data.counts import count_decisions, first_rows
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.log import UNKNOWN, Log
-from bayes_irl.dp import planner
-from bayes_irl.dp.kernel import Kernel
+from bayes_irl.dynamics.evidence import label
+from bayes_irl.dynamics.joint import Draw, Fitted
+from bayes_irl.dynamics.model import check_model
 from bayes_irl.inference.identification import listed
 from bayes_irl.inference.likelihood import Chooser, make_chooser
 from bayes_irl.inference.question import (
@@ -40,9 +41,8 @@ from bayes_irl.inference.question import (
 )
 from bayes_irl.inference.sampling import BATCH, model_of
 from bayes_irl.inference.summary import quantiles
-from bayes_irl.mdp.evidence import label
-from bayes_irl.posterior.joint import Draw, Fitted
-from bayes_irl.posterior.model import check_model
+from bayes_irl.planning import planner
+from bayes_irl.planning.kernel import Kernel
 from bayes_irl.results.estimation import WhatIf
 from bayes_irl.rewards.batch import check_names
 from bayes_irl.rewards.cells import Domain

@@ -10,7 +10,6 @@ import xarray as xr
 from jaxtyping import Bool
 
 from bayes_irl import __version__
-from bayes_irl.intervals.rules import PerDraw, PerReward
 from bayes_irl.results.checks import Check, check_estimates
 from bayes_irl.results.record import Record
 from bayes_irl.results.result import Result, Source
@@ -23,6 +22,7 @@ from bayes_irl.results.verdicts import (
     posterior_group,
     reward_coordinate,
 )
+from bayes_irl.uncertainty.intervals import PerDraw, PerReward
 
 _TRIVIAL = (
     "All policies tie under this reward, so its verdict says nothing about the expert. If it is "

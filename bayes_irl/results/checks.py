@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl._util.wording import figure
-from bayes_irl.intervals.rules import PerReward, high_quantile, low_quantile
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import (
     Shortfalls,
@@ -16,6 +15,7 @@ from bayes_irl.results.verdicts import (
     seed_interval,
     verdicts,
 )
+from bayes_irl.uncertainty.intervals import PerReward, high_quantile, low_quantile
 
 _NOTABLE = 0.1  # a difference in C below this share of C, or of the threshold, is not reported
 _AGREEMENT_TAIL = 0.005

@@ -6,7 +6,7 @@ from typing import Any
 from bayes_irl._util.arguments import choice, number, whole_number
 from bayes_irl._util.arviz_data import check_draws
 from bayes_irl._util.errors import InputError
-from bayes_irl.posterior.model import check_model
+from bayes_irl.dynamics.model import check_model
 from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, check_suboptimality
 from bayes_irl.rewards.problem import check_length
 

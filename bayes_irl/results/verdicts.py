@@ -9,9 +9,9 @@ from jaxtyping import Bool
 from scipy.special import bdtr
 
 from bayes_irl._util.arviz_data import by_chain
-from bayes_irl.intervals.rules import PerDraw, PerReward, Span, high_quantile, low_quantile
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import in_units, least_noncompatibility, most_noncompatibility
+from bayes_irl.uncertainty.intervals import PerDraw, PerReward, Span, high_quantile, low_quantile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,8 +9,8 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl.data.read.tables import is_table
 from bayes_irl.data.space import Space
-from bayes_irl.data.tables import is_table
 from bayes_irl.rewards.arrays import array_terms
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, Term, classes, equal_rows
 from bayes_irl.rewards.factored import Rewards

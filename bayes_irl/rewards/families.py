@@ -15,8 +15,8 @@ from bayes_irl._util.limits import LIMITS, check_limit, check_memory
 from bayes_irl.data.formula import Formula, substitute
 from bayes_irl.data.headers import places
 from bayes_irl.data.labels import plain
-from bayes_irl.data.request import column_names
-from bayes_irl.data.tables import held, read_table
+from bayes_irl.data.read.request import column_names
+from bayes_irl.data.read.tables import held, read_table
 from bayes_irl.rewards.tables import RewardColumn, reward_values
 
 _KEYS = ("stage", "state", "action", "next_state", "terminated")

@@ -22,7 +22,7 @@ from jaxtyping import Bool, Float, Int
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.formula import Formula, names_in
-from bayes_irl.dp.task import Task
+from bayes_irl.planning.task import Task
 from bayes_irl.rewards.cells import OUTCOME_AXES, TOO_LARGE, Cells, Domain, classes, unnamed_ending
 from bayes_irl.rewards.factored import Rewards, Support
 from bayes_irl.rewards.formulas import checked, on_cells, summands, values_on

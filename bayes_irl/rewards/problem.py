@@ -12,7 +12,7 @@ from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit
 from bayes_irl.data.space import Space
-from bayes_irl.dp.task import Task
+from bayes_irl.planning.task import Task
 from bayes_irl.rewards.batch import tabulate
 from bayes_irl.rewards.factored import Support
 from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, shortfall

@@ -9,7 +9,7 @@ from scipy import sparse
 from bayes_irl.data.counts import first_rows
 from bayes_irl.data.log import Log, has_outcome
 from bayes_irl.data.space import Space
-from bayes_irl.dp.task import Task
+from bayes_irl.planning.task import Task
 
 
 class Episodes(NamedTuple):

@@ -10,11 +10,11 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.data import columns as reading
 from bayes_irl.data.frames import Table
 from bayes_irl.data.headers import places
 from bayes_irl.data.labels import plain_labels
-from bayes_irl.data.tables import read_table
+from bayes_irl.data.read import columns as reading
+from bayes_irl.data.read.tables import read_table
 from bayes_irl.rewards.arrays import columns_of
 from bayes_irl.rewards.cells import Cells, Domain, Term, classes, unnamed_ending
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.aligned import aligned_copy
-from bayes_irl.dp.task import ALMOST_ONE, Task
+from bayes_irl.planning.task import ALMOST_ONE, Task
 from bayes_irl.rewards.factored import Rewards, Support, pair_rewards
 
 ENDLESS = 1e6

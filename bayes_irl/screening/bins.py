@@ -16,16 +16,16 @@ from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
-from bayes_irl.data.bins import rebinned
 from bayes_irl.data.log import Log
-from bayes_irl.intervals.rules import Span
-from bayes_irl.posterior.model import DirichletModel
+from bayes_irl.data.read.bins import rebinned
+from bayes_irl.dynamics.model import DirichletModel
 from bayes_irl.results.checks import Check, make_check
 from bayes_irl.results.verdicts import settled_interval, verdicts
 from bayes_irl.rewards.families import Linear
 from bayes_irl.screening.frequentist import plug_in
 from bayes_irl.screening.inputs import Inputs, check_inputs
 from bayes_irl.screening.shortfalls import Findings, find_shortfalls
+from bayes_irl.uncertainty.intervals import Span
 
 Positions = Int[np.ndarray, " chosen"]
 

@@ -20,9 +20,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from bayes_irl.data.counts import Entries
-from bayes_irl.dp.kernel import Kernel
-from bayes_irl.mdp.layout import kernel_of, lay_out
-from bayes_irl.mdp.planner import look_ahead, plan, uniform_policy
+from bayes_irl.dynamics.layout import kernel_of, lay_out
+from bayes_irl.planning.host import look_ahead, plan, uniform_policy
+from bayes_irl.planning.kernel import Kernel
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.task import settle
 

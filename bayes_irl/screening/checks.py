@@ -8,13 +8,11 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
-from bayes_irl.dp.task import Task
-from bayes_irl.intervals.mixing import Mixing
-from bayes_irl.intervals.rules import PerReward, Span
-from bayes_irl.mdp.evidence import Evidence
-from bayes_irl.mdp.planner import plan, policy_return
-from bayes_irl.posterior.joint import Draw, Fitted
-from bayes_irl.posterior.policy import DirichletPolicy
+from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.joint import Draw, Fitted
+from bayes_irl.planning.host import plan, policy_return
+from bayes_irl.planning.task import Task
 from bayes_irl.results.checks import Check, make_check, notable
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import (
@@ -24,8 +22,10 @@ from bayes_irl.results.verdicts import (
 )
 from bayes_irl.rewards.objectives import least_noncompatibility
 from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.screening.heterogeneity import Mixing
 from bayes_irl.screening.replicates import Replicates
 from bayes_irl.screening.scale import Scale
+from bayes_irl.uncertainty.intervals import PerReward, Span
 
 _DEVIATIONS = 2.5  # the half-width of the model's range
 _PRIOR_FACTOR = 4

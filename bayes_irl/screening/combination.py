@@ -15,7 +15,6 @@ import xarray as xr
 
 from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl._util.errors import InputError
-from bayes_irl.intervals.rules import PerDraw, Span
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.checks import Check
 from bayes_irl.results.record import record_of
@@ -30,6 +29,7 @@ from bayes_irl.results.verdicts import (
     vacuous,
 )
 from bayes_irl.rewards.objectives import Entropy
+from bayes_irl.uncertainty.intervals import PerDraw, Span
 
 _RECHECKED = ("monte carlo", "agreement")  # about the table's numbers, and so made afresh
 _ROUNDING = 1 + 1e-9

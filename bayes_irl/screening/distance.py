@@ -16,12 +16,12 @@ from jaxtyping import Float
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.task import Task
-from bayes_irl.mdp.known import MDP
-from bayes_irl.mdp.planner import Strategy, look_ahead, occupancy, plan
-from bayes_irl.posterior.inspection import Posterior, parts_of
-from bayes_irl.posterior.transitions import TransitionPosterior, known_transitions
+from bayes_irl.dynamics.inspection import Posterior, parts_of
+from bayes_irl.dynamics.known import MDP
+from bayes_irl.dynamics.transitions import TransitionPosterior, known_transitions
+from bayes_irl.planning.host import Strategy, look_ahead, occupancy, plan
+from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.task import Task
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
 from bayes_irl.rewards.task import ENDLESS, settle

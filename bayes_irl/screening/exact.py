@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.mdp.known import MDP, arrays_of, check_stages, known_kernel, staged_policy
-from bayes_irl.mdp.planner import Strategy, plan
+from bayes_irl.dynamics.known import MDP, arrays_of, check_stages, known_kernel, staged_policy
+from bayes_irl.planning.host import Strategy, plan
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.masks import legal_mask, support_of
 from bayes_irl.rewards.objectives import Objective, least_noncompatibility

@@ -9,8 +9,8 @@ import xarray as xr
 from jaxtyping import Bool, Float, Int
 from scipy.special import xlogy
 
-from bayes_irl.dp.task import Task
-from bayes_irl.mdp.planner import (
+from bayes_irl.dynamics.joint import Draw
+from bayes_irl.planning.host import (
     BEST,
     OPTIMAL,
     Strategy,
@@ -18,7 +18,7 @@ from bayes_irl.mdp.planner import (
     plan,
     state_occupancy,
 )
-from bayes_irl.posterior.joint import Draw
+from bayes_irl.planning.task import Task
 from bayes_irl.rewards.objectives import in_units
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.screening.scale import Scale

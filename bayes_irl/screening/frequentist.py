@@ -8,16 +8,16 @@ from jaxtyping import Bool
 from bayes_irl.caty import certificate
 from bayes_irl.caty.estimates import Empirical, Estimates, empirical, estimate
 from bayes_irl.data.counts import count_decisions, count_transitions
-from bayes_irl.dp.task import Task
-from bayes_irl.intervals.rules import PerReward, Span
-from bayes_irl.mdp.planner import BEST, OPTIMAL, WORST, plan
-from bayes_irl.posterior.joint import Draw
-from bayes_irl.posterior.model import dynamics_stages
+from bayes_irl.dynamics.joint import Draw
+from bayes_irl.dynamics.model import dynamics_stages
+from bayes_irl.planning.host import BEST, OPTIMAL, WORST, plan
+from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import vacuous
 from bayes_irl.rewards.objectives import in_units
 from bayes_irl.rewards.task import restricted
 from bayes_irl.screening.inputs import Inputs, without_rules
 from bayes_irl.screening.scale import Scale, find_scale
+from bayes_irl.uncertainty.intervals import PerReward, Span
 
 
 class PlugIn(NamedTuple):

@@ -7,14 +7,14 @@ import numpy as np
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import count_starts
 from bayes_irl.data.log import Log
-from bayes_irl.posterior.joint import Draw, Fitted
-from bayes_irl.posterior.model import dynamics_of
-from bayes_irl.posterior.policy import dirichlet_policy
-from bayes_irl.posterior.predictive import cut_offs, simulate
-from bayes_irl.posterior.programs import Program
-from bayes_irl.posterior.rows import DirichletRows
+from bayes_irl.dynamics.dirichlet.policy import dirichlet_policy
+from bayes_irl.dynamics.joint import Draw, Fitted
+from bayes_irl.dynamics.model import dynamics_of
+from bayes_irl.dynamics.predictive import cut_offs, simulate
+from bayes_irl.dynamics.program.program import Program
 from bayes_irl.rewards.returns import episodes
 from bayes_irl.screening.inputs import Inputs
+from bayes_irl.uncertainty.rows import DirichletRows
 
 
 class Loggers:

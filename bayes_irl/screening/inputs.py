@@ -11,15 +11,15 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl._util.threads import threads
 from bayes_irl.data.log import Log
-from bayes_irl.mdp.evidence import Evidence, within_logs
-from bayes_irl.posterior.model import (
+from bayes_irl.dynamics.evidence import Evidence, within_logs
+from bayes_irl.dynamics.model import (
     check_model,
     defaults_of,
     dynamics_of,
     dynamics_stages,
     evidence_for,
 )
-from bayes_irl.posterior.programs import Program
+from bayes_irl.dynamics.program.program import Program
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.factored import Rewards
 from bayes_irl.rewards.problem import RewardProblem, pose

@@ -9,10 +9,9 @@ import xarray as xr
 
 from bayes_irl._util.threads import side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
-from bayes_irl.intervals.rules import Span
-from bayes_irl.posterior.joint import Fitted
-from bayes_irl.posterior.likelihood import likelihood_group
-from bayes_irl.posterior.model import dynamics_stages
+from bayes_irl.dynamics.joint import Fitted
+from bayes_irl.dynamics.likelihood import likelihood_group
+from bayes_irl.dynamics.model import dynamics_stages
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.calibration import Calibration
@@ -34,6 +33,7 @@ from bayes_irl.screening.explanation import explanation_group
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.replicates import replicate
 from bayes_irl.screening.shortfalls import Findings, certified, is_steady
+from bayes_irl.uncertainty.intervals import Span
 
 
 class Screened(NamedTuple):

@@ -8,10 +8,10 @@ from jaxtyping import Bool, Float
 
 from bayes_irl.caty import certificate
 from bayes_irl.data.log import Log
-from bayes_irl.intervals.guard import Guard
-from bayes_irl.mdp.evidence import Evidence
+from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.results.settings import describe_model
 from bayes_irl.screening.frequentist import PlugIn, hidden_by_rounding
+from bayes_irl.screening.guard import Guard
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale
 

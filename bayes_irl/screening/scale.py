@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bayes_irl.dp.kernel import Kernel
-from bayes_irl.dp.task import Task
-from bayes_irl.mdp.planner import plan, policy_return, uniform_policy
+from bayes_irl.planning.host import plan, policy_return, uniform_policy
+from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.task import Task
 from bayes_irl.rewards.objectives import in_units
 from bayes_irl.rewards.problem import RewardProblem, refuse_rewards
 

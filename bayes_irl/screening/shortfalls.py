@@ -8,23 +8,17 @@ import numpy as np
 from jaxtyping import Bool
 
 from bayes_irl._util.threads import side_by_side
-from bayes_irl.dp.task import Task
-from bayes_irl.intervals.draws import Drawn, Job, run_draws
-from bayes_irl.intervals.entropy import entropy_bias
-from bayes_irl.intervals.guard import guard_ends, likely_luck, make_guard
-from bayes_irl.intervals.mixing import Mixing, find_mixing
-from bayes_irl.intervals.rules import PerReward, Span, fold_deals, guard_stride
-from bayes_irl.intervals.solver import solver_for
-from bayes_irl.intervals.witness import Witness, find_witness
-from bayes_irl.mdp.planner import plan, policy_return
-from bayes_irl.posterior.joint import Draw, Fitted
-from bayes_irl.posterior.likelihood import EpisodeLikelihood
-from bayes_irl.posterior.model import defaults_of, fit_model
-from bayes_irl.posterior.policy import DirichletPolicy, dirichlet_policy
-from bayes_irl.posterior.rows import Recorded
+from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy, dirichlet_policy
+from bayes_irl.dynamics.joint import Draw, Fitted
+from bayes_irl.dynamics.likelihood import EpisodeLikelihood
+from bayes_irl.dynamics.model import defaults_of, fit_model
+from bayes_irl.planning.host import plan, policy_return
+from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.rewards.objectives import in_units
 from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.screening.draws import Drawn, Job, run_draws
+from bayes_irl.screening.entropy import entropy_bias
 from bayes_irl.screening.frequentist import (
     PlugIn,
     certified_ranges,
@@ -33,8 +27,14 @@ from bayes_irl.screening.frequentist import (
     plug_in,
     unshown_shortfall,
 )
+from bayes_irl.screening.guard import guard_ends, likely_luck, make_guard
+from bayes_irl.screening.heterogeneity import Mixing, find_mixing
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale, find_scale
+from bayes_irl.screening.solver import solver_for
+from bayes_irl.screening.witness import Witness, find_witness
+from bayes_irl.uncertainty.intervals import PerReward, Span, fold_deals, guard_stride
+from bayes_irl.uncertainty.rows import Recorded
 
 
 class Findings(NamedTuple):

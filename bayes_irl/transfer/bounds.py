@@ -11,7 +11,7 @@ import numpy as np
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.mdp.known import MDP
+from bayes_irl.dynamics.known import MDP
 from bayes_irl.transfer.discounted import Pairs, checked_discounts, discounted
 
 _FIXED_POINT_STEPS = 50

@@ -11,10 +11,10 @@ from jaxtyping import Bool, Float, Int
 from bayes_irl._util.arguments import number, probabilities
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.dp.kernel import Kernel
-from bayes_irl.mdp.known import MDP, arrays_of, known_kernel
-from bayes_irl.mdp.layout import dense_kernel
-from bayes_irl.mdp.planner import Strategy, look_ahead, plan
+from bayes_irl.dynamics.known import MDP, arrays_of, known_kernel
+from bayes_irl.dynamics.layout import dense_kernel
+from bayes_irl.planning.host import Strategy, look_ahead, plan
+from bayes_irl.planning.kernel import Kernel
 from bayes_irl.rewards.problem import check_length
 from bayes_irl.rewards.task import plain_task
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from bayes_irl._util.arguments import choice, flag, number, whole_number
 from bayes_irl._util.errors import InputError
-from bayes_irl.mdp.known import MDP
+from bayes_irl.dynamics.known import MDP
 from bayes_irl.transfer.choices import CRITERIA, NAMES
 from bayes_irl.transfer.cone import Cone, stretched
 from bayes_irl.transfer.discounted import Pairs, discounted

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from bayes_irl.mdp.known import MDP
+from bayes_irl.dynamics.known import MDP
 from bayes_irl.transfer.allocation import Pruning, q_error
 from bayes_irl.transfer.bounds import reward_error
 from bayes_irl.transfer.discounted import DiscountedMDP, Moves, Pairs, Visits

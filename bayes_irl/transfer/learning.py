@@ -10,7 +10,7 @@ import numpy as np
 from bayes_irl._util.arguments import choice, flag, number, whole_number
 from bayes_irl._util.errors import InputError, require
 from bayes_irl.data.log import Log
-from bayes_irl.mdp.known import MDP
+from bayes_irl.dynamics.known import MDP
 from bayes_irl.transfer import sources
 from bayes_irl.transfer.allocation import Pruning, allocate, spread_evenly
 from bayes_irl.transfer.bounds import error_scale

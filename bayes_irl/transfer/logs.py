@@ -11,8 +11,8 @@ from bayes_irl._util.arguments import choice, flag, number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.labels import positions
 from bayes_irl.data.log import UNKNOWN, Log
-from bayes_irl.mdp.evidence import gather
-from bayes_irl.mdp.known import MDP
+from bayes_irl.dynamics.evidence import gather
+from bayes_irl.dynamics.known import MDP
 from bayes_irl.transfer.choices import NAMES
 from bayes_irl.transfer.discounted import checked_discounts, discounted
 from bayes_irl.transfer.expert import LoggedExpert

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayes_irl as birl
-from bayes_irl.data.bins import rebinned
+from bayes_irl.data.read.bins import rebinned
 
 BINS = [  # as given, finer, coarser
     (0.1, 0.05, 0.2),

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
-from bayes_irl.data import delimited
-from bayes_irl.data.columns import label_column, number_column
-from bayes_irl.data.tables import read_table
+from bayes_irl.data.read import delimited
+from bayes_irl.data.read.columns import label_column, number_column
+from bayes_irl.data.read.tables import read_table
 
 CLEAN = "episode,state,action\n1,0.5,café\n1,2,b\n1,1500,\n2,2,b\n"
 FRAME = pd.DataFrame(

@@ -6,8 +6,8 @@ import pytest
 import shop
 
 import bayes_irl as birl
-from bayes_irl.mdp.drafting import draft_rules
-from bayes_irl.posterior.model import evidence_for
+from bayes_irl.dynamics.model import evidence_for
+from bayes_irl.dynamics.rules.drafting import draft_rules
 
 
 def walk(step, first=0, actions=("a", "b", "c"), name="x"):

@@ -8,9 +8,9 @@ import shop
 from scipy import stats
 
 import bayes_irl as birl
-from bayes_irl.posterior.factored import factored_transitions
-from bayes_irl.posterior.independence import check_claims
-from bayes_irl.posterior.model import evidence_for
+from bayes_irl.dynamics.model import evidence_for
+from bayes_irl.dynamics.rules.factored import factored_transitions
+from bayes_irl.dynamics.rules.independence import check_claims
 
 
 def posterior(rules, log):

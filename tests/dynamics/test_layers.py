@@ -8,10 +8,10 @@ import pytest
 import shop
 
 import bayes_irl as birl
-from bayes_irl.dp import planner
-from bayes_irl.mdp.planner import OPTIMAL, WORST, Strategy, log_policy, plan, policy_return
-from bayes_irl.posterior.factored import factored_transitions
-from bayes_irl.posterior.model import evidence_for
+from bayes_irl.dynamics.model import evidence_for
+from bayes_irl.dynamics.rules.factored import factored_transitions
+from bayes_irl.planning import planner
+from bayes_irl.planning.host import OPTIMAL, WORST, Strategy, log_policy, plan, policy_return
 from bayes_irl.rewards.problem import pose
 
 HORIZON = 4

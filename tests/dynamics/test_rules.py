@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
-from bayes_irl.posterior.model import evidence_for
+from bayes_irl.dynamics.model import evidence_for
 
 COUNTING = shop.read([(0, 0, 0, "a"), (0, 1, 1, "b"), (0, 2, 1, "a")], ["t", "x"])
 COUNTS = {"t": "t + 1", "x": "x + (action == 'a')"}

@@ -6,7 +6,7 @@ import pytest
 import shop
 
 import bayes_irl as birl
-from bayes_irl.posterior.inspection import parts_of
+from bayes_irl.dynamics.inspection import parts_of
 
 HORIZON = 10
 REWARDS = {"full": "stock - 0.5*order", "thrift": "-1.0*order"}

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
+from bayes_irl.dynamics.known import arrays_of
 from bayes_irl.exploration.simulators import ModelSimulator
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.linear.rollouts import Rollouts, join, numbered_log
-from bayes_irl.mdp.known import arrays_of
+from bayes_irl.linear_mdp.rollouts import Rollouts, join, numbered_log
 
 MOVES = np.array([[[0.8, 0.2], [0.3, 0.7]], [[0.5, 0.5], [0.1, 0.9]]])
 TINY = birl.MDP(MOVES, [1, 0])

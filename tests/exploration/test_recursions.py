@@ -8,8 +8,8 @@ import pytest
 
 from bayes_irl.exploration.bonuses import BoundedReward, Constants, Seen, bpi_ucbvi, rf_express
 from bayes_irl.exploration.rflin import RFLin
-from bayes_irl.linear.planner import StepReward, bonus_width
-from bayes_irl.linear.rollouts import Rollouts, labelled_log
+from bayes_irl.linear_mdp.planner import StepReward, bonus_width
+from bayes_irl.linear_mdp.rollouts import Rollouts, labelled_log
 
 M = 10**6
 # [stage][action][state] holds how often the pair led to state 0 and to state 1.

@@ -5,10 +5,10 @@ import xarray as xr
 from results import world
 
 import bayes_irl as birl
-from bayes_irl.intervals.rules import Span
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import Shortfalls, vacuous
+from bayes_irl.uncertainty.intervals import Span
 
 
 @pytest.fixture(scope="session")

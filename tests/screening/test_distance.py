@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayes_irl as birl
-from bayes_irl.mdp.planner import look_ahead
+from bayes_irl.planning.host import look_ahead
 from bayes_irl.rewards.task import plain_task
 
 MDP = birl.envs.random_mdp(3, 2, seed=1).mdp

@@ -10,9 +10,9 @@ from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated, t
 
 import bayes_irl as birl
 from bayes_irl.data.log import concatenate
-from bayes_irl.intervals.guard import guard_ends
-from bayes_irl.intervals.rules import Span
 from bayes_irl.results.result import source_of
+from bayes_irl.screening.guard import guard_ends
+from bayes_irl.uncertainty.intervals import Span
 
 BEST = birl.envs.optimal_policy(MDP, rewards()["a"], horizon=HORIZON)
 ENDLESS = {"horizon": None, "discount": 0.9}

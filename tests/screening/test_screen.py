@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated
 
 import bayes_irl as birl
-from bayes_irl.intervals.draws import evaluate
 from bayes_irl.results.result import source_of
 from bayes_irl.results.settings import Settings
+from bayes_irl.screening.draws import evaluate
 from bayes_irl.screening.inputs import check_inputs
 from bayes_irl.screening.shortfalls import find_shortfalls
 
@@ -51,7 +51,7 @@ def test_a_draw_never_reads_an_array_on_the_host(length):
 
 def test_draws_in_float32_give_the_same_table(monkeypatch):
     exact = screened()
-    monkeypatch.setattr("bayes_irl.intervals.solver._DEAR", 0)
+    monkeypatch.setattr("bayes_irl.screening.solver._DEAR", 0)
     quick = screened()
     assert source_of(quick).found.job.solve.single
     columns = ["estimate", "lower", "upper", "posterior", "posterior_best", "posterior_worst"]

@@ -1,0 +1,1 @@
+"""How an expert chooses: the likelihood of its decisions, populations, and priors."""

@@ -1,0 +1,1 @@
+"""Files, frames and trajectories in, a `Log` out."""

@@ -1,0 +1,356 @@
+"""`read_log`: from a table, a Minari data set or trajectories to a `Log`."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.frames import Table, row_name
+from bayes_irl.data.labels import declared_labels, levels, positions
+from bayes_irl.data.log import UNKNOWN, Binned, Log, place
+from bayes_irl.data.read import strays
+from bayes_irl.data.read.bins import binned, checked_bins
+from bayes_irl.data.read.columns import (
+    Coded,
+    combine,
+    distinct_cells,
+    label_column,
+    lookup,
+    number_column,
+)
+from bayes_irl.data.read.conditions import holds, orders_of
+from bayes_irl.data.read.endings import declare_endings
+from bayes_irl.data.read.episodes import (
+    CodedRows,
+    Order,
+    continues,
+    counted,
+    follows,
+    link,
+    order_rows,
+)
+from bayes_irl.data.read.request import Request, column_names, listed, open_source
+from bayes_irl.data.read.steps import read_clock
+
+Names = str | Sequence[str]
+_BYTES_PER_ROW = 130  # at the peak, beyond the table itself
+
+
+def read_log(
+    source: Any,
+    *,
+    episode: Names | None = "episode",
+    state: Names = "state",
+    action: Names = "action",
+    step: str | None = None,
+    next_state: Names | None = None,
+    terminated: bool | str | None = None,
+    where: str | None = None,
+    states: Iterable | None = None,
+    actions: Iterable | None = None,
+    bins: Mapping[str, float | Sequence[float]] | None = None,
+    missing: Any = None,
+    decimal: str | None = None,
+    cluster: Names | None = None,
+    endings: Any = None,
+    encoding: str | None = None,
+) -> Log:
+    """Read a log with one row per decision.
+
+    Args:
+        source: A pandas, polars or Arrow table; a CSV, TSV, xlsx, Parquet, Feather, JSON Lines,
+            Stata, SPSS or SAS file, by its path or open; a list or pattern of files, whose names
+            are the column "file"; a Minari data set or its folder; or a list of trajectories
+            with T + 1 observations and T actions each.
+        episode: The column, or the columns, that name each row's episode. None makes one episode.
+        state: The column, or the columns, of the state.
+        action: The column, or the columns, of the action.
+        step: A column of step numbers, dates or times. Without it, rows are in order.
+        next_state: Columns that match `state`. Without them, a row leads to the episode's next
+            row, and a last row with a state and no action is the final observation.
+        terminated: A column or a formula that marks the rows that end the process; True if each
+            episode's last row does; False if each log just stops. It must be given, unless the
+            source is Minari's or trajectories that carry their own flags.
+        where: A formula that picks rows. No transition crosses a row that it drops.
+        states: All the states' labels, in order. By default they are those seen, sorted, or a
+            categorical column's categories.
+        actions: All the actions' labels, in the same way.
+        bins: For each continuous column, a width or edges. A bin's label is its lower edge.
+        missing: Codes that mean "missing", or a mapping from columns to their codes.
+        decimal: "." or ",", for a file in which a number such as 1,234 is ambiguous.
+        cluster: The columns whose episodes go together, such as one person's many episodes. By
+            default each episode stands alone.
+        endings: States in which the process ends, for those that the log never shows.
+        encoding: For a text file that is not UTF-8, UTF-16 or Windows-1252, such as "gbk".
+    """
+    (log,) = read_logs(
+        source, by=(), episode=episode, state=state, action=action, step=step,
+        next_state=next_state, terminated=terminated, where=where, states=states, actions=actions,
+        bins=bins, missing=missing, decimal=decimal, cluster=cluster, endings=endings,
+        encoding=encoding,
+    ).values()  # fmt: skip
+    return log
+
+
+def read_logs(
+    source: Any,
+    *,
+    by: Names,
+    episode: Names | None = "episode",
+    state: Names = "state",
+    action: Names = "action",
+    step: str | None = None,
+    next_state: Names | None = None,
+    terminated: bool | str | None = None,
+    where: str | None = None,
+    states: Iterable | None = None,
+    actions: Iterable | None = None,
+    bins: Mapping[str, float | Sequence[float]] | None = None,
+    missing: Any = None,
+    decimal: str | None = None,
+    cluster: Names | None = None,
+    endings: Any = None,
+    encoding: str | None = None,
+) -> dict[Hashable, Log]:
+    """One log for each value of the `by` columns, sorted. The other arguments are `read_log`'s.
+
+    The logs share their states and actions, so an action that one group never plays is still
+    open to it.
+    """
+    request = Request(
+        episode=column_names(episode, "episode"),
+        state=column_names(state, "state", required=True),
+        action=column_names(action, "action", required=True),
+        step=column_names(step, "step"),
+        next_state=column_names(next_state, "next_state"),
+        by=column_names(by, "by"),
+        cluster=column_names(cluster, "cluster"),
+        endings=listed(endings), encoding=encoding,
+        terminated=terminated, where=where, decimal=decimal,
+        states=listed(states) if isinstance(states, Iterator) else states,
+        actions=listed(actions) if isinstance(actions, Iterator) else actions,
+        bins={} if bins is None else bins,
+        missing={name: [*listed(codes)] for name, codes in missing.items()}
+        if isinstance(missing, Mapping) else [*listed(missing)],
+    )  # fmt: skip
+    table, request = open_source(source, request)
+    what = f"{table.source}, with {len(table):,} rows,"
+    check_memory(_BYTES_PER_ROW * len(table), what, "Read fewer rows at a time.")
+    episodes, groups, order = _arrange(table, request)
+    rows = _code(table, request, episodes, order)
+    bounds = np.searchsorted(groups.codes[order.position], np.arange(len(groups.labels) + 1))
+    columns = (episodes, groups, rows.cluster, rows.state, rows.action)
+    found = [note for column in columns if column is not None for note in column.notes]
+    logs, notes = {}, tuple(dict.fromkeys([*table.notes, *found, *order.notes]))
+    orders = orders_of(table, request, [*request.state, *request.action])
+    later, whole = _endings_show_later(table, request, rows), table.source
+    del table, order  # they would add a third to the peak of memory
+    for label, start, stop in zip(groups.labels.tolist(), bounds, bounds[1:], strict=False):
+        name = f"{whole} ({', '.join(map(str, request.by))} {label})"
+        if start < stop:
+            log = link(rows.part(slice(start, stop)), name if request.by else whole)
+            logs[label] = _finish(
+                replace(log, orders=orders, endings_show_later=later), request, notes
+            )
+    if not any(logs.values()):
+        raise InputError(f"{whole} has no row with both a state and an action.")
+    return {key: declare_endings(log, request.endings) for key, log in logs.items() if len(log)}
+
+
+def _arrange(table: Table, request: Request) -> tuple[Coded, Coded, Order]:
+    """Every row's episode and group, and the order of the rows that `where` keeps."""
+    episodes = _identifiers(table, request.episode, request)
+    strays.refuse_strays(table, request, episodes)
+    clock = None
+    for name in request.step:
+        clock = read_clock(distinct_cells(table, name, request.missing_in(name)))
+    kept = np.ones(len(table), bool)
+    if request.where is not None:
+        kept = holds(request.where, "where", table, request, {})
+    if not kept.any():
+        raise InputError(f'where, "{request.where}": no row of {table.source} passes. Loosen it.')
+    groups = _identifiers(table, request.by, request)
+    _require(table, request.episode, kept & (episodes.codes < 0))
+    _require(table, request.by, kept & (groups.codes < 0))
+    if clock is not None:
+        _require(table, request.step, kept & ~clock.known)
+    order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
+    if table.file is not None:
+        order = order._replace(notes=order.notes + _across_files(table, request, episodes, order))
+    return episodes, groups, order
+
+
+def _across_files(table: Table, request: Request, episodes: Coded, order: Order) -> tuple[str, ...]:
+    """One label in two files may be two episodes. Only their steps can show that it is one."""
+    at, mend = order.position, 'add "file", which is the name of the file, to episode='
+    crosses = continues(episodes.codes[at]) & ~continues(pd.Categorical(table.file).codes[at])
+    crosses &= ~order.last
+    if not crosses.any():
+        return ()
+    last, first = at[np.argmax(crosses) + np.arange(2)]
+    text = f"The episode of {table.row_name(last)} goes on in {table.row_name(first)}"
+    if not request.step:
+        raise InputError(f"{text}. If these are two episodes, {mend}; if they are one, give step=.")
+    return (f"{text}. If these are two episodes, {mend}.",)
+
+
+def _identifiers(table: Table, names: list[str], request: Request) -> Coded:
+    if not names:
+        return Coded(np.zeros(len(table), int), pd.Index([0], name="episode"))
+    return combine(
+        [label_column(table, [n], missing=request.missing_in(n), identifiers=True) for n in names]
+    )
+
+
+def _require(table: Table, names: list[str], absent: Bool[np.ndarray, " row"]) -> None:
+    if absent.any():
+        raise table.error(
+            np.argmax(absent),
+            f"{' or '.join(map(str, names))} is missing. Fill it in on every row, or delete the "
+            "row if it holds units, a total or a remark.",
+        )
+
+
+def _code(table: Table, request: Request, episodes: Coded, order: Order) -> CodedRows:
+    """The kept rows in order, with their labels as integers."""
+    kept = table.take(order.position)
+    episode = episodes._replace(codes=episodes.codes[order.position])
+    pairs = [[name, *request.next_state[i : i + 1]] for i, name in enumerate(request.state)]
+    state = _labels(kept, pairs, request, "states")
+    action = _labels(kept, [[name] for name in request.action], request, "actions")
+    if request.actions is None and len(request.action) == 1:
+        strays.refuse_closing_na(kept, action, order.last)
+    following = state.codes[len(kept) :] if request.next_state else None
+    state = state._replace(codes=state.codes[: len(kept)])
+    if isinstance(request.terminated, str):
+        derived = _next_columns(state, following, follows(episode.codes, order.tick))
+        ends = _ends(table, request, order, derived)
+    else:
+        ends = order.last & bool(request.terminated)
+    cluster = _identifiers(kept, request.cluster, request) if request.cluster else None
+    if cluster is not None:
+        _require(kept, request.cluster, (cluster.codes < 0) & (action.codes >= 0))
+    raw = {
+        name: _unbinned(kept, [name, *rest], request)
+        for name, *rest in pairs
+        if name in request.bins
+    }
+    return CodedRows(
+        episode, state, action, following, ends, order.tick, kept.rows, kept.file, cluster, raw
+    )
+
+
+def _unbinned(table: Table, names: list[str], request: Request) -> Binned:
+    values = number_column(table, names, missing=request.missing_in(*names)).reshape(len(names), -1)
+    following = values[1] if len(names) > 1 else np.roll(values[0], -1)
+    return Binned(checked_bins(names[0], request.bins[names[0]]), values[0], following)
+
+
+def _labels(table: Table, columns: list[list[str]], request: Request, kind: str) -> Coded:
+    """States or actions. A state column shares its labels with its next-state column."""
+    names, declared = [names[0] for names in columns], getattr(request, kind)
+    if declared is not None:
+        declared = declared_labels(declared, names, kind)
+    parts = []
+    for i, shared in enumerate(columns):
+        missing = request.missing_in(*shared)
+        if shared[0] in request.bins:
+            parts.append(binned(distinct_cells(table, shared, missing), request.bins[shared[0]]))
+        else:
+            as_text = declared is not None and levels(declared)[i].inferred_type == "string"
+            unused = declared is None and len(columns) == 1
+            parts.append(
+                label_column(table, shared, missing=missing, as_text=as_text, unused=unused)
+            )
+    seen = combine(parts)
+    if declared is None:
+        return seen._replace(notes=seen.notes + _unused(table, seen))
+    codes = lookup(positions(seen.labels, declared), seen.codes)
+    outside = (seen.codes >= 0) & (codes < 0)
+    if outside.any():
+        at = int(np.argmax(outside))
+        label = seen.labels[seen.codes[[at]]].tolist()[0]
+        raise table.error(
+            at % len(table),
+            f"{label!r} is not among the declared {kind}. {suggest(label, declared.tolist())} "
+            f"Or add it to {kind}=, or to missing=.",
+        )
+    return Coded(codes, declared)
+
+
+def _unused(table: Table, column: Coded) -> tuple[str, ...]:
+    name = column.labels.name
+    if name is None or not table.categories(name):
+        return ()
+    unused = column.labels.delete(np.unique(column.codes[column.codes >= 0])).tolist()
+    text = f"{', '.join(map(repr, unused[:3]))}{', ...' * (len(unused) > 3)}"
+    note = f"Column {name!r} has categories that no row uses ({text}). They count as declared."
+    return (note,) if unused else ()
+
+
+def _next_columns(
+    state: Coded, following: Int[np.ndarray, " row"] | None, onward: Bool[np.ndarray, " row"]
+) -> dict[str, Coded]:
+    """`next_<column>` for each state column, as a reward's formula sees it."""
+    if following is None:
+        following = np.where(onward, np.roll(state.codes, -1), UNKNOWN)
+    return {f"next_{level.name}": Coded(following, level) for level in levels(state.labels)}
+
+
+def _ends(
+    table: Table, request: Request, order: Order, derived: dict[str, Coded]
+) -> Bool[np.ndarray, " row"]:
+    """Evaluated on the whole table, so that a label which `where` drops is not taken for a slip."""
+    spread = {}
+    for name, column in derived.items():
+        codes = np.full(len(table), UNKNOWN)
+        codes[order.position] = column.codes
+        spread[name] = column._replace(codes=codes)
+    return holds(request.terminated, "terminated", table, request, spread)[order.position]
+
+
+def _endings_show_later(table: Table, request: Request, rows: CodedRows) -> bool:
+    """Whether `terminated` reads the next state, or marks final observations alone."""
+    if not isinstance(request.terminated, str):
+        return False
+    following = {*request.next_state, *(f"next_{name}" for name in request.state)}
+    if request.terminated not in table.frame and following & Formula(request.terminated, "").names:
+        return True
+    return bool(rows.ends.any() and (rows.action.codes[rows.ends] < 0).all())
+
+
+def _finish(log: Log, request: Request, notes: tuple[str, ...]) -> Log:
+    inner = continues(log.episode)[: len(log)]
+    if (early := log.terminated & inner).any():
+        at = int(np.argmax(early))
+        raise InputError(
+            f"{place(log, at)}: the process ends here, yet the episode goes on in "
+            f"{row_name(log.row, log.file, at + 1)}. Mend terminated=, name more columns in "
+            "episode=, or drop the later rows with where=."
+        )
+    if not isinstance(request.terminated, str) and request.terminated:
+        text = "Episodes whose last row was dropped or gives no decision count as cut off"
+        notes += counted(text, log, ~inner & ~log.terminated)
+    elif request.terminated and not log.terminated.any():
+        notes += (f'No row has terminated, "{request.terminated}": every episode is cut off.',)
+    for kind, labels, codes in (
+        ("states", log.states, log.state),
+        ("actions", log.actions, log.action),
+    ):
+        fractional = [level.name for level in levels(labels) if level.dtype.kind == "f"]
+        if fractional and len(log) > 50 and 2 * np.count_nonzero(np.bincount(codes)) > len(log):
+            notes += (
+                f"Most {kind} occur once. If {fractional[0]!r} is continuous, cut it with bins=.",
+            )
+    return replace(
+        log,
+        declared_states=request.states is not None,
+        declared_actions=request.actions is not None,
+        notes=(*notes, *log.notes),
+    )

@@ -1,0 +1,140 @@
+"""The arguments of `read_log`, checked, and the table that they point to."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.frames import Table
+from bayes_irl.data.headers import no_column
+from bayes_irl.data.read.tables import FILE, check_decimal, is_table, read_table, refuse_encoding
+from bayes_irl.data.read.trajectories import read_trajectories
+
+_HOW_EPISODES_END = (
+    "Say how episodes end, with terminated=. True: each episode's last row ends the process, and "
+    "nothing is earned afterwards (a game over, a discharge). False: the log just stops while the "
+    "process goes on. Or give a column or a formula that marks the rows that end it."
+)
+
+
+def listed(values: Any) -> Any:
+    """None, one value or several, as a collection that can be read again."""
+    if isinstance(values, Iterator):
+        return list(values)
+    many = np.iterable(values) and not isinstance(values, str | bytes)
+    return values if many else [] if values is None else [values]
+
+
+def column_names(value: Any, argument: str, *, required: bool = False) -> list[str]:
+    """One column's name or several, as a list."""
+    names = [name.item() if isinstance(name, np.generic) else name for name in listed(value)]
+    are_names = all(isinstance(name, str | int) for name in names)
+    if (required and not names) or not are_names or isinstance(value, Mapping):
+        raise InputError(f"{argument}= must name a column or list several, not {value!r}.")
+    if len(set(names)) < len(names):
+        raise InputError(f"{argument}= names a column twice: {names}.")
+    return names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Which columns hold what. A role that is not given has no columns."""
+
+    episode: list[str]
+    state: list[str]
+    action: list[str]
+    step: list[str]
+    next_state: list[str]
+    by: list[str]
+    cluster: list[str]
+    terminated: Any
+    where: str | None
+    states: Any
+    actions: Any
+    bins: Mapping[str, Any]
+    missing: Any
+    decimal: str | None
+    endings: Any
+    encoding: str | None
+
+    def missing_in(self, *names: str) -> Collection:
+        """The codes for a missing value. General ones spare episodes, steps and groups."""
+        if isinstance(self.missing, Mapping):
+            return [code for name in names for code in self.missing.get(name, ())]
+        spared = (*self.episode, *self.step, *self.by, *self.cluster)
+        return [] if names[0] in spared else self.missing
+
+
+def open_source(source: Any, request: Request) -> tuple[Table, Request]:
+    """The source as a table, and the request in terms of that table."""
+    source = list(source) if isinstance(source, Iterator) and not is_table(source) else source
+    made = read_trajectories(
+        source, request.state, request.action, [*request.episode, "episode"][0]
+    )
+    if made is not None:
+        flags = "terminated" if "terminated" in made.table.header else None
+        request = replace(
+            request,
+            state=made.state,
+            action=made.action,
+            terminated=flags if request.terminated is None else request.terminated,
+        )
+    _check(request)
+    r = request
+    columns = [*r.episode, *r.state, *r.action, *r.step, *r.next_state, *r.by, *r.cluster]
+    if made is None:
+        others = [*_mentioned(r.where), *_mentioned(r.terminated), *_keys(r.missing)]
+        table = read_table(source, columns, optional=others, decimal=r.decimal, encoding=r.encoding)
+    else:
+        refuse_encoding(r.encoding, made.table.source)
+        table = replace(made.table, decimal=r.decimal)
+    for name in [*columns, *_keys(r.missing)]:
+        if name not in table.frame:
+            raise no_column(table.source, name, table.header)
+    if table.file is not None and FILE in (*r.by, *r.cluster) and FILE not in r.episode:
+        request = replace(r, episode=[FILE, *r.episode])
+    return table, request
+
+
+def _keys(missing: Any) -> list[str]:
+    return list(missing) if isinstance(missing, Mapping) else []
+
+
+def _mentioned(condition: Any) -> list[str]:
+    """The columns that a condition may need: it is a column's name or a formula."""
+    if not isinstance(condition, str):
+        return []
+    try:
+        return [condition, *sorted(Formula(condition, "").names)]
+    except InputError:  # raised again later, unless this is a column's name
+        return [condition]
+
+
+def _check(request: Request) -> None:
+    if not isinstance(request.terminated, bool | np.bool_ | str):
+        raise InputError(_HOW_EPISODES_END)
+    if not isinstance(request.where, str | None):
+        raise InputError('where= must be a formula, such as "group == 4".')
+    for code in request.missing_in(*_keys(request.missing) or [""]):
+        if not pd.api.types.is_hashable(code):
+            raise InputError(f"missing= holds {code!r}. List plain numbers or texts.")
+    check_decimal(request.decimal)
+    if len(request.step) > 1:
+        raise InputError("step= must name one column.")
+    if request.next_state and len(request.next_state) != len(request.state):
+        raise InputError(f"next_state= must name one column for each of {request.state}.")
+    if not isinstance(request.bins, Mapping):
+        raise InputError('bins= must map columns to widths or edges, such as {"mileage": 5000}.')
+    binnable = [*request.state, *request.action]
+    for name in request.bins:
+        if name not in binnable and name not in request.next_state:
+            raise InputError(f"bins= names {name!r}, no state or action. {suggest(name, binnable)}")
+    for name, following in zip(request.state, request.next_state, strict=False):
+        if following in request.bins and not np.array_equal(
+            request.bins[following], request.bins.get(name, ())
+        ):
+            raise InputError(f"{following!r} takes the bins of {name!r}. Give bins for that alone.")

@@ -1,0 +1,1 @@
+"""Models of the dynamics: known, learned as Dirichlet rows, given by rules, or a program."""

@@ -1,0 +1,1 @@
+"""The default model: Dirichlet rows, under a prior that is learned from the log."""

@@ -1,0 +1,156 @@
+"""The posterior over the transitions, the expert's policy and the start, as a NumPyro program."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpyro
+import xarray as xr
+from jax import Array
+from jaxtyping import Float, UInt32
+from numpyro.distributions import DiscreteUniform, Distribution
+
+from bayes_irl._util.compiled import compiled
+from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
+from bayes_irl.dynamics.rules.independence import Claim
+from bayes_irl.dynamics.transitions import TransitionPosterior
+from bayes_irl.planning.kernel import Kernel, Layout
+from bayes_irl.uncertainty.rows import DirichletRows, Recorded
+
+_MOST_SITES = 8
+
+
+class Stream(IntEnum):
+    """Separate random streams, so that adding one use of random numbers changes no other."""
+
+    MODEL = 0
+    GUARD = 1
+    FOLDS = 2
+    REPLICATES = 3
+    ADVICE = 4
+    PROGRAM = 5
+    CLUSTERS = 6
+    CALIBRATION = 7
+
+
+def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64([seed, stream, index]))
+
+
+def random_key(seed: int, stream: Stream, index: int = 0) -> UInt32[np.ndarray, "2"]:
+    """A JAX key for one draw, so that batches and workers do not change the answer."""
+    return np.random.SeedSequence([seed, stream, index]).generate_state(2)
+
+
+@compiled
+def _split(key: Any) -> tuple[Array, ...]:
+    return tuple(jax.random.split(key, _MOST_SITES))
+
+
+class Keyed:
+    """NumPyro's primitives as under `handlers.seed`, which is not safe across threads."""
+
+    def __init__(self, key: Any) -> None:
+        self.keys = iter(_split(key))
+
+    def sample(self, name: str, distribution: Distribution) -> Array:
+        return distribution.sample(next(self.keys))
+
+    def deterministic(self, name: str, value: Array) -> Array:
+        return value
+
+
+class Draw(NamedTuple):
+    """One model. `probabilities` are those of `kernel`, in the order of the posterior's entries."""
+
+    kernel: Kernel
+    probabilities: Float[np.ndarray, " entry"]
+    policy: Float[np.ndarray, "#stage state action"]
+    start: Float[np.ndarray, " state"]
+
+
+@compiled
+def _pick(values: Float[Array, "draw *shape"], index: Any) -> Float[Array, "*shape"]:
+    return values[index % len(values)]
+
+
+@compiled
+def with_stages(policy: Any) -> Any:
+    """A policy over (stage, state, action), where a pooled one has a single stage."""
+    return policy.reshape(-1, *policy.shape[-2:])
+
+
+class Joint(NamedTuple):
+    """The posterior's three independent parts, as a pytree."""
+
+    layout: Layout
+    transitions: Distribution | Recorded
+    policy: DirichletPolicy | Recorded
+    start: DirichletRows | Recorded
+
+    def program(self, sites: Any = numpyro, index: Any = None) -> tuple[Array, ...]:
+        """Record `transitions`, `policy` and `start`. `index` picks one of any recorded draws."""
+        parts = {"transitions": self.transitions, "policy": self.policy, "start": self.start}
+        draws = max(len(p.values) if isinstance(p, Recorded) else 1 for p in parts.values())
+        if index is None:
+            index = sites.sample("recorded_draw", DiscreteUniform(0, draws - 1)) if draws > 1 else 0
+
+        def site(name: str, part: Any) -> Any:
+            if isinstance(part, Recorded):
+                return sites.deterministic(name, _pick(part.values, index))
+            return (
+                part.program(sites)
+                if isinstance(part, DirichletPolicy)
+                else sites.sample(name, part)
+            )
+
+        return tuple(site(name, part) for name, part in parts.items())
+
+    def sample(self, key: Any, index: Any) -> Draw:
+        """One run of the program, in JAX arrays."""
+        probabilities, policy, start = self.program(Keyed(key), index)
+        drawn: Any = self.layout.kernel(probabilities), probabilities, with_stages(policy), start
+        return Draw(*drawn)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The posterior. A `Recorded` part came from the user and is trusted.
+
+    `groups` (for ArviZ) and `faults` (sentences about a bad fit) come from a user's program
+    or a `Dynamics`, and `claims` from the second.
+    """
+
+    transitions: TransitionPosterior
+    policy: DirichletPolicy | Recorded
+    start: DirichletRows | Recorded
+    groups: tuple[tuple[str, xr.Dataset], ...] = ()
+    faults: tuple[str, ...] = ()
+    claims: tuple[Claim, ...] = ()
+
+    @property
+    def doubts(self) -> list[str]:
+        """The faults, and the claims that the log rejects."""
+        return [*self.faults, *(claim.message for claim in self.claims if not claim.passed)]
+
+    @cached_property
+    def joint(self) -> Joint:
+        """Its `transitions` may have impossible entries added at the end."""
+        return Joint(self.transitions.layout, self.transitions.padded, self.policy, self.start)
+
+    @cached_property
+    def mean(self) -> Draw:
+        policy = self.policy.mean
+        staged = policy.reshape(-1, *policy.shape[-2:])
+        return Draw(self.transitions.mean, self.transitions.rows.mean, staged, self.start.mean)
+
+    def draw(self, seed: int, index: int) -> Draw:
+        """The draw of this number that `screen` plans in, in NumPy arrays."""
+        with jax.enable_x64(True):
+            drawn = jax.device_get(self.joint.sample(random_key(seed, Stream.MODEL, index), index))
+        return drawn._replace(
+            probabilities=drawn.probabilities[: len(self.transitions.entries.row)]
+        )

@@ -1,0 +1,1 @@
+"""A user's own NumPyro program as the model."""

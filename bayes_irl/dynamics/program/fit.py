@@ -1,0 +1,114 @@
+"""The posterior of a user's program. What it records is trusted, and the default gives the rest."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from bayes_irl._util.arviz_data import CHAINS, by_chain
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.dynamics.coordinates import site_group
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.joint import Fitted, Stream, generator
+from bayes_irl.dynamics.program.nuts import (
+    SHORTEST_CHAIN,
+    Chains,
+    given_chains,
+    run_nuts,
+    sampler_faults,
+)
+from bayes_irl.dynamics.program.program import Program
+from bayes_irl.dynamics.program.sites import PARTS, RECORDED, Recorder
+from bayes_irl.dynamics.program.tracing import Bound, Site
+from bayes_irl.dynamics.recounts import before_data, predictive_groups
+
+_PRIOR_DRAWS = 200
+_COPIES = 4  # of each site's draws, at the peak
+_TAKEN = (
+    *("chain", "draw", "reward", "log_score"),
+    *("noncompatibility", "best", "worst", "optimal_return", "expert_return"),
+)
+
+
+def _checked_sites(bound: Bound) -> dict[str, Site]:
+    """The latent and the deterministic sites."""
+    sites = bound.sites()
+    for name, site in sites.items():
+        if name in PARTS and site.kind == "observed":
+            raise bound.error(
+                f"the site {name!r} is observed, and that name is for probabilities. Rename it."
+            )
+        if name in _TAKEN and site.kind != "observed":
+            raise bound.error(f"the result has its own {name!r}. Rename that site.")
+        if site.discrete and bound.program.samples is None:
+            raise bound.error(
+                f"NUTS cannot sample the discrete site {name!r}. Give it obs=, sum it out, or "
+                "pass draws of your own as birl.Program(program, samples=...)."
+            )
+    if not sites.keys() & PARTS:
+        raise bound.error(
+            "it records none of the sites transitions, policy and start. Add a line such as "
+            'numpyro.deterministic("transitions", table).'
+        )
+    return {name: site for name, site in sites.items() if site.kind != "observed"}
+
+
+def _check_size(bound: Bound, sites: dict[str, Site], draws: int) -> None:
+    kept = max(draws, CHAINS * SHORTEST_CHAIN)
+    check_memory(
+        8.0 * _COPIES * kept * sum(site.value.size for site in sites.values()),
+        f"Keeping {kept:,} draws of the {bound.program}",
+        "Record transitions in the sparse form, with successors.",
+    )
+
+
+def fit_program(
+    program: Program,
+    evidence: Evidence,
+    default: Fitted,
+    *,
+    horizon: int | None,
+    draws: int,
+    seed: int,
+    progress: bool | None,
+) -> Fitted:
+    bound = Bound(program, evidence.counts(horizon))
+    recorder = Recorder(bound, evidence)
+    with jax.enable_x64(True):
+        sites = _checked_sites(bound)
+        # One arbitrary point shows a wrong shape or sum before any time goes on sampling.
+        fitted = recorder.parts(default, {name: site.value[None] for name, site in sites.items()})
+        if not (latent := {name: site for name, site in sites.items() if site.kind == "latent"}):
+            groups = predictive_groups(evidence, fitted, None, horizon, draws, seed)
+            faults = tuple(recorder.contradictions(fitted, bound.data))
+            return replace(fitted, groups=tuple(groups), faults=faults)
+        _check_size(bound, sites, draws)
+        key = jax.random.key(generator(seed, Stream.PROGRAM).integers(2**31))
+        keys = jax.random.split(key, CHAINS + _PRIOR_DRAWS)
+        chains: Chains = (
+            run_nuts(bound, keys[:CHAINS], draws, progress)
+            if program.samples is None
+            else given_chains(bound, latent)
+        )
+        drawn, statistics = chains.thinned(draws)
+        if derived := [name for name in sites if name not in latent]:
+            drawn |= bound.at(drawn, derived)
+        fitted = recorder.parts(default, drawn)
+        beforehand = bound.prior(keys[CHAINS:], list(sites))
+
+    shown = [name for name in sites if name in latent or name not in RECORDED]
+    groups = [
+        (group, site_group({name: values[name] for name in shown}, sites, evidence.space, _TAKEN))
+        for group, values in (("posterior", drawn), ("prior", beforehand))
+        if values is not None
+    ]
+    if statistics:
+        groups.append(("sample_stats", by_chain({k: ((), v) for k, v in statistics.items()}, {})))
+    prior = None
+    with suppress(InputError), np.errstate(all="ignore"):  # a vague prior may overflow
+        prior = None if beforehand is None else recorder.parts(before_data(default), beforehand)
+    groups += predictive_groups(evidence, fitted, prior, horizon, draws, seed)
+    faults = (*sampler_faults(chains), *recorder.contradictions(fitted, bound.data))
+    return replace(fitted, groups=tuple(groups), faults=faults)

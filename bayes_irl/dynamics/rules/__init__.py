@@ -1,0 +1,1 @@
+"""`Dynamics`: rules for how each column of the state changes."""

@@ -1,0 +1,212 @@
+"""The posterior of a `Dynamics`: Dirichlet rows for its factors, and the transitions they imply.
+
+A factor's row has the prior Dirichlet(κ · base). If the factor has several rows and the log hides
+none of its values, the base is what the other rows did, and κ is fitted to the counts. Otherwise
+the base is even, and κ is 1.
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+from numpyro.distributions import Distribution, constraints
+
+from bayes_irl._util.compiled import compiled
+from bayes_irl.data.log import Log
+from bayes_irl.dynamics.dirichlet.folds import fold_means
+from bayes_irl.dynamics.dirichlet.marginal import MOST_CONCENTRATION, fit_concentration
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.rules.factor_counts import (
+    NOTHING_HIDDEN,
+    FactorCells,
+    Imputed,
+    events,
+    hidden_patterns,
+    impute,
+    shown_counts,
+)
+from bayes_irl.dynamics.transitions import TransitionPosterior
+from bayes_irl.uncertainty.rows import DirichletRows
+
+CERTAIN = 1e12
+"""The visits of a pair about which the rules leave nothing to learn."""
+
+
+class _Sampled(Distribution):
+    """A distribution that can be drawn from, one key at a time, but has no density."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.independent(constraints.unit_interval, 1)
+
+    def draw(self, key: Any) -> Array:
+        raise NotImplementedError
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        if not sample_shape:
+            return _draw(self, key)
+        keys = jax.random.split(key, math.prod(sample_shape))
+        return jax.lax.map(self.draw, keys).reshape(self.shape(sample_shape))
+
+
+@compiled
+def _draw(distribution: _Sampled, key: Any) -> Array:
+    return distribution.draw(key)
+
+
+class FactorRows(_Sampled):
+    """The probabilities in all the factors' cells: an even mixture of Dirichlets over `imputed`."""
+
+    pytree_data_fields = ("dirichlet", "given", "hidden", "imputed")
+
+    def __init__(
+        self, concentration: Float[np.ndarray, " cell"], cells: FactorCells, imputed: Imputed
+    ) -> None:
+        self.dirichlet = DirichletRows(concentration * (cells.given == 0), cells.row)
+        self.given, self.hidden, self.imputed = cells.given, imputed.cell, imputed.counts
+        super().__init__(event_shape=concentration.shape, validate_args=False)
+
+    def draw(self, key: Any) -> Array:
+        choice, key = jax.random.split(key)
+        count = jnp.asarray(self.imputed)[jax.random.randint(choice, (), 0, len(self.imputed))]
+        rows = copy.copy(self.dirichlet)
+        rows.concentration = jnp.asarray(rows.concentration).at[self.hidden].add(count)
+        return rows.sample(key) + self.given
+
+    def concentration(self, count: Float[np.ndarray, " hidden"]) -> Float[np.ndarray, " cell"]:
+        return self.dirichlet.concentration + np.bincount(self.hidden, count, len(self.given))
+
+    def mean_given(self, count: Float[np.ndarray, " hidden"]) -> Float[np.ndarray, " cell"]:
+        alpha, row = self.concentration(count) + self.given, self.dirichlet.row
+        return alpha / np.bincount(row, alpha)[row]
+
+    @property
+    def mean(self) -> Float[np.ndarray, " cell"]:
+        return reduce(np.add, map(self.mean_given, self.imputed)) / len(self.imputed)
+
+
+class FactoredRows(_Sampled):
+    """The entries' probabilities. Each is the sum, over its branches, of a product of factors."""
+
+    pytree_data_fields = ("factors", "cell", "slot", "entry")
+
+    def __init__(self, factors: FactorRows, cells: FactorCells) -> None:
+        branches, (kinds, width) = cells.branches, cells.branches.rank.shape
+        self.factors, self.cell = factors, cells.of_branch.reshape(-1, kinds * width)
+        self.slot = (np.arange(kinds)[:, None] * width + branches.rank).ravel()
+        entry = branches.kind[branches.entries.row] * width + branches.entry_rank
+        self.entry = entry.astype(np.int32)
+        super().__init__(event_shape=entry.shape, validate_args=False)
+
+    def draw(self, key: Any) -> Array:
+        branch = self.factors.draw(key)[self.cell].prod(axis=0)
+        return jax.ops.segment_sum(branch, self.slot, len(self.slot))[self.entry]
+
+    @property
+    def branch_mean(self) -> Float[np.ndarray, " kind*branch"]:
+        means = map(self.factors.mean_given, self.factors.imputed)
+        total = reduce(np.add, (mean[self.cell].prod(axis=0) for mean in means))
+        return total / len(self.factors.imputed)
+
+    @property
+    def mean(self) -> Float[np.ndarray, " entry"]:
+        return self.of_branches(self.branch_mean)
+
+    def of_branches(self, branch: Float[np.ndarray, " kind*branch"]) -> Float[np.ndarray, " entry"]:
+        return np.bincount(self.slot, branch, len(self.slot))[self.entry]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FactoredPosterior(TransitionPosterior):
+    """`visits` counts, for each pair, the transitions behind the least-seen row that it reads.
+
+    It is None if the rules leave nothing to learn.
+    """
+
+    rows: FactoredRows
+    cells: FactorCells
+    before: Float[np.ndarray, " cell"]  # the prior's concentration
+    shown: Float[np.ndarray, " cell"]
+    imputed: Imputed
+
+    def reweighted(self, factor: float) -> Self:
+        """The same model with a prior `factor` times as strong, and the same hidden counts."""
+        factors = FactorRows(factor * self.before + self.shown, self.cells, self.imputed)
+        return replace(self, rows=FactoredRows(factors, self.cells))
+
+    def folds(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The factors' rows are cross-validated, with each hidden count taken at its mean."""
+        given, counts = self.cells.given, self.counts.round().astype(int)
+        if self.visits is not None:
+            prior = np.where(given > 0, CERTAIN * given, self.before)
+            for own in fold_means(prior, counts * (given == 0), self.cells.row, rng):
+                planned, moved = (
+                    self.rows.of_branches(x[self.rows.cell].prod(axis=0)) for x in own
+                )
+                yield planned, moved
+
+    @property
+    def prior_rows(self) -> FactoredRows:
+        return FactoredRows(FactorRows(self.before, self.cells, NOTHING_HIDDEN), self.cells)
+
+    @property
+    def counts(self) -> Float[np.ndarray, " cell"]:
+        """The counts that the log shows, plus the mean of those that it hides."""
+        hidden = np.bincount(self.imputed.cell, self.imputed.counts.mean(axis=0), len(self.shown))
+        return self.shown + hidden
+
+    def pair_counts(self, counts: Float[np.ndarray, " cell"]) -> Float[np.ndarray, " pair"]:
+        """For each pair, the total of the least row that it reads.
+
+        Where that differs between branches, the unseen share 1 / (1 + total) is what is averaged.
+        """
+        cells, branches = self.cells, self.cells.branches
+        total = np.where(cells.given > 0, CERTAIN, np.bincount(cells.row, counts)[cells.row])
+        idle = branches.idle(np.arange(len(branches.rank)), branches.rank)
+        least = np.where(idle[..., None], CERTAIN, total[cells.of_branch]).min(0, initial=CERTAIN)
+        unseen = (self.rows.branch_mean.reshape(least.shape) / (1 + least)).sum(axis=1)
+        return np.maximum(1 / unseen - 1, 0).round(6)[branches.kind]
+
+
+def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
+    assert evidence.branches is not None
+    branches, cells = evidence.branches, FactorCells(evidence.branches)
+    found = events(log, evidence.space, cells)
+    shown, hides = shown_counts(found, cells), found.hidden.sum(axis=1) > 0
+    priors = map(_prior, cells.tables(shown), hides)
+    before = np.concatenate([*(prior.ravel() for prior in priors), [0]])
+    imputed = impute(hidden_patterns(found, cells), before + shown, cells, np.random.default_rng(0))
+    rows = FactoredRows(FactorRows(before + shown, cells, imputed), cells)
+    posterior = FactoredPosterior(
+        branches.entries,
+        branches.layout,
+        rows=rows,
+        cells=cells,
+        before=before,
+        shown=shown,
+        imputed=imputed,
+    )
+    if (cells.given > 0).all():
+        return posterior
+    return replace(
+        posterior, visits=posterior.pair_counts(posterior.counts).reshape(branches.entries.shape)
+    )
+
+
+def _prior(
+    count: Int[np.ndarray, "row value"], hidden: Bool[Any, ""]
+) -> Float[np.ndarray, "row value"]:
+    even, total = 1 / count.shape[1], count.sum(axis=1)
+    if hidden or np.count_nonzero(total) < 2:
+        return np.full(count.shape, even)
+    base = count.sum(axis=0) - count + even
+    base /= base.sum(axis=1, keepdims=True)
+    seen = count > 0
+    return base * fit_concentration(base[seen], count[seen], total[total > 0], MOST_CONCENTRATION)

@@ -1,0 +1,165 @@
+"""`screen` for a linear MDP: CATY's estimate, and a guarded posterior beside it."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from bayes_irl._util.arguments import number
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.log import concatenate
+from bayes_irl.linear_mdp.checks import checked
+from bayes_irl.linear_mdp.expert import bootstrap
+from bayes_irl.linear_mdp.functions import formula_of
+from bayes_irl.linear_mdp.inputs import LinearInputs, read_inputs
+from bayes_irl.linear_mdp.planner import bonus_width
+from bayes_irl.linear_mdp.posterior import LinearEstimates, LinearPosterior
+from bayes_irl.linear_mdp.rollouts import Rollouts
+from bayes_irl.results.assembly import assemble
+from bayes_irl.results.result import Result
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import Shortfalls, vacuous
+from bayes_irl.rewards.batch import check_names
+from bayes_irl.rewards.objectives import in_units
+from bayes_irl.uncertainty.intervals import Span
+
+_ROUNDING = 1e-8
+_ASSUMED = "This takes the dynamics to be linear in the features. No certificate applies."
+_UNSTABLE = (
+    "With these features the values do not settle, so lower and upper are all that the reward's "
+    "range allows: use features that are local, such as bins, or give a horizon."
+)
+_UNMET = (
+    "This reward is the same in every state met, so the logs cannot say how much the expert "
+    "forgoes elsewhere."
+)
+
+
+def screen_linear(
+    expert: Any,
+    rewards: Mapping[str, Any],
+    *,
+    features: Any,
+    threshold: float,
+    horizon: int | None = None,
+    discount: float | None = None,
+    behavior: Any = None,
+    legal: Any = None,
+    suboptimality: tuple[float, float] = (0, 0),
+    scale: str = "absolute",
+    bonus_scale: float = 0.0,
+    actions: int | None = None,
+    delta: float = 0.05,
+    draws: int = 1000,
+    seed: int = 0,
+) -> Result:
+    """`screen` for states that may be continuous, with dynamics that are linear in `features`.
+
+    Args:
+        expert: A log, or a list of episodes (states, actions) or (states, actions, terminated).
+        rewards: Names, and for each a formula, a function of (states, actions), a weight for each
+            feature, or a row of weights for each stage.
+        features: A list of formulas, each of which is fitted separately for each action; a function
+            of an array of states and one of actions, with a row for each pair; or an (S, A, d)
+            array.
+        threshold: A reward is compatible if its C is at most this.
+        horizon: The number of decisions that the expert plans for.
+        discount: Its discount. Give this, `horizon` or both.
+        behavior: More transitions, in any form of `expert`, or from `explore_linear`.
+        legal: The actions that can be played, as a formula or a function like a reward's.
+        suboptimality: The least and the greatest shortfall that count as C = 0.
+        scale: "relative" measures C so that 0 is optimal and 1 is no better than random play.
+        bonus_scale: Above 0, CATY's J* has a bonus. At 1 it is the paper's upper bound.
+        actions: Their number, where the episodes come as lists.
+        delta: The probability of error allowed at each end of an interval.
+        draws: Posterior draws.
+        seed: The same seed gives the same result.
+    """
+    settings = Settings(
+        threshold=threshold, horizon=horizon, discount=discount, suboptimality=suboptimality,
+        scale=scale, delta=delta, draws=draws, seed=seed,
+    )  # fmt: skip
+    horizon, discount = settings.horizon, settings.discount or 0
+    bonus = number(bonus_scale, "bonus_scale")
+    if horizon is None and (discount == 1 or bonus):
+        raise InputError("With discount=1 or a bonus_scale, screen_linear needs horizon=. Give it.")
+    if isinstance(behavior, Rollouts) and behavior.horizon < (horizon or 0):
+        raise InputError(f"behavior was explored with horizon={behavior.horizon}. Use that here.")
+    check_names(rewards)
+    check_memory(8.0 * settings.draws * (3000 + 30 * len(rewards)), "Drawing", "Lower draws=.")
+    sources = {"expert": expert} | ({} if behavior is None else {"behavior": behavior})
+    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
+        inputs = read_inputs(sources, features, actions, legal, horizon, discount)
+        if horizon:
+            episodes = len(inputs.logs[-1].episodes)
+            bonus *= bonus_width(inputs.features.shape[-1], horizon, episodes, delta / 2) / horizon
+        return _result(inputs, rewards, settings, bonus)
+
+
+def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: float) -> Result:
+    size, log = len(inputs.logs[0]), reduce(concatenate, inputs.logs)
+    weights = bootstrap(log, size, settings.draws, np.random.default_rng(settings.seed))
+    models = inputs.model, inputs.richer()
+    posterior, richer = (LinearPosterior(model, size, weights, settings.seed) for model in models)
+    rows, spans, checks = [], [], []
+    for position, (name, reward) in enumerate(rewards.items()):
+        ranged, offset = inputs.reward(name, reward)
+        least, most = ranged.reward.limits[:, 0]
+        found = posterior.estimates(ranged, bonus * (most - least))
+        found = found._replace(optimal=np.clip(found.optimal, least, most) + offset)
+        found, made = checked(position, found, ranged, richer, settings)
+        rows.append(found)
+        spans.append(most - least)
+        checks += made
+    found = LinearEstimates(*(np.stack(part, axis=-1) for part in zip(*rows, strict=True)))
+    span = np.array(spans)
+
+    def possible(gap: np.ndarray) -> np.ndarray:
+        return np.where(gap > _ROUNDING * span, np.minimum(gap, span), 0)
+
+    def scaled(gap: np.ndarray) -> np.ndarray:
+        return in_units(possible(gap), unit) if settings.scale == "relative" else possible(gap)
+
+    unit = possible(found.unit)
+    unmet = (span == 0) & [_minds_the_state(reward, inputs) for reward in rewards.values()]
+    floor = scaled(found.floor * found.stable)
+    ceiling = np.where(unmet, np.inf, scaled(np.where(found.stable, found.ceiling, span)))
+    drawn, caty, anything = scaled(found.shortfall), scaled(found.caty), vacuous(len(span))
+    plug_in = possible(found.plug_in)
+    optimism = np.maximum(possible(found.shortfall).mean(axis=0) - plug_in, 0)
+    return assemble(
+        pd.Index(list(rewards), name="reward", tupleize_cols=False),
+        Shortfalls(
+            estimate=scaled(plug_in - optimism),
+            drawn=drawn, cases=Span(drawn, drawn), guard=Span(floor, ceiling),
+            caty=Span(caty, caty), certified_least=anything, certified_most=anything,
+        ),
+        settings,
+        unit=unit,
+        trivial=(unit == 0) & (ceiling == 0).all(axis=0),
+        optimal_return=found.optimal,
+        expert_return=found.optimal - possible(found.shortfall),
+        about=_about(inputs, rewards),
+        remarks=[(_ASSUMED, True), (_UNSTABLE, ~found.stable), (_UNMET, unmet)],
+        checks=checks,
+    )  # fmt: skip
+
+
+def _minds_the_state(reward: Any, inputs: LinearInputs) -> bool:
+    if not (text := formula_of(reward)):
+        return callable(reward)
+    return bool(Formula(text, "").names - {"stage", *inputs.model.log.actions.names})
+
+
+def _about(inputs: LinearInputs, rewards: Mapping) -> dict[str, Any]:
+    logs = {
+        role: f"{log.source}: {len(log):,} decisions in {len(log.episodes):,} episodes"
+        for role, log in zip(("expert", "behavior"), inputs.logs, strict=False)
+    }
+    formulas = {str(name): form for name, form in rewards.items() if isinstance(form, str)}
+    return logs | {"model": f"linear in {inputs.features.shape[-1]} features", "rewards": formulas}

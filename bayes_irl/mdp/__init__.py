@@ -1,1 +1,0 @@
-"""Known models, simulation, and the logs set in a model's terms."""

@@ -1,0 +1,274 @@
+"""One Bellman backup, for every reward at once.
+
+With T(o) = arrival(o) + γ V(o), and V = 0 after an ending,
+
+    Q(s, a) = pair(s, a) + (1 - share) Σ_o p(o | s, a) T(o) + share · extreme_o T(o)
+    V(s)    = (1 - free) Σ_a π(a | s) Q(s, a) + free · extreme_a Q(s, a)
+
+The extremes run over the pair's support and the allowed actions. Share 0 is ordinary planning,
+and share 1 on uncovered pairs is extended value iteration (Lazzati et al. 2025, Algorithm 3).
+At a temperature τ, a policy earns τ times its entropy, and the best action becomes
+τ log Σ_a exp(Q / τ). Functions here see one stage: their arguments have lost that axis.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from bayes_irl._util.compiled import AnyArray
+from bayes_irl.planning.confidence import ball_share
+from bayes_irl.planning.kernel import Kernel, take
+from bayes_irl.planning.products import (
+    UNROLLED,
+    ActionValues,
+    Table,
+    Values,
+    each_action,
+    expectation,
+    fold_actions,
+    over_actions,
+)
+from bayes_irl.planning.strategy import Play
+from bayes_irl.planning.task import Task
+
+Model = tuple[Task, Kernel, Play]
+
+
+class Row(NamedTuple):
+    """One action's values, and the shares of its rows that go to an extreme outcome."""
+
+    value: Values
+    share: Float[Array, "state #reward"] | None = None
+    target: Int[Array, "state reward"] | None = None  # that outcome, if it was asked for
+
+
+class Backup(NamedTuple):
+    """A backup, with the choices that it made. Each array but `image` has an action axis."""
+
+    image: Values
+    choice: Float[AnyArray, "action state reward"]  # of the free decisions; None if there are none
+    row: Row
+
+
+def of_stage(array: Any, stage: Any) -> Any:
+    return array[0] if len(array) == 1 else array[stage]
+
+
+def at_stage(task: Task, kernel: Kernel, play: Play, stage: Any) -> Model:
+    def pick(tree: Any) -> Any:
+        return jax.tree.map(lambda array: of_stage(array, stage), tree)
+
+    task = replace(
+        task, pair=pick(task.pair), arrival=pick(task.arrival), allowed=pick(task.allowed)
+    )
+    kernel = pick(kernel._replace(shared=None, layers=None))._replace(shared=kernel.shared)
+    return task, kernel, Play._make((*pick(play[:5]), *play[5:]))
+
+
+def of_rewards(arrays: Any, rewards: Int[Array, " chosen"]) -> Any:
+    """Some columns of each array whose last axis is over the rewards, unless all share one."""
+    return jax.tree.map(lambda own: own if own.shape[-1] == 1 else own[..., rewards], arrays)
+
+
+def for_rewards(task: Task, kernel: Kernel, play: Play, rewards: Int[Array, " chosen"]) -> Model:
+    pair, arrival, size = of_rewards((task.pair, task.arrival, task.size), rewards)
+    policy, actions = of_rewards((play.policy, play.actions), rewards)
+    task = replace(task, pair=pair, arrival=arrival, size=size)
+    return task, kernel, play._replace(policy=policy, actions=actions)
+
+
+def with_endings(task: Task, values: Values) -> Float[Array, "outcome reward"]:
+    return jnp.pad(values, ((0, task.support.shape[1] - len(values)), (0, 0)))
+
+
+def outcome_values(task: Task, values: Values) -> Table:
+    return task.arrival + task.discount * with_endings(task, values)
+
+
+def _top(signed: Array, sign: Any, located: bool) -> tuple[Array, Any]:
+    """The extreme over the second last axis, and if `located`, where it is."""
+    if not located:
+        return sign * signed.max(axis=-2), None
+    at = signed.argmax(axis=-2, keepdims=True).astype(jnp.int32)
+    return sign * jnp.take_along_axis(signed, at, -2)[..., 0, :], at[..., 0, :]
+
+
+def group_extreme(task: Task, table: Table, sign: Any, located: bool) -> tuple[Array, Any]:
+    """The extreme over each group's support, and if `located`, its outcome."""
+    return _top(jnp.where(task.support[..., None], sign * table, -jnp.inf), sign, located)
+
+
+def _by_action(task: Task, by_group: Any) -> Callable[[Any], Any]:
+    def own(array: Array, action: Any) -> Array:
+        return array if len(array) == 1 else take(array, task.group[action])
+
+    return lambda action: jax.tree.map(lambda array: own(array, action), by_group)
+
+
+def _row_extreme(
+    task: Task, kernel: Kernel, table: Table, sign: Any, located: bool
+) -> Callable[[Any], tuple[Array, Any]]:
+    """The function from an action to the extreme over each of its rows' supports."""
+    if kernel.successors is None:
+        return _by_action(task, group_extreme(task, table, sign, located))
+
+    def own(action: Any) -> tuple[Array, Any]:
+        listed = kernel.successors[action]
+        far, at = _top(sign * table[task.group[action][..., None], listed], sign, located)
+        return far, jnp.take_along_axis(listed, at, -1) if located else None
+
+    return own
+
+
+def rows(
+    task: Task, kernel: Kernel, play: Play, table: Table, located: bool = False
+) -> Callable[[Any], Row]:
+    """The function from an action to its `Row`."""
+    mean = expectation(task, kernel, table)
+    if play.share is None and play.radius is None:
+        return lambda action: Row(task.pair[action] + mean(action))
+    end = _row_extreme(task, kernel, table, play.share_to, located)
+    if play.radius is not None:
+        edge = group_extreme(task, table, play.radius_to, located)
+        square = expectation(task, kernel, (table - edge[0][:, None]) ** 2)
+
+    def row(action: Any) -> Row:
+        expected, (far, target) = mean(action), end(action)
+        share = jnp.zeros((), table.dtype) if play.share is None else play.share[action][..., None]
+        if play.radius is not None:  # a row has a ball, or a share, and never both
+            (top, at), inside = _by_action(task, edge)(action), share == 0
+            moved = ball_share(top - expected, square(action), play.radius[action][..., None])
+            share, far = jnp.where(inside, moved, share), jnp.where(inside, top, far)
+            target = jnp.where(inside, at, target) if located else None
+        value = task.pair[action] + (1 - share) * expected + share * far
+        return Row(value, share, jnp.broadcast_to(target, value.shape)) if located else Row(value)
+
+    return row
+
+
+def entropy(policy: Float[Array, "action *batch"]) -> Float[Array, "*batch"]:
+    """Written so that an action which is never taken adds nothing to a gradient either."""
+    return -over_actions(jnp.add, policy * jnp.log(jnp.where(policy > 0, policy, 1)))
+
+
+def soft_maximum(task: Task, value: ActionValues) -> tuple[Values, ActionValues]:
+    """The soft maximum over the allowed actions, and the log-probabilities that attain it."""
+    allowed = task.allowed[..., None]
+    top = over_actions(jnp.maximum, jnp.where(allowed, jax.lax.stop_gradient(value), -jnp.inf))
+    logit = jnp.where(allowed, jnp.where(allowed, value - top, 0) / task.temperature, -jnp.inf)
+    total = jnp.log(over_actions(jnp.add, jnp.exp(logit)))
+    return top + task.temperature * total, logit - total
+
+
+def given_policy(task: Task, play: Play) -> Float[Array, "action state #reward"]:
+    if play.actions is None:
+        return play.policy
+    taken = play.actions == jnp.arange(len(task.pair))[:, None, None]
+    return taken.astype(task.pair.dtype) + (0 if play.policy is None else play.policy)
+
+
+def _choose(task: Task, play: Play, value: ActionValues) -> tuple[Values, ActionValues]:
+    """The value of a free decision, and its policy. A tie goes to the first action."""
+    offers = jnp.where(task.allowed[..., None], play.free_to * value, -jnp.inf)
+    top, count = over_actions(jnp.maximum, offers), len(value)
+    action = jnp.arange(count, dtype=value.dtype)[:, None, None]
+    first = over_actions(jnp.minimum, jnp.where(offers == top, action, count - 1))
+    choice = (action == first).astype(value.dtype)
+    chosen = _as_chosen(play.free_to * jax.lax.stop_gradient(top), choice, value)
+    if task.temperature is None:
+        return chosen, choice
+    soft, log_choice = soft_maximum(task, value)
+    best = play.free_to > 0
+    return jnp.where(best, soft, chosen), jnp.where(best, jnp.exp(log_choice), choice)
+
+
+@jax.custom_jvp
+def _as_chosen(top: Values, choice: ActionValues, value: ActionValues) -> Values:
+    """`top`, with a derivative that breaks ties as `choice` does."""
+    return top
+
+
+@_as_chosen.defjvp
+def _chosen_change(primals: tuple, tangents: tuple) -> tuple[Values, Values]:
+    return _as_chosen(*primals), over_actions(jnp.add, primals[1] * tangents[2])
+
+
+def open_backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Backup:
+    """The backup, with every action's values stored."""
+    row = each_action(task, kernel, rows(task, kernel, play, outcome_values(task, values), True))
+    return decide(task, play, row)
+
+
+def decide(task: Task, play: Play, row: Row) -> Backup:
+    """The states' values, from those of all their actions."""
+    # Without the barrier, XLA may compute Q twice and round it two ways, so that none is the top.
+    value = jax.lax.optimization_barrier(row.value)
+    chosen, choice = _choose(task, play, value) if play.chooses else (None, None)
+    if play.optimal and chosen is not None:
+        return Backup(chosen, choice, row._replace(value=value))
+    image = over_actions(jnp.add, given_policy(task, play) * value)
+    if task.temperature is not None and play.policy is not None:
+        image += task.temperature * entropy(play.policy)
+    if play.free is not None:
+        image = (1 - play.free[:, None]) * image + play.free[:, None] * chosen
+    return Backup(image, choice, row._replace(value=value))
+
+
+def _best_offer(
+    task: Task, play: Play, allowed: Array, value: Callable[[Any], Values], fold: Callable
+) -> Values:
+    """`free_to` times the value of a free decision among the `allowed` actions."""
+
+    def choose(action: Any, best: Values) -> Values:
+        offer = jnp.where(allowed[action][:, None], play.free_to * value(action), -jnp.inf)
+        return jnp.maximum(best, offer)
+
+    return fold(task, choose, jnp.full_like(task.pair[0], -jnp.inf))
+
+
+def _written_out(task: Task, step: Callable[[Any, Values], Values], first: Values) -> Values:
+    """`fold_actions` for stored values, which XLA then reads in one pass."""
+    if len(task.pair) > UNROLLED:
+        return fold_actions(task, step, first)
+    return reduce(lambda total, action: step(action, total), range(len(task.pair)), first)
+
+
+def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
+    """The backup alone. Where one pass over the actions will do, their values are not stored."""
+    table = outcome_values(task, values)
+    row = rows(task, kernel, play, table)
+    if kernel.dense or task.temperature is not None:
+        return decide(task, play, each_action(task, kernel, row)).image
+
+    # A policy with free decisions reads each action's values twice, so they are stored.
+    stored = None if play.free is None else each_action(task, kernel, row).value
+    fold = fold_actions if stored is None else _written_out
+
+    def value(action: Any) -> Values:
+        return row(action).value if stored is None else stored[action]
+
+    def follow(action: Any, total: Values) -> Values:
+        taken = 0 if play.policy is None else play.policy[action]
+        if play.actions is not None:
+            taken += play.actions == jnp.asarray(action, jnp.int32)
+        return total + taken * value(action)
+
+    if not play.optimal:
+        followed = fold(task, follow, jnp.zeros_like(task.pair[0]))
+        if play.free is None:
+            return followed
+        chosen = play.free_to * _best_offer(task, play, task.allowed, value, fold)
+        return (1 - play.free[:, None]) * followed + play.free[:, None] * chosen
+    if play.share is None or len(table) > 1 or kernel.successors is not None:
+        return play.free_to * _best_offer(task, play, task.allowed, value, fold)
+    # Rows that go wholly to the one extreme need no products, and XLA skips those left out here.
+    whole, far = play.share == 1, group_extreme(task, table, play.share_to, False)[0]
+    listed = _best_offer(task, play, task.allowed & ~whole, value, fold)
+    pair = _best_offer(task, play, task.allowed & whole, task.pair.__getitem__, _written_out)
+    return play.free_to * jnp.maximum(listed, pair + play.free_to * far)

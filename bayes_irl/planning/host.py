@@ -1,0 +1,74 @@
+"""`dp.planner` for callers on the host: NumPy in, NumPy out, and float64 between."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayes_irl._util.errors import InputError
+from bayes_irl.planning import planner
+from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.planner import BEST, EXACT, OPTIMAL, WORST, Lookahead, Strategy
+from bayes_irl.planning.task import Task
+
+__all__ = [
+    "BEST",
+    "EXACT",
+    "OPTIMAL",
+    "WORST",
+    "Lookahead",
+    "Strategy",
+    "converged",
+    "log_policy",
+    "look_ahead",
+    "occupancy",
+    "optimal_policy",
+    "plan",
+    "policy_return",
+    "state_occupancy",
+    "uniform_policy",
+]
+
+
+def converged(found: Any) -> np.ndarray:
+    """A result of the planner as a NumPy array, unless it holds the NaN of a failed solve."""
+    found = np.asarray(found)
+    if np.isnan(found).any():
+        raise InputError(
+            "The values did not converge: the dynamics mix too slowly for this discount, or the "
+            "rewards overflow. Give a smaller discount or a horizon, or scale the rewards down."
+        )
+    return found
+
+
+def _on_host(function: Callable) -> Callable[..., Any]:
+    @wraps(function)
+    def run(*arguments: Any, **options: Any) -> Any:
+        with jax.enable_x64(True):
+            return jax.tree.map(converged, function(*arguments, **options))
+
+    return run
+
+
+plan = _on_host(planner.plan)
+look_ahead = _on_host(planner.look_ahead)
+log_policy = _on_host(planner.log_policy)
+occupancy = _on_host(planner.occupancy)
+state_occupancy = _on_host(planner.state_occupancy)
+policy_return = _on_host(planner.policy_return)
+
+
+def optimal_policy(
+    task: Task, kernel: Kernel, strategy: Strategy = OPTIMAL, *, guess: Any = None
+) -> Strategy:
+    """An optimal policy for each reward: deterministic, or soft under an entropy bonus."""
+    values = plan(task, kernel, strategy, guess=guess, every_stage=True)
+    found = _on_host(planner.greedy_policy)(task, kernel, values, strategy)
+    return Strategy(found.policy, found.actions)  # with signs of the usual type, to compile once
+
+
+def uniform_policy(task: Task) -> Strategy:
+    allowed = task.allowed.swapaxes(1, 2)
+    return Strategy(policy=allowed / allowed.sum(axis=2, keepdims=True))

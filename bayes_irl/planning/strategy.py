@@ -1,0 +1,103 @@
+"""Whose values to compute: who decides, and where the unseen goes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from bayes_irl._util.compiled import compiled, outermost
+from bayes_irl.planning.task import Task
+
+BEST, WORST = 1.0, -1.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    """Whose values to compute. The default is the optimum. Arrays are NumPy's or JAX's.
+
+    `policy` or `actions` gives a policy to follow, less a share `free` of each state's decisions,
+    which goes to the best or worst action. A `share` of each row goes to the best or worst
+    outcome. Rows with no share may move inside a KL ball of the given `radius`.
+    """
+
+    policy: Any = None  # [#stage state action *reward]
+    actions: Any = None  # [#stage state reward]: a deterministic policy for each reward
+    free: Any = None  # [#stage state]
+    share: Any = None  # [#stage state action]
+    radius: Any = None  # [#stage state action]
+    free_to: Any = BEST
+    share_to: Any = BEST
+    radius_to: Any = BEST
+
+    def sending(self, share: Any, to: Any) -> Self:
+        return replace(self, share=share, share_to=to)
+
+
+OPTIMAL = Strategy()
+
+
+class Play(NamedTuple):
+    """A `Strategy` as the backup reads it: action-major, and in floating point."""
+
+    policy: Any  # [#stage action state #reward] or None
+    actions: Any  # [#stage state reward] or None
+    free: Any  # [#stage state] or None
+    share: Any  # [#stage action state] or None
+    radius: Any  # [#stage action state] or None
+    free_to: Any
+    share_to: Any
+    radius_to: Any
+
+    @property
+    def optimal(self) -> bool:
+        return self.policy is None and self.actions is None
+
+    @property
+    def chooses(self) -> bool:
+        """Whether some decisions go to the best or worst action."""
+        return self.optimal or self.free is not None
+
+
+def as_play(strategy: Strategy) -> Play:
+    def real(array: Any) -> Any:
+        return None if array is None else jnp.asarray(array, float)
+
+    policy, share, radius = (
+        None if array is None else real(array).swapaxes(1, 2)
+        for array in (strategy.policy, strategy.share, strategy.radius)
+    )
+    if policy is not None and policy.ndim == 3:
+        policy = policy[..., None]
+    signs = map(real, (strategy.free_to, strategy.share_to, strategy.radius_to))
+    actions = None if strategy.actions is None else jnp.asarray(strategy.actions, jnp.int32)
+    play = Play(policy, actions, real(strategy.free), share, radius, *signs)
+    return play._replace(free=None) if play.optimal else play
+
+
+@compiled
+def _neutral(*, shape: tuple[int, ...]) -> tuple[Strategy, Any]:
+    """Parts that change nothing, and the `free` share of an optimum."""
+    actions, states, rewards = shape
+    pairs, none = jnp.zeros((1, states, actions)), jnp.full((1, states, rewards), -1, jnp.int32)
+    return Strategy(pairs, none, jnp.zeros((1, states)), pairs), jnp.ones((1, states))
+
+
+def alike(task: Task, strategy: Strategy, *, in_full: bool = False) -> Strategy:
+    """The same strategy with a `share`, or `in_full` with every part, so that many compile as one.
+
+    That costs a little more arithmetic. Inside a caller's program, nothing could be shared.
+    """
+    if not outermost():
+        return strategy
+    given = {name: getattr(strategy, name) for name in ("policy", "actions", "free", "share")}
+    if strategy.share is not None and strategy.share.dtype.kind != "f":
+        given["share"] = strategy.share.astype(float)
+    missing = [name for name in (given if in_full else ["share"]) if given[name] is None]
+    if missing or in_full:
+        neutral, always = _neutral(shape=task.pair.shape[1:])
+        given |= {name: getattr(neutral, name) for name in missing}
+        if in_full and strategy.policy is None and strategy.actions is None:
+            given["free"] = always
+    return replace(strategy, **given)

@@ -1,1 +1,0 @@
-"""Dirichlet posteriors in NumPyro, the learned prior, and users' programs."""

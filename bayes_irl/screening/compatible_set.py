@@ -1,0 +1,213 @@
+"""The parameters that a screen does not rule out, in a family of rewards that is linear in them.
+
+J* is a maximum of linear functions of the parameters, and J^expert is linear in them. So the
+shortfall is convex, and the parameters for which it is at most a threshold form a convex set.
+`outline` searches for that set, with the screen's own `lower` as the judge of each point.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import lsq_linear
+from threadpoolctl import threadpool_limits
+
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.progress import check_progress, progress_bar
+from bayes_irl.data.log import Log
+from bayes_irl.dynamics.joint import Fitted
+from bayes_irl.dynamics.model import fit_model
+from bayes_irl.planning.host import optimal_policy, plan, policy_return, uniform_policy
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import make_table
+from bayes_irl.rewards.objectives import Entropy, Objective
+from bayes_irl.screening.canonical import Canonical
+from bayes_irl.screening.cutting_planes import Points, Probes, batch_size, search
+from bayes_irl.screening.inputs import Inputs, check_executor, check_inputs
+from bayes_irl.screening.ranges import Ranges, check_ranges
+from bayes_irl.screening.region import CompatibleSet
+from bayes_irl.screening.shortfalls import Findings, find_shortfalls
+
+_ROUNDS_PER_PARAMETER = 8
+_DRAWS_IN_TAIL = 5
+_ROUNDING = 1e-7  # of the largest advantage in the family
+
+
+def compatible_set(
+    expert: Log,
+    reward: str,
+    *,
+    parameters: Mapping[str, tuple[float, float]],
+    threshold: float,
+    horizon: int | None = None,
+    discount: float | None = None,
+    behavior: Log | None = None,
+    suboptimality: tuple[float, float] = (0, 0),
+    scale: str = "absolute",
+    delta: float = 0.05,
+    draws: int | None = None,
+    seed: int = 0,
+    legal: Any = None,
+    uncovered: str = "bound",
+    model: Any = None,
+    objective: Objective = "return",
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> CompatibleSet:
+    """Which values of a reward's parameters does the log not rule out? No noise model is assumed.
+
+    A setting of the parameters is ruled out if `screen` would call its reward incompatible.
+
+    Args:
+        expert: The expert's decisions, from `read_log`.
+        reward: A formula that is linear in the parameters. Fix one of its weights, so that no
+            setting makes all policies tie.
+        parameters: For each parameter, the range to search, as (low, high).
+        threshold: The most return that the expert may forgo, as for `screen`.
+        horizon: The number of decisions that the expert plans for.
+        discount: Its discount. Give this, `horizon` or both.
+        behavior: A second log, of any policy. It informs the transitions alone.
+        suboptimality: (0, most), to excuse a shortfall of up to `most`.
+        scale: "absolute" for the reward's units, or "relative" for shares of what random play
+            forgoes.
+        delta: The probability with which any one compatible setting may be ruled out.
+        draws: Posterior draws in each round of the search. By default, 5 / `delta`, which puts
+            five of them in the tail, and at most 1,000.
+        seed: The same seed gives the same result.
+        legal: The actions that can be played, as a formula or an (S, A) mask.
+        uncovered: What is assumed of pairs that the logs never show, as for `screen`.
+        model: The dynamics, as for `screen`.
+        objective: "return", "ratio" or an `Entropy`.
+        progress: Whether to show a progress bar. By default, on long runs in a terminal.
+        executor: A `concurrent.futures` executor for the draws.
+
+    Returns:
+        The set. Its `table` has each parameter's `best` value and its `lower` and `upper` ends.
+    """
+    settings = Settings(
+        threshold=threshold,
+        horizon=horizon,
+        discount=discount,
+        suboptimality=suboptimality,
+        scale=scale,
+        delta=delta,
+        seed=seed,
+        uncovered=uncovered,
+        objective=objective,
+    )
+    enough = min(math.ceil(_DRAWS_IN_TAIL / settings.delta), settings.draws)
+    settings = replace(settings, draws=enough if draws is None else draws)
+    _check_convex(settings)
+    check_executor(executor)
+    progress = check_progress(progress)
+    ranges = check_ranges(reward, parameters)
+    axes = len(ranges.names)
+
+    def checked(points: Points) -> Inputs:
+        rewards = ranges.rewards(points)
+        return check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
+
+    # The first of these are the cube's origin and its neighbours, which give the slopes.
+    tests = np.random.default_rng(0).random((batch_size(axes), axes))
+    tests[: axes + 1] = np.eye(axes + 1, axes, -1)
+    family = checked(tests)
+    ranges.refuse_columns(family.evidence.space)
+    sampling: Any = {"horizon": settings.horizon, "draws": settings.draws, "seed": settings.seed}
+    fitted = fit_model(family.model, family.evidence, progress=progress, **sampling)
+    notes = (*_check_family(family, fitted, ranges, tests), *fitted.doubts)
+
+    def probe(points: Points) -> Probes:
+        found = find_shortfalls(checked(points), fitted=fitted, executor=executor)
+        return _probes(points, family, found)
+
+    most = _ROUNDS_PER_PARAMETER * (axes + 1)
+    rounds = itertools.islice(search(probe, axes, settings.threshold), most)
+    with threadpool_limits(1, "blas"):
+        *_, outline = progress_bar(progress, "round", rounds)
+    return CompatibleSet(ranges, outline, settings, notes)
+
+
+def _check_convex(settings: Settings) -> None:
+    least, most = settings.suboptimality
+    if least > 0:
+        raise InputError(
+            "A least suboptimality above 0 cuts a hole in the set. Give suboptimality=(0, most), "
+            "or screen a reward_grid."
+        )
+    if settings.scale == "relative" and settings.threshold + most >= 1:
+        raise InputError(
+            'With scale="relative", this threshold accepts random play. Keep the threshold and '
+            "the suboptimality together below 1."
+        )
+
+
+def _check_family(inputs: Inputs, fitted: Fitted, ranges: Ranges, tests: Points) -> list[str]:
+    """The advantages of random play are linear in a reward, and all 0 just if it is trivial."""
+    transitions, axes = fitted.transitions, tests.shape[1]
+    found = Canonical(inputs.problem, transitions.entries).advantages(transitions.mean)
+    base, size = found[:, 0], max(abs(found).max(), inputs.problem.task.size.max())
+    slopes = found[:, 1 : axes + 1] - base[:, None]
+    if abs(base[:, None] + slopes @ tests.T - found).max() > _ROUNDING * size:
+        ranges.formula.refuse(
+            "it is not linear in the parameters. Give each product or power a parameter of its "
+            "own, or screen a reward_grid, or use infer."
+        )
+    if isinstance(inputs.settings.objective, Entropy):  # the zero reward then asks for random play
+        return []
+    flattest = lsq_linear(slopes / size, -base / size, (0, 1), method="bvls", tol=1e-14).x
+    if abs(base + slopes @ flattest).max() <= _ROUNDING * size:
+        ranges.formula.refuse(
+            f"all policies tie at {ranges.describe(flattest)}, so that reward, and any near it, "
+            "fits every expert. Fix one weight: write a number other than 0 for it in the formula."
+        )
+    absolute = inputs.settings.scale == "absolute" and inputs.settings.objective == "return"
+    if (
+        absolute
+        and abs(base + slopes @ np.linalg.lstsq(slopes, -base)[0]).max() <= _ROUNDING * size
+    ):
+        return [
+            "These parameters can scale the whole reward, and a smaller reward always has a "
+            'smaller C. Fix one weight, or use scale="relative".'
+        ]
+    return []
+
+
+def _probes(points: Points, family: Inputs, found: Findings) -> Probes:
+    """The screen's figures, and the shortfall on the mean model with its gradient."""
+    task, settings, mean = family.problem.task, family.settings, found.fitted.mean
+    table = make_table(
+        family.problem.names,
+        found.shortfalls,
+        settings,
+        unit=found.scale.unit,
+        trivial=found.trivial,
+    )
+    optimal = optimal_policy(found.job.guard.optimum, mean.kernel)
+
+    def returns(corner: int) -> list[np.ndarray]:
+        """Of each point's optimal policy, the expert and random play, under a corner's reward."""
+        at = np.full(len(points), corner)
+        one = replace(
+            task, pair=task.pair[..., at], arrival=task.arrival[..., at], size=task.size[at]
+        )
+        others = mean.policy, uniform_policy(task).policy
+        ours = mean.start @ plan(one, mean.kernel, optimal)[0]
+        return [ours, *(policy_return(one, mean.kernel, own, mean.start) for own in others)]
+
+    ours, theirs, random = np.stack([returns(c) for c in range(points.shape[1] + 1)], axis=-1)
+    unit = np.ones_like(ours)
+    if settings.scale == "relative" or settings.objective == "ratio":
+        unit = ours - random if settings.scale == "relative" else ours
+    lead = ours - theirs - settings.suboptimality[1] * unit
+
+    def at_points(corners: Float[np.ndarray, "point corner"]) -> tuple[np.ndarray, Points]:
+        slope = corners[:, 1:] - corners[:, :1]
+        return corners[:, 0] + (slope * points).sum(axis=1), slope
+
+    lower, estimate = table[["lower", "estimate"]].to_numpy().T
+    return Probes(points, lower, estimate, *at_points(lead), *at_points(unit))

@@ -1,0 +1,1 @@
+"""What all intervals share: the map over draws, cluster weights, Dirichlet rows and quantiles."""
