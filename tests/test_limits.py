@@ -16,7 +16,7 @@ GB = 10**9
 
 
 def test_the_docs_state_every_limit():
-    page = (Path(__file__).parents[1] / "docs/limits.md").read_text(encoding="utf-8").lower()
+    page = (Path(__file__).parents[1] / "docs/speed.md").read_text(encoding="utf-8").lower()
     for kind, most in limits.LIMITS.items():
         assert re.search(rf"^\| {kind}[^|]*\| {most:,} \|", page, re.M), kind
 

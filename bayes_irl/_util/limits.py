@@ -1,4 +1,4 @@
-"""Refuse at once what is beyond a limit, or cannot fit in memory. docs/limits.md has the table."""
+"""Refuse at once what is beyond a limit, or cannot fit in memory. docs/speed.md has the table."""
 
 import os
 from collections.abc import Iterator

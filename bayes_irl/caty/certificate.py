@@ -96,7 +96,7 @@ def _share(gap: np.ndarray, square: np.ndarray, beta: np.ndarray) -> np.ndarray:
 
 
 def applies(task: Task) -> bool:
-    return not task.undiscounted and task.temperature is None
+    return not task.undiscounted and not task.noise.smooth
 
 
 def certify(

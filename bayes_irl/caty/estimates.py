@@ -74,7 +74,7 @@ def estimate(problem: RewardProblem, optimum: Task, model: Empirical) -> Estimat
         optimal = plan(logged, model.kernel)[0, visited]
         refuse_unbounded(problem, optimal, model.start @ plan(task, model.kernel, expert)[0])
     # No episode shows the entropy of the policy that made it.
-    fitted = np.logical_not(model.episodes.whole.all(axis=0)) | (task.temperature is not None)
+    fitted = np.logical_not(model.episodes.whole.all(axis=0)) | task.noise.smooth
     returns = model.episodes.returns.mean(axis=0)
     if fitted.any():
         returns = np.where(fitted, model.start @ plan(task, model.kernel, expert)[0], returns)

@@ -20,13 +20,14 @@ from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.coordinates import coordinate, outcome_coordinate
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Fitted, Stream, generator
+from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.likelihood import EpisodeLikelihood, likelihood_group
 from bayes_irl.dynamics.model import check_model, evidence_for, fit_model
 from bayes_irl.dynamics.predictive import simulate
 from bayes_irl.dynamics.recounts import before_data, predictive_groups
 from bayes_irl.dynamics.rules.factor_tables import factor_means
 from bayes_irl.dynamics.rules.factored import FactoredPosterior
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.rows import Recorded
 
 

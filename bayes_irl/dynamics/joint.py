@@ -1,7 +1,6 @@
 """The posterior over the transitions, the expert's policy and the start, as a NumPyro program."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,39 +9,18 @@ import numpy as np
 import numpyro
 import xarray as xr
 from jax import Array
-from jaxtyping import Float, UInt32
+from jaxtyping import Float
 from numpyro.distributions import DiscreteUniform, Distribution
 
+from bayes_irl._util.checks import Check
 from bayes_irl._util.compiled import compiled
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
-from bayes_irl.dynamics.rules.independence import Claim
 from bayes_irl.dynamics.transitions import TransitionPosterior
 from bayes_irl.planning.kernel import Kernel, Layout
+from bayes_irl.uncertainty.draws import Stream, random_key
 from bayes_irl.uncertainty.rows import DirichletRows, Recorded
 
 _MOST_SITES = 8
-
-
-class Stream(IntEnum):
-    """Separate random streams, so that adding one use of random numbers changes no other."""
-
-    MODEL = 0
-    GUARD = 1
-    FOLDS = 2
-    REPLICATES = 3
-    ADVICE = 4
-    PROGRAM = 5
-    CLUSTERS = 6
-    CALIBRATION = 7
-
-
-def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
-    return np.random.Generator(np.random.SFC64([seed, stream, index]))
-
-
-def random_key(seed: int, stream: Stream, index: int = 0) -> UInt32[np.ndarray, "2"]:
-    """A JAX key for one draw, so that batches and workers do not change the answer."""
-    return np.random.SeedSequence([seed, stream, index]).generate_state(2)
 
 
 @compiled
@@ -129,7 +107,7 @@ class Fitted:
     start: DirichletRows | Recorded
     groups: tuple[tuple[str, xr.Dataset], ...] = ()
     faults: tuple[str, ...] = ()
-    claims: tuple[Claim, ...] = ()
+    claims: tuple[Check, ...] = ()
 
     @property
     def doubts(self) -> list[str]:

@@ -15,8 +15,9 @@ from bayes_irl.data.counts import Entries, count_decisions, count_transitions
 from bayes_irl.dynamics.coordinates import coordinate, outcome_coordinate
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Draw, Fitted, Stream, generator
+from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.dynamics.rules.factored import FactoredPosterior
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.rows import DirichletRows
 
 REPLICATES = 40

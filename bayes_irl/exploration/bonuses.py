@@ -1,6 +1,6 @@
 """The recursions of RF-Express and BPI-UCBVI (Ménard et al. 2021), for one stage and in full.
 
-docs/exploration-method.md states them, and says which constants are unchecked. Both assume one
+docs/exploration.md states them, and says which constants are unchecked. Both assume one
 start. If the start has varied, it becomes an extra first stage with one action, and H grows by 1.
 An ending leads to a state whose value and error are 0.
 """

@@ -134,7 +134,7 @@ class ExploredLog(Log):
     def optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, list[str]]:
         """For `caty.classify`: the strategy's own J* of each reward, and a warning or ""."""
         task, mend = problem.task, "or treat the log as any other with online=False."
-        plain = task.discount == 1 and task.temperature is None
+        plain = task.discount == 1 and not task.noise.smooth
         if task.horizon != self.horizon:
             raise InputError(f"behavior was explored with horizon={self.horizon}. Use it, {mend}")
         if self.strategy in _OPTIMISTIC and not plain:

@@ -123,7 +123,7 @@ def dynamics_checks(
     evidence, rows = environment.evidence, decisions.rows
     for fault in environment.fitted.faults:
         yield Diagnostic("model", np.nan, np.nan, np.nan, False, fault)
-    for check, passed, p_value, least, most, message in environment.fitted.claims:
+    for _, check, passed, p_value, least, most, message in environment.fitted.claims:
         yield Diagnostic(check, p_value, least, most, passed, message)
     if dynamics_of(question.model) is None:
         unseen = count_transitions(evidence.pooled, evidence.space).visits[0] == 0

@@ -16,6 +16,7 @@ from scipy import sparse
 from bayes_irl.data.log import Log, episode_clusters
 from bayes_irl.planning.host import log_policy, plan
 from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.noise import Logit
 from bayes_irl.planning.task import Task
 
 PerReward = Float[np.ndarray, " reward"]
@@ -69,7 +70,7 @@ def tempered(task: Task, temperature: PerReward) -> Task:
         pair=task.pair / temperature,
         arrival=task.arrival / temperature,
         size=task.size / temperature + np.log(len(task.group)),
-        temperature=1.0,
+        noise=Logit(1.0),
     )
 
 

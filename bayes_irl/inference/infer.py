@@ -44,7 +44,7 @@ from bayes_irl.inference.surface import Local, observed_information, scatter
 from bayes_irl.results.estimation import Estimation
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.parametric import ParametricTerm, parametric_terms
-from bayes_irl.screening.inputs import check_executor
+from bayes_irl.uncertainty.options import check_executor
 
 _LEAST_POOL = 400
 _MOST_LIKELIHOODS = 20_000_000  # draws x episodes

@@ -25,6 +25,7 @@ from bayes_irl.data.log import episode_clusters
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.planning import planner
 from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.noise import Logit
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.parametric import ParametricTask, ParametricTerm, parametric_task
 
@@ -51,7 +52,7 @@ class Chooser:
         values = dict(zip(self.names, theta, strict=True))
         task = self.task.at(values)
         if self.temperature is not None:
-            task = replace(task, temperature=values[self.temperature])
+            task = replace(task, noise=Logit(values[self.temperature]))
         if self.discount is not None:
             most = LARGEST_DISCOUNT if task.horizon is None else 1.0
             # The slope survives the cap, or a discount that tends to 1 would seem to do nothing.

@@ -1,4 +1,4 @@
-"""Compare rewards by how likely they make a logit expert's decisions. docs/rank.md has the method.
+"""Compare rewards by how likely they make a logit expert's decisions.
 
 With R rewards, one is ruled out if its gap to some other passes two tests at level δ / (R - 1):
 

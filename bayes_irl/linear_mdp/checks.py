@@ -6,10 +6,11 @@ further by as much as richer features change the shortfall.
 
 import numpy as np
 
+from bayes_irl._util.checks import Check, make_check
 from bayes_irl._util.wording import figure
 from bayes_irl.linear_mdp.posterior import LinearEstimates, LinearPosterior
 from bayes_irl.linear_mdp.ranges import RangedReward
-from bayes_irl.results.checks import Check, make_check, notable
+from bayes_irl.results.checks import notable
 from bayes_irl.results.settings import Settings
 from bayes_irl.uncertainty.intervals import high_quantile, low_quantile
 

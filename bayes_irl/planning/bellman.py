@@ -7,8 +7,8 @@ With T(o) = arrival(o) + γ V(o), and V = 0 after an ending,
 
 The extremes run over the pair's support and the allowed actions. Share 0 is ordinary planning,
 and share 1 on uncovered pairs is extended value iteration (Lazzati et al. 2025, Algorithm 3).
-At a temperature τ, a policy earns τ times its entropy, and the best action becomes
-τ log Σ_a exp(Q / τ). Functions here see one stage: their arguments have lost that axis.
+Under noise, the best action becomes the expected maximum, and a given policy earns its entropy
+times the temperature. Functions here see one stage: their arguments have lost that axis.
 """
 
 from collections.abc import Callable
@@ -24,15 +24,14 @@ from jaxtyping import Float, Int
 from bayes_irl._util.compiled import AnyArray
 from bayes_irl.planning.confidence import ball_share
 from bayes_irl.planning.kernel import Kernel, take
+from bayes_irl.planning.noise import UNROLLED, NoNoise, entropy, over_actions
 from bayes_irl.planning.products import (
-    UNROLLED,
     ActionValues,
     Table,
     Values,
     each_action,
     expectation,
     fold_actions,
-    over_actions,
 )
 from bayes_irl.planning.strategy import Play
 from bayes_irl.planning.task import Task
@@ -152,20 +151,6 @@ def rows(
     return row
 
 
-def entropy(policy: Float[Array, "action *batch"]) -> Float[Array, "*batch"]:
-    """Written so that an action which is never taken adds nothing to a gradient either."""
-    return -over_actions(jnp.add, policy * jnp.log(jnp.where(policy > 0, policy, 1)))
-
-
-def soft_maximum(task: Task, value: ActionValues) -> tuple[Values, ActionValues]:
-    """The soft maximum over the allowed actions, and the log-probabilities that attain it."""
-    allowed = task.allowed[..., None]
-    top = over_actions(jnp.maximum, jnp.where(allowed, jax.lax.stop_gradient(value), -jnp.inf))
-    logit = jnp.where(allowed, jnp.where(allowed, value - top, 0) / task.temperature, -jnp.inf)
-    total = jnp.log(over_actions(jnp.add, jnp.exp(logit)))
-    return top + task.temperature * total, logit - total
-
-
 def given_policy(task: Task, play: Play) -> Float[Array, "action state #reward"]:
     if play.actions is None:
         return play.policy
@@ -175,28 +160,12 @@ def given_policy(task: Task, play: Play) -> Float[Array, "action state #reward"]
 
 def _choose(task: Task, play: Play, value: ActionValues) -> tuple[Values, ActionValues]:
     """The value of a free decision, and its policy. A tie goes to the first action."""
-    offers = jnp.where(task.allowed[..., None], play.free_to * value, -jnp.inf)
-    top, count = over_actions(jnp.maximum, offers), len(value)
-    action = jnp.arange(count, dtype=value.dtype)[:, None, None]
-    first = over_actions(jnp.minimum, jnp.where(offers == top, action, count - 1))
-    choice = (action == first).astype(value.dtype)
-    chosen = _as_chosen(play.free_to * jax.lax.stop_gradient(top), choice, value)
-    if task.temperature is None:
-        return chosen, choice
-    soft, log_choice = soft_maximum(task, value)
-    best = play.free_to > 0
-    return jnp.where(best, soft, chosen), jnp.where(best, jnp.exp(log_choice), choice)
-
-
-@jax.custom_jvp
-def _as_chosen(top: Values, choice: ActionValues, value: ActionValues) -> Values:
-    """`top`, with a derivative that breaks ties as `choice` does."""
-    return top
-
-
-@_as_chosen.defjvp
-def _chosen_change(primals: tuple, tangents: tuple) -> tuple[Values, Values]:
-    return _as_chosen(*primals), over_actions(jnp.add, primals[1] * tangents[2])
+    allowed = task.allowed[..., None]
+    top, choice = NoNoise().emax(play.free_to * value, allowed)
+    if not task.noise.smooth:
+        return play.free_to * top, choice
+    best, (soft, soft_choice) = play.free_to > 0, task.noise.emax(value, allowed)
+    return jnp.where(best, soft, -top), jnp.where(best, soft_choice, choice)
 
 
 def open_backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Backup:
@@ -213,8 +182,8 @@ def decide(task: Task, play: Play, row: Row) -> Backup:
     if play.optimal and chosen is not None:
         return Backup(chosen, choice, row._replace(value=value))
     image = over_actions(jnp.add, given_policy(task, play) * value)
-    if task.temperature is not None and play.policy is not None:
-        image += task.temperature * entropy(play.policy)
+    if task.noise.smooth and play.policy is not None:
+        image += task.noise.temperature * entropy(play.policy)
     if play.free is not None:
         image = (1 - play.free[:, None]) * image + play.free[:, None] * chosen
     return Backup(image, choice, row._replace(value=value))
@@ -243,7 +212,7 @@ def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
     """The backup alone. Where one pass over the actions will do, their values are not stored."""
     table = outcome_values(task, values)
     row = rows(task, kernel, play, table)
-    if kernel.dense or task.temperature is not None:
+    if kernel.dense or task.noise.smooth:
         return decide(task, play, each_action(task, kernel, row)).image
 
     # A policy with free decisions reads each action's values twice, so they are stored.

@@ -12,13 +12,13 @@ from jaxtyping import Float
 
 from bayes_irl.planning.bellman import Backup, given_policy, with_endings
 from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.noise import over_actions
 from bayes_irl.planning.products import (
     Values,
     arrivals,
     expectation,
     fold_actions,
     mixture,
-    over_actions,
 )
 from bayes_irl.planning.strategy import Play
 from bayes_irl.planning.task import Task

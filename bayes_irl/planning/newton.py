@@ -17,7 +17,8 @@ from bayes_irl.planning import bellman, linear
 from bayes_irl.planning.bellman import Backup, open_backup
 from bayes_irl.planning.chain import chain_of
 from bayes_irl.planning.kernel import Kernel
-from bayes_irl.planning.products import Values, over_actions
+from bayes_irl.planning.noise import entropy, over_actions
+from bayes_irl.planning.products import Values
 from bayes_irl.planning.strategy import Play
 from bayes_irl.planning.task import Task
 
@@ -40,8 +41,8 @@ class _Iterate(NamedTuple):
 def _hold(task: Task, play: Play, last: _Iterate, backup: Backup, slack: Values) -> Backup:
     """The backup, with the last step's actions where the outcomes have yet to settle."""
     change = over_actions(jnp.add, (last.choice - backup.choice) * backup.row.value)
-    if task.temperature is not None:
-        change += task.temperature * (bellman.entropy(last.choice) - bellman.entropy(backup.choice))
+    if task.noise.smooth:
+        change += task.noise.temperature * (entropy(last.choice) - entropy(backup.choice))
     image = backup.image + (change if play.free is None else play.free[:, None] * change)
     unsettled = (abs(image - last.values) > slack).any(axis=0)
     hold = unsettled & (last.steps > _FREE_STEPS) & (play.free_to != play.share_to)

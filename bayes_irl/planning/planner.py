@@ -1,4 +1,4 @@
-"""The one planner, in pure JAX. `bellman` has its equations, and docs/planner.md its methods.
+"""The one planner, in pure JAX. `bellman` has its equations, and docs/architecture.md its methods.
 
 Every function is compiled, and works under `jit`, `vmap` and `grad`. Call them under
 `jax.enable_x64(True)`. A solve that does not converge gives NaN.
@@ -17,6 +17,7 @@ from bayes_irl.planning.bellman import at_stage, given_policy, of_stage, open_ba
 from bayes_irl.planning.chain import Chain, chain_of, forward, matrix
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.layers import in_one_pass
+from bayes_irl.planning.noise import entropy
 from bayes_irl.planning.products import Values, fold_actions
 from bayes_irl.planning.strategy import BEST, OPTIMAL, WORST, Strategy, alike, as_play
 from bayes_irl.planning.sweeps import in_float32
@@ -121,9 +122,9 @@ def _greedy(task: Task, kernel: Kernel, values: Stages, strategy: Strategy, *, l
     def decide(stage: Any) -> Array:
         now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
         value = open_backup(now, moves, play, _later(task, values, stage)).row.value
-        if task.temperature is None:
+        if not task.noise.smooth:
             return jnp.where(now.allowed[..., None], value, -jnp.inf).argmax(0).astype(jnp.int32)
-        found = bellman.soft_maximum(now, value)[1].swapaxes(0, 1)
+        found = task.noise.log_prob(value, now.allowed[..., None]).swapaxes(0, 1)
         return found if log else jnp.exp(found)
 
     staged = (task.pair, task.arrival, task.allowed, strategy.share)
@@ -138,7 +139,7 @@ def greedy_policy(
 ) -> Strategy:
     """The policy that is best against `values`, which `plan` gave for every stage."""
     found = _greedy(task, kernel, values, alike(task, strategy), log=False)
-    return Strategy(actions=found) if task.temperature is None else Strategy(policy=found)
+    return Strategy(policy=found) if task.noise.smooth else Strategy(actions=found)
 
 
 def optimal_policy(
@@ -156,8 +157,8 @@ def log_policy(
 
     They are -inf where an action is not allowed, and their gradients are finite everywhere.
     """
-    if task.temperature is None:
-        raise ValueError("Only a task with a temperature has log-probabilities.")
+    if not task.noise.smooth:
+        raise ValueError("Only a task with noise has log-probabilities.")
     return _greedy(task, kernel, values, OPTIMAL, log=True)
 
 
@@ -257,9 +258,9 @@ def _earned(task: Task, kernel: Kernel, policy: Any, mass: Float[Array, "#stage 
     else:
         stages = jnp.arange(len(mass))
         total = jax.lax.map(lambda h: earned(h, of_stage(play.policy, h) * mass[h]), stages).sum(0)
-    if task.temperature is None:
+    if not task.noise.smooth:
         return total
-    return total + task.temperature * (jax.vmap(bellman.entropy)(play.policy) * mass).sum()
+    return total + task.noise.temperature * (jax.vmap(entropy)(play.policy) * mass).sum()
 
 
 def policy_return(

@@ -10,19 +10,14 @@ from jax import Array
 from jaxtyping import Float
 
 from bayes_irl.planning.kernel import Kernel, blocks, take
+from bayes_irl.planning.noise import over_actions
 from bayes_irl.planning.task import Task
 
 Values = Float[Array, "state reward"]
 ActionValues = Float[Array, "action state reward"]
 Table = Float[Array, "group outcome reward"]
 
-UNROLLED = 32  # actions
 _FEW_GROUPS = 8
-
-
-def over_actions(combine: Any, array: Float[Array, "action *rest"]) -> Float[Array, "*rest"]:
-    """Reduce the first axis with a ufunc. Written out, that is many times faster in XLA."""
-    return reduce(combine, array) if len(array) <= UNROLLED else combine.reduce(array)
 
 
 def fold_actions(task: Task, step: Callable[[Any, Values], Values], first: Values) -> Values:

@@ -6,6 +6,7 @@ import jax
 from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.compiled import AnyArray
+from bayes_irl.planning.noise import Noise
 
 ALMOST_ONE = 1 - 1e-10
 """Stands in for discount 1 without a horizon, so that every policy has a finite value."""
@@ -23,6 +24,6 @@ class Task:
     allowed: Bool[AnyArray, "#stage action state"]
     size: Float[AnyArray, " reward"]  # bounds the size of one step's reward; never 0
     discount: Float[AnyArray, ""]
-    temperature: Float[AnyArray, ""]  # of the entropy bonus; None without one
+    noise: Noise
     horizon: int | None = field(metadata={"static": True})
     undiscounted: bool = field(default=False, metadata={"static": True})  # see ALMOST_ONE

@@ -10,7 +10,8 @@ import xarray as xr
 from jaxtyping import Bool
 
 from bayes_irl import __version__
-from bayes_irl.results.checks import Check, check_estimates
+from bayes_irl._util.checks import Check
+from bayes_irl.results.checks import check_estimates
 from bayes_irl.results.record import Record
 from bayes_irl.results.result import Result, Source
 from bayes_irl.results.settings import Settings

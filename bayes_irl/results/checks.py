@@ -1,11 +1,11 @@
-"""What a check is, and the checks of the table's own numbers. See docs/checks.md."""
+"""The checks of a screen's own numbers. See docs/checks.md."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayes_irl._util.checks import Check, make_check
 from bayes_irl._util.wording import figure
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import (
@@ -19,23 +19,6 @@ from bayes_irl.uncertainty.intervals import PerReward, high_quantile, low_quanti
 
 _NOTABLE = 0.1  # a difference in C below this share of C, or of the threshold, is not reported
 _AGREEMENT_TAIL = 0.005
-
-
-class Check(NamedTuple):
-    """`value` is set against the range from `low` to `high`. A check that passes has no message."""
-
-    reward: int | None  # a position; None for all rewards
-    check: str
-    passed: bool
-    value: float
-    low: float
-    high: float
-    message: str
-
-
-def make_check(reward: int | None, name: str, passed: object, *numbers: float, fault: str) -> Check:
-    value, low, high = map(float, numbers)
-    return Check(reward, name, bool(passed), value, low, high, "" if passed else fault)
 
 
 def notable(size: PerReward, settings: Settings) -> PerReward:

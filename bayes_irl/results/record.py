@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from bayes_irl._util.checks import Check
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.results.checks import Check
 from bayes_irl.results.settings import Settings
 
 

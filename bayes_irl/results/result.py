@@ -13,10 +13,10 @@ import xarray as xr
 
 from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.arviz_data import to_arviz
+from bayes_irl._util.checks import Check
 from bayes_irl._util.errors import InputError
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.calibration import Calibration
-from bayes_irl.results.checks import Check
 from bayes_irl.results.explanation import Explanation, explain, pair_frame
 from bayes_irl.results.record import HoldsRecord
 from bayes_irl.results.settings import Settings

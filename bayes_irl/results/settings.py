@@ -3,47 +3,30 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from bayes_irl._util.arguments import choice, number, whole_number
-from bayes_irl._util.arviz_data import check_draws
-from bayes_irl._util.errors import InputError
+from bayes_irl._util.arguments import choice, number
 from bayes_irl.dynamics.model import check_model
 from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, check_suboptimality
-from bayes_irl.rewards.problem import check_length
+from bayes_irl.uncertainty.options import Options
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Options):
     """`screen`'s arguments of the same names."""
 
     threshold: float
-    horizon: int | None = None
-    discount: float | None = None
     suboptimality: tuple[float, float] = (0, 0)
     scale: str = "absolute"
-    delta: float = 0.05
-    draws: int = 1000
-    seed: int = 0
     uncovered: str = "bound"
     objective: Objective = "return"
 
-    def __post_init__(self) -> None:
-        horizon, discount = check_length(self.horizon, self.discount)
-        checked = {
+    def checked(self) -> dict[str, Any]:
+        return super().checked() | {
             "threshold": number(self.threshold, "threshold"),
-            "horizon": horizon,
-            "discount": discount,
             "suboptimality": check_suboptimality(self.suboptimality),
             "scale": choice(self.scale, "scale", ("absolute", "relative")),
-            "delta": number(self.delta, "delta", most=1, strict=True),
-            "draws": check_draws(self.draws),
-            "seed": whole_number(self.seed, "seed", least=0),
             "uncovered": choice(self.uncovered, "uncovered", ("bound", "prior", "forbid")),
             "objective": check_objective(self.objective),
         }
-        if checked["delta"] > 0.5:  # type: ignore[operator]
-            raise InputError(f"delta is a probability of error, such as 0.05, not {self.delta!r}.")
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
 
     @property
     def tail(self) -> float:

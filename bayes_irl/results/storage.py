@@ -9,7 +9,7 @@ import os
 import numpy as np
 import xarray as xr
 
-from bayes_irl.results.checks import Check
+from bayes_irl._util.checks import Check
 from bayes_irl.results.netcdf import Stored, plain_index, read_index, write_file
 from bayes_irl.results.record import Record
 from bayes_irl.results.settings import Settings

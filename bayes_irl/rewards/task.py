@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.aligned import aligned_copy
+from bayes_irl.planning.noise import noise_at
 from bayes_irl.planning.task import ALMOST_ONE, Task
 from bayes_irl.rewards.factored import Rewards, Support, pair_rewards
 
@@ -52,7 +53,7 @@ def make_task(
         allowed=np.ascontiguousarray(legal.T[None]),
         size=_size(rewards.pair, arrival, temperature, legal.shape[1]),
         discount=ALMOST_ONE if undiscounted else float(discount),
-        temperature=None if temperature is None else float(temperature),
+        noise=noise_at(temperature),
         horizon=horizon,
         undiscounted=undiscounted,
     )
@@ -91,7 +92,7 @@ def without_offset(
         offset *= abs(offset) > 10 * (most - least)
         tables.append(aligned_copy((table - offset) * cells) if offset.any() else table)
         total += offset
-    size = _size(tables[0], tables[1], task.temperature, len(task.group))
+    size = _size(tables[0], tables[1], task.noise.temperature, len(task.group))
     return replace(task, pair=tables[0], arrival=tables[1], size=size), total
 
 

@@ -16,7 +16,7 @@ from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize, offline_sample_size
 from bayes_irl.data.counts import count_transitions
 from bayes_irl.data.log import Log, concatenate
-from bayes_irl.dynamics.joint import Draw, Fitted, Stream, generator
+from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.planning.host import BEST, OPTIMAL, WORST, plan, policy_return
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.explanation import pair_frame
@@ -33,6 +33,7 @@ from bayes_irl.screening.futures import Loggers
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale
 from bayes_irl.screening.shortfalls import Findings, find_shortfalls
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import Span
 
 _FUTURES, _MAY_FAIL = 5, 1

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from bayes_irl._util.checks import Check, make_check
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
 from bayes_irl.data.read.bins import rebinned
 from bayes_irl.dynamics.model import DirichletModel
-from bayes_irl.results.checks import Check, make_check
 from bayes_irl.results.verdicts import settled_interval, verdicts
 from bayes_irl.rewards.families import Linear
 from bayes_irl.screening.frequentist import plug_in

@@ -16,7 +16,7 @@ from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
-from bayes_irl.dynamics.joint import Draw, Fitted, Stream, generator
+from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.dynamics.known import MDP
 from bayes_irl.dynamics.model import DirichletModel, defaults_of, fit_model
 from bayes_irl.planning.host import plan, policy_return
@@ -26,10 +26,12 @@ from bayes_irl.results.verdicts import epsilons, make_table
 from bayes_irl.rewards.objectives import least_noncompatibility
 from bayes_irl.screening.exact import noncompatibility
 from bayes_irl.screening.futures import Loggers
-from bayes_irl.screening.inputs import Inputs, check_executor, check_inputs
+from bayes_irl.screening.inputs import Inputs, check_inputs
 from bayes_irl.screening.scale import find_scale
 from bayes_irl.screening.shortfalls import certified, find_shortfalls
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerReward, high_quantile, low_quantile
+from bayes_irl.uncertainty.options import check_executor
 
 METHODS = ("flat", "posterior", "caty", "guarded", "certified")
 _FIGURES = ["estimate", "lower", "upper", "epsilon"]

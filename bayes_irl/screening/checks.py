@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool, Float
 
+from bayes_irl._util.checks import Check, make_check
 from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
@@ -13,7 +14,7 @@ from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.planning.host import plan, policy_return
 from bayes_irl.planning.task import Task
-from bayes_irl.results.checks import Check, make_check, notable
+from bayes_irl.results.checks import notable
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import (
     difference,
@@ -89,7 +90,7 @@ def check_mixing(mixing: Mixing, log: Log, horizon: int | None) -> Iterator[Chec
 def check_sampler(fitted: Fitted) -> list[Check]:
     """What is wrong with a sampler's draws, and the tests of what a `Dynamics` claims."""
     faults = [Check(None, "sampler", False, np.nan, np.nan, np.nan, text) for text in fitted.faults]
-    return [*faults, *(Check(None, *claim) for claim in fitted.claims)]
+    return [*faults, *fitted.claims]
 
 
 def check_coverage(

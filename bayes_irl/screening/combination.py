@@ -14,9 +14,9 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl._util.arviz_data import CHAINS, by_chain
+from bayes_irl._util.checks import Check
 from bayes_irl._util.errors import InputError
 from bayes_irl.results.assembly import assemble
-from bayes_irl.results.checks import Check
 from bayes_irl.results.record import record_of
 from bayes_irl.results.result import Result, source_of
 from bayes_irl.results.settings import Settings

@@ -28,10 +28,11 @@ from bayes_irl.results.verdicts import make_table
 from bayes_irl.rewards.objectives import Entropy, Objective
 from bayes_irl.screening.canonical import Canonical
 from bayes_irl.screening.cutting_planes import Points, Probes, batch_size, search
-from bayes_irl.screening.inputs import Inputs, check_executor, check_inputs
+from bayes_irl.screening.inputs import Inputs, check_inputs
 from bayes_irl.screening.ranges import Ranges, check_ranges
 from bayes_irl.screening.region import CompatibleSet
 from bayes_irl.screening.shortfalls import Findings, find_shortfalls
+from bayes_irl.uncertainty.options import check_executor
 
 _ROUNDS_PER_PARAMETER = 8
 _DRAWS_IN_TAIL = 5

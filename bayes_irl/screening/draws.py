@@ -20,13 +20,14 @@ from threadpoolctl import threadpool_limits
 from bayes_irl._util.compiled import compiled
 from bayes_irl._util.progress import progress_bar
 from bayes_irl._util.threads import threads
-from bayes_irl.dynamics.joint import Draw, Joint, Stream, random_key
+from bayes_irl.dynamics.joint import Draw, Joint
 from bayes_irl.dynamics.likelihood import EpisodeLikelihood
 from bayes_irl.planning.host import converged
 from bayes_irl.planning.planner import BEST, OPTIMAL, WORST, policy_return
 from bayes_irl.planning.task import Task
 from bayes_irl.screening.guard import Guard, Races, run_races
 from bayes_irl.screening.solver import TOLERANCE, Solver, Values, error_share
+from bayes_irl.uncertainty.draws import Stream, random_key
 
 _BATCHES, _LEAST_BATCH = 40, 5
 

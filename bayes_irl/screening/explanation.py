@@ -69,7 +69,7 @@ def _losses(
         value = look_ahead(task, mean.kernel, values, stage=stage).action_values
         behind = np.where(np.isinf(value), 0, values[stage][:, None] - value)
         behind[abs(behind) <= 1e-12 * (task.size + abs(values[stage]))[:, None]] = 0
-        loss += mass[:, None] * (policy * behind + (task.temperature or 0) * xlogy(policy, policy))
+        loss += mass[:, None] * (policy * behind + task.noise.temperature * xlogy(policy, policy))
         regret += mass[:, None] * behind
         visits += mass * policy[..., 0]
     allowed = optimum.allowed.max(axis=0).T[..., None]

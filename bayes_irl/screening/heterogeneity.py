@@ -23,11 +23,11 @@ from scipy import sparse
 
 from bayes_irl.data.counts import cluster_ranks, first_rows
 from bayes_irl.data.log import Log, take
-from bayes_irl.dynamics.joint import Stream, generator
 from bayes_irl.planning.host import Strategy, look_ahead, plan, state_occupancy
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.task import settle
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward
 
 MOST_EFFECT = 1.5
@@ -84,7 +84,7 @@ def _advantages(
     for stage, rows in enumerate(by_stage):
         own = policy[min(stage, len(policy) - 1), ..., None]
         value = look_ahead(task, kernel, values, stage=stage).action_values
-        value = value - (task.temperature or 0) * np.log(np.where(own > 0, own, 1))
+        value = value - task.noise.temperature * np.log(np.where(own > 0, own, 1))
         advantage = np.where(own > 0, value - values[stage][:, None], 0)
         advantage[abs(advantage) <= 1e-9 * (task.size + abs(values[stage]))[:, None]] = 0
         yield rows, advantage.reshape(-1, len(task.size))

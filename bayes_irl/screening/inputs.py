@@ -1,13 +1,11 @@
 """What a screen was asked, after checking."""
 
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl._util.threads import threads
 from bayes_irl.data.log import Log
@@ -52,14 +50,6 @@ def check_size(evidence: Evidence, rewards: int, model: Any, settings: Settings)
         f"Screening {rewards:,} rewards on {states:,} states and {actions:,} actions",
         "Screen fewer rewards at a time, merge states (bins=), or lower the horizon or the draws.",
     )
-
-
-def check_executor(executor: Any) -> None:
-    if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            f"executor must be a concurrent.futures executor, not {type(executor).__name__}. "
-            "For Dask, pass client.get_executor()."
-        )
 
 
 def check_inputs(
@@ -107,7 +97,7 @@ def without_rules(inputs: Inputs) -> Inputs:
         evidence.legal,
         horizon=task.horizon,
         discount=1.0 if task.undiscounted else task.discount,
-        temperature=task.temperature,
+        temperature=task.noise.temperature or None,
     )
     problem = replace(problem, space=space, task=task, offset=0.0, unshown=problem.unlogged)
     return Inputs(evidence, problem.centred(), replace(defaults_of(model), dynamics=None), settings)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_irl._util.checks import Check
 from bayes_irl._util.threads import side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.dynamics.joint import Fitted
@@ -15,7 +16,6 @@ from bayes_irl.dynamics.model import dynamics_stages
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.calibration import Calibration
-from bayes_irl.results.checks import Check
 from bayes_irl.results.result import Result
 from bayes_irl.results.verdicts import Shortfalls
 from bayes_irl.rewards.families import parameters_of

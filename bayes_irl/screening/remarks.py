@@ -112,8 +112,8 @@ def on_rewards(
         yield sentence, np.arange(len(trivial)) == reward
     yield _COARSE, hidden_by_rounding(inputs, caty) > 0
     yield _NO_UNIT, (scale.unit == 0) & ~trivial & scale.relative
-    yield _NOISY, problem.task.temperature is not None and len(trivial) > 1
-    if problem.task.temperature is None:
+    yield _NOISY, problem.task.noise.smooth and len(trivial) > 1
+    if not problem.task.noise.smooth:
         yield _FITTED, caty.returns.fitted
     untried = caty.empirical.uncovered & caty.inputs.evidence.playable
     if settings.uncovered == "forbid" and untried.any():

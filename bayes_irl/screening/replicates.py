@@ -11,13 +11,14 @@ from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.counts import cluster_ranks
 from bayes_irl.data.log import take
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Fitted, Stream, generator
+from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.predictive import cut_offs, simulate
 from bayes_irl.dynamics.recounts import REPLICATES
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import reward_coordinate
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.returns import Episodes, episodes
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerReward
 
 _MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared

@@ -12,9 +12,10 @@ from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Objective
 from bayes_irl.screening.bins import check_bins
-from bayes_irl.screening.inputs import check_executor, check_inputs
+from bayes_irl.screening.inputs import check_inputs
 from bayes_irl.screening.presentation import result_of
 from bayes_irl.screening.shortfalls import find_shortfalls
+from bayes_irl.uncertainty.options import check_executor
 
 _MOST_LIKELIHOODS = 2_000_000  # draws x episodes; beyond it, `fit` still gives them
 

@@ -72,7 +72,7 @@ def _mixing(inputs: Inputs, caty: PlugIn, given: DirichletPolicy | Recorded) -> 
     own: Any = dirichlet_policy(evidence, task.horizon, None, None) if refit else given
     policy, frequencies = own.from_counts_alone().mean, caty.empirical
     # The correction counts the entropy of the fitted policy, which is more than the expert's.
-    staged = bool(task.horizon) and not _stationary(inputs) and task.temperature is None
+    staged = bool(task.horizon) and not _stationary(inputs) and not task.noise.smooth
     mixing = find_mixing(
         evidence.expert, task, frequencies.kernel, policy, frequencies.start, staged=staged
     )

@@ -72,7 +72,7 @@ def error_share(task: Task, single: bool) -> float:
 
 def solver_for(task: Task, mean: Draw) -> Solver:
     """It uses float32 if that saves much time, and blurs no shortfall on the `mean` model."""
-    size = np.append(task.size, task.temperature or task.size)
+    size = np.append(task.size, task.noise.temperature or task.size)
     dear = mean.kernel.slots * len(task.size) * (task.horizon or 0) >= _DEAR
     if not dear or mean.kernel.layers is not None or (size != size.clip(*_SIZES)).any():
         return Solver()

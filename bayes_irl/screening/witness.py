@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from bayes_irl.dynamics.dirichlet import folds
-from bayes_irl.dynamics.joint import Draw, Stream, generator
+from bayes_irl.dynamics.joint import Draw
 from bayes_irl.dynamics.layout import kernel_of
 from bayes_irl.dynamics.transitions import TransitionPosterior
 from bayes_irl.planning.host import OPTIMAL, WORST, Strategy, optimal_policy, plan, policy_return
@@ -24,6 +24,7 @@ from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.task import restricted
 from bayes_irl.screening.solver import TOLERANCE
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerReward
 
 _TOLERANCE = TOLERANCE / 100  # as for the draws' guesses

@@ -1,7 +1,7 @@
 """Learn a reward in one environment that still works in another (Ramponi et al. 2021).
 
 `learn` queries a source and its expert, and `from_log` reads a log of them. `FeasibleSet` holds the
-rewards that explain an expert. docs/transfer-method.md has the mathematics.
+rewards that explain an expert. docs/transfer.md has the mathematics.
 """
 
 from bayes_irl.transfer.bounds import q_error_bounds, travel_samples, uniform_samples, value_loss

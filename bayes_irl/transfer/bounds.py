@@ -1,6 +1,6 @@
 """From counts to reward errors, from reward errors to value errors, and back to counts.
 
-Rewards lie in [0, 1]. docs/transfer-method.md derives the constants.
+Rewards lie in [0, 1]. docs/transfer.md derives the constants.
 """
 
 from contextlib import suppress

@@ -12,6 +12,7 @@ from bayes_irl.dynamics.model import evidence_for
 from bayes_irl.dynamics.rules.factored import factored_transitions
 from bayes_irl.planning import planner
 from bayes_irl.planning.host import OPTIMAL, WORST, Strategy, log_policy, plan, policy_return
+from bayes_irl.planning.noise import noise_at
 from bayes_irl.rewards.problem import pose
 
 HORIZON = 4
@@ -38,7 +39,7 @@ def problem():
 @pytest.mark.parametrize("temperature", [None, 0.7])
 def test_values_are_those_of_backward_induction(problem, temperature):
     evidence, task, kernel = problem
-    task, rng = replace(task, temperature=temperature), np.random.default_rng(0)
+    task, rng = replace(task, noise=noise_at(temperature)), np.random.default_rng(0)
     share, policy = rng.random((2, 1, *evidence.space.shape)) * evidence.legal
     policy /= policy.sum(axis=2, keepdims=True)
     doubted = Strategy(policy, free=rng.random((HORIZON, len(policy[0]))), free_to=WORST)
@@ -55,7 +56,7 @@ def test_values_are_those_of_backward_induction(problem, temperature):
 
 def test_the_policy_has_one_stage_and_the_gradient_is_the_occupancy(problem):
     evidence, task, kernel = problem
-    task = replace(task, pair=task.pair[:1], arrival=task.arrival[:1], temperature=1.0)
+    task = replace(task, pair=task.pair[:1], arrival=task.arrival[:1], noise=noise_at(1.0))
     plain, start = kernel._replace(layers=None), evidence.decided(HORIZON)[0] / 2
     found, expected = (
         log_policy(task, k, plan(task, k, every_stage=True)) for k in (kernel, plain)

@@ -9,6 +9,7 @@ import pytest
 
 from bayes_irl.data.counts import Entries
 from bayes_irl.dynamics.layout import lay_out
+from bayes_irl.planning.noise import Logit, NoNoise
 from bayes_irl.planning.planner import BEST, OPTIMAL, log_policy, occupancy, plan, policy_return
 from bayes_irl.rewards.factored import Rewards, Support
 from bayes_irl.rewards.task import make_task
@@ -42,7 +43,7 @@ def family(states, horizon, discount, *, soft):
             task,
             pair=task.pair + change[0] * feature,
             arrival=task.arrival * (1 + change[0]),
-            temperature=0.7 + change[1] if soft else None,
+            noise=Logit(0.7 + change[1]) if soft else NoNoise(),
             discount=discount + (1 - discount) * change[2],
         )
         return moved, layout.kernel(jax.nn.softmax(logits[0] + change[3] * logits[1]).ravel())

@@ -120,9 +120,7 @@ def test_long_rows_and_elsewhere_with_no_horizon(mixing):
 @pytest.mark.parametrize("ending", [0, 0.02])
 def test_float32_guesses_cost_no_accuracy(monkeypatch, ending, size):
     monkeypatch.setattr(sweeps, "_ROUGH_PRODUCTS", 0)
-    monkeypatch.setattr(
-        "bayes_irl.planning.values._finish", lambda _, __, swept, done: swept / done
-    )
+    monkeypatch.setattr("bayes_irl.planning.values._finish", lambda _, __, x, done: x / done)
     rng, states = np.random.default_rng(0), 210
     moves = np.zeros((states, A, states + (ending > 0)))
     for row in moves.reshape(states * A, -1):

@@ -11,7 +11,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.dynamics.coordinates import site_group
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Fitted, Stream, generator
+from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.program.nuts import (
     SHORTEST_CHAIN,
     Chains,
@@ -23,6 +23,7 @@ from bayes_irl.dynamics.program.program import Program
 from bayes_irl.dynamics.program.sites import PARTS, RECORDED, Recorder
 from bayes_irl.dynamics.program.tracing import Bound, Site
 from bayes_irl.dynamics.recounts import before_data, predictive_groups
+from bayes_irl.uncertainty.draws import Stream, generator
 
 _PRIOR_DRAWS = 200
 _COPIES = 4  # of each site's draws, at the peak

@@ -15,10 +15,11 @@ from bayes_irl._util.compiled import compiled
 from bayes_irl.data.labels import label_index
 from bayes_irl.dynamics.coordinates import coordinate
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Fitted, Keyed, Stream, random_key
+from bayes_irl.dynamics.joint import Fitted, Keyed
 from bayes_irl.dynamics.rules.branches import FactorTable
 from bayes_irl.dynamics.rules.factored import FactoredPosterior, FactorRows
 from bayes_irl.dynamics.rules.independence import check_claims
+from bayes_irl.uncertainty.draws import Stream, random_key
 
 _MOST_NUMBERS = 2_000_000  # of one factor's draws; beyond it, ArviZ gets the most visited rows
 _UNSETTLED = (

@@ -17,6 +17,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import chdtrc
 
+from bayes_irl._util.checks import Check
 from bayes_irl.data.labels import label_index, sort_labels
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
@@ -33,24 +34,13 @@ _LEAST_VISITS, _MOST_ROWS = 30, 50  # of the rows that are tested one by one
 _MOST_TRANSITIONS = 200_000
 
 
-class Claim(NamedTuple):
-    """A check of one factor. `p_value` allows for the number of tests, over all factors."""
-
-    check: str
-    passed: bool
-    p_value: float
-    least: float
-    most: float
-    message: str  # empty if it passed
-
-
 class _Residuals(NamedTuple):
     used: Int[np.ndarray, " transition"]  # positions in `Events.decision`
     row: Int[np.ndarray, " transition"]
     value: Float[np.ndarray, "transition group"]
 
 
-def check_claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[Claim]:
+def check_claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[Check]:
     cells, mean = posterior.cells, posterior.rows.factors.mean
     found = events(log, space, cells)
     stride = 1 + len(found.of) // _MOST_TRANSITIONS
@@ -70,17 +60,23 @@ def check_claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[C
     return [_claim(factor, p_values, total) for factor, p_values in tests if p_values]
 
 
-def _claim(factor: Factor, p_values: dict, tests: int) -> Claim:
+def _claim(factor: Factor, p_values: dict, tests: int) -> Check:
     name = min(p_values, key=p_values.__getitem__)
     p_value = min(p_values[name] * tests, 1.0)
     check = "probabilities" if name is None else "independence"
     if p_value >= LEVEL:
-        return Claim(check, True, p_value, LEVEL, 1.0, "")
+        return Check(None, check, True, p_value, LEVEL, 1.0, "")
     size = f"p = {p_value:.2g}" if p_value > 1e-12 else "p < 1e-12"
     if name is None:
         fault = f"The log does not fit the probabilities given for {factor.name} ({size})"
-        return Claim(
-            check, False, p_value, LEVEL, 1.0, f"{fault}: list its values alone, to learn them."
+        return Check(
+            None,
+            check,
+            False,
+            p_value,
+            LEVEL,
+            1.0,
+            f"{fault}: list its values alone, to learn them.",
         )
     mend = f"try given={{{factor.name!r}: {[*factor.parents, name]!r}}}"
     if factor.probability is not None:
@@ -88,7 +84,9 @@ def _claim(factor: Factor, p_values: dict, tests: int) -> Claim:
     fault = (
         f"In the log, {factor.key} depends on {name}, and the rules say that it does not ({size})"
     )
-    return Claim(check, False, p_value, LEVEL, 1.0, f"{fault}, so the answer may be wrong: {mend}.")
+    return Check(
+        None, check, False, p_value, LEVEL, 1.0, f"{fault}, so the answer may be wrong: {mend}."
+    )
 
 
 def _grouped(
