@@ -7,7 +7,8 @@ public way to drop those is to clear all its caches. So that is done too, but se
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial, wraps
 from threading import Lock
 from typing import Any, TypeAlias, TypeVar
@@ -30,6 +31,35 @@ _LARGE = 1_000_000  # numbers in an array; a shorter loop is not worth sharing a
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
+
+
+@contextmanager
+def _our_rules() -> Iterator[None]:
+    """The settings that our code is written for. They leave the caller's precision alone."""
+    with (
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.legacy_prng_key("allow"),
+        jax.threefry_partitionable(True),
+        jax.default_prng_impl("threefry2x32"),
+    ):
+        yield
+
+
+@contextmanager
+def our_modes() -> Iterator[None]:
+    """Float64 and JAX's usual rules in this thread, whatever the user has set for theirs.
+
+    A solve that fails gives NaN, and a forbidden action has -inf, so neither may raise.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+        _our_rules(),
+    ):
+        yield
 
 
 def outermost() -> bool:
@@ -55,6 +85,7 @@ def compiled(function: Callable[..., Returned]) -> Callable[..., Returned]:
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         with _LOOKUP:
             program = _program(function, tuple(options.items()), outermost(), tree, shapes)
-        return program(*arguments)
+        with _our_rules():
+            return program(*arguments)
 
     return run

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayes_irl._util.compiled import our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl.planning import planner
 from bayes_irl.planning.kernel import Kernel
@@ -46,7 +47,7 @@ def converged(found: Any) -> np.ndarray:
 def _on_host(function: Callable) -> Callable[..., Any]:
     @wraps(function)
     def run(*arguments: Any, **options: Any) -> Any:
-        with jax.enable_x64(True):
+        with our_modes():
             return jax.tree.map(converged, function(*arguments, **options))
 
     return run

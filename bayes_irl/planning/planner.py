@@ -1,7 +1,7 @@
 """The one planner, in pure JAX. `bellman` has its equations, and docs/architecture.md its methods.
 
 Every function is compiled, and works under `jit`, `vmap` and `grad`. Call them under
-`jax.enable_x64(True)`. A solve that does not converge gives NaN.
+`our_modes()`. A solve that does not converge gives NaN.
 """
 
 from typing import Any, NamedTuple

@@ -20,7 +20,7 @@ from jax import Array
 from jaxtyping import UInt32
 from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import compiled, our_modes
 from bayes_irl._util.progress import progress_bar
 from bayes_irl._util.threads import threads
 
@@ -90,7 +90,7 @@ def _batch_size(shapes: Any) -> int:
 def run_batch(function: Callable, options: tuple, shared: Any, indices: range) -> Any:
     """What a worker runs. Its arguments can be pickled."""
     parts = []
-    with jax.enable_x64(True):
+    with our_modes():
         while indices:
             place = np.int64(indices.start), np.int64(indices.step), np.int64(len(indices))
             found = jax.device_get(_batch(shared, *place, function=function, options=options))
@@ -130,7 +130,7 @@ def map_draws(
     `function` is pure JAX and lives at the top of a module. `shared` is a pytree, which goes to the
     device once. The `options` are static, and must be hashable.
     """
-    with jax.enable_x64(True):
+    with our_modes():
         # NumPy arrays keep float64 when they are pickled.
         shared = jax.device_put(shared) if executor is None else jax.device_get(shared)
     size = min(math.ceil(len(indices) / _LEAST_BATCHES), _MOST_IN_BATCH)
