@@ -160,4 +160,8 @@ def cluster_ranks(log: Log) -> Int[np.ndarray, " episode"]:
 
 
 def count_starts(log: Log) -> Int[np.ndarray, " state"]:
-    return np.bincount(log.state[first_rows(log)], minlength=len(log.states))
+    """The first states. An episode that joins after the others have started does not count."""
+    first = first_rows(log)
+    stage = log.stage[first]
+    earliest = first[stage == stage.min()] if len(first) else first
+    return np.bincount(log.state[earliest], minlength=len(log.states))

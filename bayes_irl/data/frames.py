@@ -20,8 +20,9 @@ class Table:
     `rows` numbers the rows as an editor or spreadsheet does (from 0 for a DataFrame or a binary
     file), and `file` names each row's file if there are several. `header` lists all the source's
     columns, read or not. A `typed` source keeps its own types; in the others every cell is text,
-    "" when empty. `decimal` is the mark that the user declared, if any. `stored` gives, for each
-    column with value labels, the code that the file holds for each label.
+    "" when empty, but for the columns that were `Wanted` as numbers. `decimal` is the mark that
+    the user declared, if any. `stored` gives, for each column with value labels, the code that
+    the file holds for each label.
     """
 
     frame: pd.DataFrame
@@ -73,12 +74,16 @@ def from_frame(frame: pd.DataFrame, name: str, wanted: Wanted) -> Table:
     return Table(cells.reset_index(drop=True), np.arange(len(frame)), name, header)
 
 
+def holds_numbers(cells: pd.Series) -> bool:
+    return cells.dtype.kind in "iuf"
+
+
 def without_blank_rows(table: Table) -> Table:
     """Drop empty rows, and repeats of the header, which files get when they are joined."""
     blank = np.ones(len(table), bool)
     heading = np.full(len(table), table.frame.shape[1] > 1)
     for name, cells in table.frame.items():
-        blank &= np.asarray(cells == "")
+        blank &= np.asarray(cells.isna() if holds_numbers(cells) else cells == "")
         heading &= np.asarray(cells == table.header[places(table.header, name)[0]])
     drop = blank | heading
     return table.take(np.flatnonzero(~drop)) if drop.any() else table
@@ -95,7 +100,7 @@ def stack(tables: Sequence[Table], source: str) -> Table:
             )
         for name in (name for name in names if name not in table.frame):
             raise no_column(table.source, name, table.header)
-    columns = {name: _stacked([table.frame[name] for table in tables], source) for name in names}
+    columns = {name: _stacked(tables, name, source) for name in names}
     codes = np.repeat(np.arange(len(tables)), list(map(len, tables)))
     notes = [note for table in tables for note in table.notes]
     more = [f"{len(notes) - 2:,} more such notes are about the other files."] * (len(notes) > 2)
@@ -110,7 +115,12 @@ def stack(tables: Sequence[Table], source: str) -> Table:
     )
 
 
-def _stacked(parts: list[pd.Series], source: str) -> Any:
+def _stacked(tables: Sequence[Table], name: str, source: str) -> Any:
+    parts = [table.frame[name] for table in tables]
+    if not tables[0].typed:
+        if all(map(holds_numbers, parts)):
+            return pd.concat(parts, ignore_index=True)
+        parts = [part.astype(str) if part.dtype.kind == "i" else part for part in parts]
     if all(isinstance(part.dtype, pd.CategoricalDtype) for part in parts):
         try:
             return union_categoricals(parts)

@@ -14,10 +14,17 @@ Rows = Sequence[Sequence[str]]
 
 
 class Wanted(NamedTuple):
-    """The columns that a table must have, and the only others to read (None for all)."""
+    """The columns that a table must have, and the only others to read (None for all).
+
+    For speed, a text file's `measures` come as numbers if all their cells are numbers, written
+    with the `decimal` mark, and its `identifiers` if all are integers.
+    """
 
     columns: Sequence[str] = ()
     optional: Sequence[str] | None = None
+    measures: Sequence[str] = ()
+    identifiers: Sequence[str] = ()
+    decimal: str | None = None
 
 
 def tidy(cell: str) -> str:
@@ -42,7 +49,7 @@ def places(header: Sequence[object], name: object) -> list[int]:
 
 def choose_columns(header: Sequence[object], wanted: Wanted, source: str) -> dict[str, int]:
     """The position of each column to read, under the name that the user gave it."""
-    columns, optional = wanted
+    columns, optional = wanted.columns, wanted.optional
     for name in columns:
         if not places(header, name):
             raise no_column(source, name, header)

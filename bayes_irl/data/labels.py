@@ -1,6 +1,6 @@
 """Labels: their order, matching them across sources, and giving several logs the same ones."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -12,7 +12,7 @@ from jaxtyping import Int
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl.data.headers import composed
-from bayes_irl.data.log import UNKNOWN, Log, with_states
+from bayes_irl.data.log import UNKNOWN, Log, concatenate, index_of, with_actions, with_states
 from bayes_irl.data.numerals import as_number, snapped
 
 
@@ -131,7 +131,7 @@ def unite(*logs: Log) -> tuple[Log, ...]:
     A declared order wins; otherwise the labels are the sorted union. A log that needs no change
     is returned as it is.
     """
-    if len(logs) < 2:
+    if all(log.states is logs[0].states and log.actions is logs[0].actions for log in logs):
         return logs
     states, state_maps = _common(logs, "states")
     actions, action_maps = _common(logs, "actions")
@@ -145,9 +145,35 @@ def unite(*logs: Log) -> tuple[Log, ...]:
         if not _same(log.states, states):
             log = with_states(log, states, state)
         if not _same(log.actions, actions):
-            changes |= {"actions": actions, "action": action[log.action]}
+            log = with_actions(log, actions, action)
         united.append(replace(log, **changes) if changes else log)
     return tuple(united)
+
+
+def join(logs: Mapping[Hashable, Log]) -> tuple[Log, Int[np.ndarray, " episode"]]:
+    """One log of several groups' episodes, and the position of each episode's group in `logs`.
+
+    The episodes keep their labels if no two share one. Otherwise each becomes "group: label".
+    """
+    parts = unite(*logs.values())
+    weighted = {log.weight is not None: log.source for log in parts}
+    if len(weighted) > 1:
+        raise InputError(
+            f"{weighted[True]} has weights, and {weighted[False]} has none. Give weight= for all "
+            "the logs or for none."
+        )
+    own = [(key, label) for key, log in logs.items() for label in log.episodes.tolist()]
+    labels, names = [label for _, label in own], parts[0].episodes.names
+    if len(set(labels)) < len(labels) or any(log.episodes.names != names for log in parts):
+        labels, names = [f"{key}: {label}" for key, label in own], ["episode"]
+    more = f" and {len(parts) - 1:,} more" if len(parts) > 1 else ""
+    joined = replace(
+        concatenate(*parts),
+        episodes=index_of(labels, names),
+        source=parts[0].source + more,
+        notes=tuple(dict.fromkeys(note for log in parts for note in log.notes)),
+    )
+    return joined, np.repeat(np.arange(len(parts)), [len(log.episodes) for log in parts])
 
 
 def _same(first: pd.Index, second: pd.Index) -> bool:

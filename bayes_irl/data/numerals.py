@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from numbers import Real
 
 import numpy as np
 from jaxtyping import Float
@@ -42,6 +43,14 @@ def parse(text: str, mark: str = ".") -> int | float | None:
     if not value.is_integer():
         return value if math.isfinite(value) else None
     return int(value) if abs(value) < 2**53 else int(Decimal(plain))
+
+
+def is_word(cell: object) -> bool:
+    """Whether a cell is neither a number, however written, nor a sign that one is missing."""
+    if not isinstance(cell, str):
+        return not isinstance(cell, Real | Decimal)
+    blank = cell == "" or cell in NOT_AVAILABLE
+    return not blank and parse(cell) is None and parse(cell, ",") is None
 
 
 def is_padded(text: str) -> bool:

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data import numerals
-from bayes_irl.data.frames import Table
+from bayes_irl.data.frames import Table, holds_numbers
 from bayes_irl.data.labels import label_index, plain, sort_labels
 from bayes_irl.data.log import UNKNOWN
 from bayes_irl.data.read.doubts import doubts, merged
 
+_FEW_LABELS = 10
+_INFINITE = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
 _BOOLEANS = {"true": True, "false": False}
 _FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "wahr", "vrai", "verdadero"], True),
@@ -28,6 +30,9 @@ class Coded(NamedTuple):
     codes: Int[np.ndarray, " row"]
     labels: pd.Index
     notes: tuple[str, ...] = ()
+
+    def take(self, rows: Any) -> "Coded":
+        return self._replace(codes=self.codes[rows])
 
 
 class DistinctCells(NamedTuple):
@@ -162,12 +167,40 @@ def number_column(
     table: Table, name: str | Sequence[str], *, missing: Collection = ()
 ) -> Float[np.ndarray, " row"]:
     """A column as numbers, NaN where a cell is missing. Any other text is an error."""
+    if isinstance(name, str) and holds_numbers(column := table.frame[name]) and not missing:
+        values = column.to_numpy(float, na_value=np.nan)
+        if not np.isinf(values).any():
+            return numerals.snapped(values) if column.dtype.itemsize < 8 else values
     cells = cell_numbers(distinct_cells(table, name, missing))
     return lookup(np.array(cells.values, float), cells.codes, np.nan)
 
 
-def flag_column(table: Table, name: str, *, missing: Collection = ()) -> Bool[np.ndarray, " row"]:
-    """A column of true and false, 1 and 0, or yes and no. A missing cell is false."""
+def covariate_column(
+    table: Table, name: str, missing: Collection
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A column as floats with NaN or else as texts with None, and notes on its reading.
+
+    A word among many numbers is taken for a slip, and is an error.
+    """
+    if holds_numbers(table.frame[name]):
+        values = number_column(table, name)
+        codes = [_plain_number(plain(code), table) for code in missing]
+        absent = np.isin(values, [code for code in codes if isinstance(code, Real)])
+        return np.where(absent, np.nan, values), ()
+    cells = _available(distinct_cells(table, name, missing)).values
+    numbers = sum(not numerals.is_word(cell) or cell in _INFINITE for cell in cells)
+    if numbers == len(cells) or numbers > max(len(cells) / 2, _FEW_LABELS):
+        return number_column(table, name, missing=missing), ()
+    codes, labels, notes = label_column(table, name, missing=missing)
+    if labels.dtype.kind == "b":
+        return lookup(labels.to_numpy(float), codes, np.nan), notes
+    return lookup(labels.astype(str).to_numpy(object), codes, None), notes
+
+
+def flag_column(
+    table: Table, name: str, mend: str = "", *, missing: Collection = ()
+) -> Int[np.ndarray, " row"]:
+    """A column of true and false, 1 and 0, or yes and no, as 1, 0 or `UNKNOWN`."""
     cells = _available(distinct_cells(table, name, missing))
     stored = table.stored.get(name, {})
     flags = [
@@ -175,12 +208,11 @@ def flag_column(table: Table, name: str, *, missing: Collection = ()) -> Bool[np
     ]
     for i, flag in enumerate(flags):
         if flag not in (0, 1):
-            raise cells.error(
-                i,
-                "which is neither true nor false. Correct the cell, or give a formula such as "
-                f'"{name} == {cells.values[i]!r}".',
+            formula = (
+                f'Correct the cell, or give a formula such as "{name} == {cells.values[i]!r}".'
             )
-    return lookup(np.array(flags, bool), cells.codes, False)
+            raise cells.error(i, f"which is neither true nor false. {mend or formula}")
+    return lookup(np.array(flags, np.int8), cells.codes)
 
 
 def label_column(
@@ -198,10 +230,15 @@ def label_column(
     label and NA is missing. Among `identifiers`, 1.1 and 1.10 stay apart, as do 1e3 and 1000.
     A categorical's labels keep their own order, and include its `unused` ones if asked.
     """
+    names = [names] if isinstance(names, str) else names
+    if len(names) == 1 and table.frame[names[0]].dtype.kind == "i" and not missing:
+        codes, labels = pd.factorize(table.frame[names[0]], sort=True)
+        return Coded(codes, pd.Index(labels.to_numpy(np.int64), name=names[0]))
     cells = distinct_cells(table, names, missing, unused=unused)
     notes: tuple[str, ...] = ()
     if not as_text:
-        is_text = not table.typed or _has_decimals(cells)
+        is_text = all(isinstance(value, str) for value in cells.values)
+        is_text = is_text and (not table.typed or _has_decimals(cells))
         cells, notes = (_interpret if is_text else _reconcile)(cells, identifiers)
     own_order = not identifiers and bool(table.categories(cells.names[0]))
     return coded(cells, own_order=own_order)._replace(notes=notes)
@@ -224,8 +261,7 @@ def coded(cells: DistinctCells, *, own_order: bool = False) -> Coded:
 def _has_decimals(cells: DistinctCells) -> bool:
     """Whether a typed column holds numbers as text, with the mark that the user declared."""
     mark, values = cells.table.decimal, cells.values
-    is_text = mark is not None and all(isinstance(value, str) for value in values)
-    return is_text and any(mark in text and numerals.parse(text, str(mark)) for text in values)
+    return mark is not None and any(mark in text and numerals.parse(text, mark) for text in values)
 
 
 def _reconcile(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, tuple[str, ...]]:

@@ -3,8 +3,9 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from bs4 import UnicodeDammit
 from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError
+from bayes_irl.data import numerals
 from bayes_irl.data.frames import Table
 from bayes_irl.data.headers import (
     HEAD_ROWS,
@@ -27,6 +29,7 @@ from bayes_irl.data.headers import (
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _SPARE = 3  # cells read past the header's width, to catch rows that are too long
 _CHUNK_ROWS = 250_000
+_PADDED = re.compile(rb'0(?<![^\s,;|"]0)[0-9]+(?![^\s,;|"])')  # a cell such as 007
 _HEAD_CHARACTERS = 2_000_000
 ENCODINGS = 'its encoding, such as encoding="cp1250" or "gbk"'
 _RESAVE = f"Save it as CSV UTF-8, or give {ENCODINGS}."
@@ -118,16 +121,57 @@ def read_delimited(text: str, source: str, wanted: Wanted) -> Table:
         start = text.find("\n", start) + 1 or len(text)
     body = text[start:].encode()
     del text
-    frame, rows = _read_body(body, separator, chosen, len(header), above, source)
+    numeric = _numeric_columns(head[line + 1 :], body, separator, chosen, wanted)
+    frame, rows = _read_body(body, separator, chosen, numeric, len(header), above, source)
     return Table(frame, rows, source, tuple(header), typed=False, separator=separator, notes=notes)
 
 
+class _Numeric(NamedTuple):
+    """The columns to parse as numbers, with the kinds of NumPy type that each may take."""
+
+    kinds: dict[int, str]
+    mark: str = "."
+
+
+def _numeric_columns(
+    head: Rows, body: bytes, separator: str, chosen: dict[str, int], wanted: Wanted
+) -> _Numeric:
+    """Those of the wanted columns whose first rows are numbers, where no reading is in doubt."""
+
+    def cells(name: str) -> list[str]:
+        texts = [row[chosen[name]] for row in head if len(row) > chosen[name]]
+        return [text for text in texts if text and text not in numerals.NOT_AVAILABLE]
+
+    mark = wanted.decimal or "."
+    measures = [name for name in wanted.measures if name in chosen]
+    if wanted.decimal is None and separator == ";":  # 1.234 may have a thousands' mark
+        readings = [list(numerals.readings(cells(name), ".,")) for name in measures]
+        mark = "," if [","] in readings else "."
+        measures = [name for name, marks in zip(measures, readings, strict=True) if marks == [mark]]
+    if mark == separator:
+        mark, measures = ".", []
+    kinds = {chosen[name]: "if" for name in measures if numerals.readings(cells(name), mark)}
+    identifiers = [name for name in wanted.identifiers if name in chosen]
+    whole = [name for name in identifiers if all(map(str.isdecimal, cells(name)))]
+    if whole and not _PADDED.search(body):
+        kinds |= {chosen[name]: "i" for name in whole}
+    return _Numeric(kinds, mark)
+
+
 def _read_body(
-    body: bytes, separator: str, chosen: dict[str, int], width: int, above: int, source: str
+    body: bytes,
+    separator: str,
+    chosen: dict[str, int],
+    numeric: _Numeric,
+    width: int,
+    above: int,
+    source: str,
 ) -> tuple[pd.DataFrame, Int[np.ndarray, " row"]]:
     spare = range(width, width + _SPARE)
     try:
-        cells = _read_cells(body, separator, sorted({*chosen.values(), *spare}))
+        cells = _read_cells(body, separator, sorted({*chosen.values(), *spare}), numeric)
+        if as_text := sorted(numeric.kinds.keys() - cells.keys()):
+            cells |= _read_cells(body, separator, as_text, _Numeric({}))
     except pd.errors.ParserError as error:
         _line_numbers(body, separator, above, source)
         raise InputError(f"{source} cannot be read as a table: {error}") from error
@@ -146,17 +190,24 @@ def _read_body(
     return pd.DataFrame({name: cells[i] for name, i in chosen.items()}), rows
 
 
-def _read_cells(body: bytes, separator: str, wanted: list[int]) -> dict[int, pd.Categorical]:
-    """Columns by position. Chunks are coded as they come, so only distinct cells stay as text."""
-    codes: dict[int, list[np.ndarray]] = {i: [] for i in wanted}
-    values: dict[int, list[str]] = {i: [] for i in wanted}
+def _read_cells(
+    body: bytes, separator: str, wanted: list[int], numeric: _Numeric
+) -> dict[int, Any]:
+    """Columns by position, less the `numeric` ones that turn out to hold something else.
+
+    Text is coded chunk by chunk, so only distinct cells stay as text.
+    """
+    parts: dict[int, list[np.ndarray]] = {i: [] for i in wanted}
+    texts: dict[int, list[str]] = {i: [] for i in wanted if i not in numeric.kinds}
     header = separator.join(map(str, range(wanted[-1] + 1))).encode() + b"\n"
     chunks = pd.read_csv(
         io.BytesIO(header + body),
         sep=separator,
+        decimal=numeric.mark,
         usecols=wanted,
-        dtype=object,
-        na_filter=False,
+        dtype=dict.fromkeys(map(str, texts), object),
+        na_values={str(i): ["", *numerals.NOT_AVAILABLE] for i in numeric.kinds},
+        keep_default_na=False,
         index_col=False,
         skip_blank_lines=False,
         skipinitialspace=True,
@@ -165,14 +216,20 @@ def _read_cells(body: bytes, separator: str, wanted: list[int]) -> dict[int, pd.
     )
     for chunk in chunks:
         for i in wanted:
-            code, seen = pd.factorize(chunk[str(i)].to_numpy())
-            codes[i].append((code + len(values[i])).astype(np.int32))
-            values[i].extend(map(tidy, seen))
+            column = chunk[str(i)].to_numpy()
+            if i in texts:
+                code, seen = pd.factorize(column)
+                column = (code + len(texts[i])).astype(np.int32)
+                texts[i].extend(map(tidy, seen))
+            parts[i].append(column)
     cells = {}
     for i in wanted:
-        code, seen = pd.factorize(np.array(values.pop(i), object))
-        joined = code[np.concatenate([np.empty(0, np.int32), *codes.pop(i)])]
-        cells[i] = pd.Categorical.from_codes(joined, pd.Index(seen, dtype=object))
+        if i in texts:
+            code, seen = pd.factorize(np.array(texts.pop(i), object))
+            joined = code[np.concatenate([np.empty(0, np.int32), *parts.pop(i)])]
+            cells[i] = pd.Categorical.from_codes(joined, pd.Index(seen, dtype=object))
+        elif parts[i] and all(part.dtype.kind in numeric.kinds[i] for part in parts[i]):
+            cells[i] = np.concatenate(parts.pop(i))
     return cells
 
 

@@ -8,16 +8,17 @@ from jaxtyping import Bool, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.frames import Table, row_name
-from bayes_irl.data.log import UNKNOWN, Binned, Log
+from bayes_irl.data.log import UNKNOWN, Log, taken
 from bayes_irl.data.read.columns import Coded
-from bayes_irl.data.read.steps import Clock, steps_between
+from bayes_irl.data.read.steps import Clock, stages, step_size
 
 
 class Order(NamedTuple):
     """The kept rows of a table, by group, episode and step.
 
     `tick` rises by one from a row to the next decision of its episode, and by more across a gap.
-    `last` marks an episode's last row in the whole table, which a filter may have dropped.
+    Where the episodes share an origin, it is the stage. `last` marks an episode's last row in the
+    whole table, which a filter may have dropped.
     """
 
     position: Int[np.ndarray, " row"]
@@ -27,7 +28,10 @@ class Order(NamedTuple):
 
 
 class CodedRows(NamedTuple):
-    """Coded rows in order. `next_state` is None when a row leads to the next one."""
+    """Coded rows in order. `next_state` is None when a row leads to the next one.
+
+    `carried` holds the fields of a `Log` that go into it as they are.
+    """
 
     episode: Coded
     state: Coded
@@ -38,17 +42,12 @@ class CodedRows(NamedTuple):
     row: Int[np.ndarray, " row"]
     file: pd.Categorical | None
     cluster: Coded | None
-    binned: dict[str, Binned]
+    carried: dict[str, Any]
 
     def part(self, span: slice) -> "CodedRows":
-        def cut(field: Any) -> object:
-            if isinstance(field, Coded):
-                return field._replace(codes=field.codes[span])
-            if isinstance(field, dict):
-                return {name: column.take(span) for name, column in field.items()}
-            return None if field is None else field[span]
-
-        return CodedRows._make(map(cut, self))
+        return CodedRows._make(
+            field.take(span) if isinstance(field, Coded) else taken(field, span) for field in self
+        )
 
 
 def continues(key: np.ndarray) -> Bool[np.ndarray, " row"]:
@@ -90,11 +89,17 @@ def order_rows(
             at = _sorted(np.flatnonzero(kept), key, time)
             same = continues(key[at])
             _refuse_repeats(table, episode, at[_pair(same & continues(time[at]))])
+        intervals = np.diff(time[at])[same[:-1]]
+        size = step_size(intervals, clock)
         tick = np.zeros(len(at), np.int64)
-        steps, remark = steps_between(np.diff(time[at])[same[:-1]], clock)
-        tick[1:][same[:-1]] = steps
+        tick[1:][same[:-1]] = 1 if size is None else np.rint(intervals / size)
         tick = np.cumsum(tick)
-        notes += [f"The step column {remark}."] if remark else []
+        if clock.origin is not None:
+            tick[kept[at]] = stages(table, clock, at[kept[at]], size)
+        if size is None:
+            notes.append("The step column is unevenly spaced, so it gives the order and no gaps.")
+        elif clock.counts and size != 1:
+            notes.append(f"The step column rises by {size}, which was taken as one step.")
 
     chosen = np.flatnonzero(kept[at])
     chosen = chosen[np.argsort(group[at[chosen]], kind="stable")]
@@ -133,7 +138,7 @@ def _refuse_repeats(table: Table, episode: Coded, pair: np.ndarray) -> None:
         )
 
 
-def link(rows: CodedRows, source: str) -> Log:
+def link(rows: CodedRows, source: str, *, shared_origin: bool) -> Log:
     """The decisions among some rows, each with its outcome."""
     episode, state, action = rows.episode.codes, rows.state.codes, rows.action.codes
     decides, onward = (state >= 0) & (action >= 0), follows(episode, rows.tick)
@@ -145,9 +150,10 @@ def link(rows: CodedRows, source: str) -> Log:
     del after
     opens = np.diff(episode[decides], prepend=-1) != 0
     first, numbered, tick = np.flatnonzero(opens), np.cumsum(opens) - 1, rows.tick[decides]
-    tick -= tick[first][numbered]
-    binned = {name: column.take(decides) for name, column in rows.binned.items()}
-    for column in binned.values():
+    if not shared_origin:
+        tick -= tick[first][numbered]
+    carried = taken(rows.carried, decides)
+    for column in carried["binned"].values():
         column.next_value[following == UNKNOWN] = np.nan
     return Log(
         states=rows.state.labels,
@@ -162,9 +168,9 @@ def link(rows: CodedRows, source: str) -> Log:
         row=rows.row[decides],
         source=source,
         clusters=_clusters(rows, decides, first, source),
-        binned=binned,
-        file=None if rows.file is None else rows.file[decides],
+        file=taken(rows.file, decides),
         notes=notes,
+        **carried,
     )
 
 

@@ -12,10 +12,11 @@ from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.frames import Table, row_name
-from bayes_irl.data.labels import declared_labels, levels, positions
-from bayes_irl.data.log import UNKNOWN, Binned, Log, place
+from bayes_irl.data.labels import declared_labels, levels, plain, positions
+from bayes_irl.data.log import NO_COLUMN, UNKNOWN, Binned, Log, place, taken
 from bayes_irl.data.read import strays
 from bayes_irl.data.read.bins import binned, checked_bins
+from bayes_irl.data.read.choices import Seen, by_decision, seen_in
 from bayes_irl.data.read.columns import (
     Coded,
     combine,
@@ -36,7 +37,7 @@ from bayes_irl.data.read.episodes import (
     order_rows,
 )
 from bayes_irl.data.read.request import Request, column_names, listed, open_source
-from bayes_irl.data.read.steps import read_clock
+from bayes_irl.data.read.steps import Clock, read_clock
 
 Names = str | Sequence[str]
 _BYTES_PER_ROW = 130  # at the peak, beyond the table itself
@@ -60,8 +61,12 @@ def read_log(
     cluster: Names | None = None,
     endings: Any = None,
     encoding: str | None = None,
+    covariates: Names | None = None,
+    alternative: str | None = None,
+    weight: str | None = None,
+    origin: Any = None,
 ) -> Log:
-    """Read a log with one row per decision.
+    """Read a log with one row per decision, or one for each alternative of a decision.
 
     Args:
         source: A pandas, polars or Arrow table; a CSV, TSV, xlsx, Parquet, Feather, JSON Lines,
@@ -69,8 +74,10 @@ def read_log(
             are the column "file"; a Minari data set or its folder; or a list of trajectories
             with T + 1 observations and T actions each.
         episode: The column, or the columns, that name each row's episode. None makes one episode.
-        state: The column, or the columns, of the state.
-        action: The column, or the columns, of the action.
+            With `alternative` or `state=[]` it may be left out, and each decision stands alone.
+        state: The column, or the columns, of the state. `[]` means that there is one state.
+        action: The column, or the columns, of the action. With `alternative`, the column that
+            marks the chosen row.
         step: A column of step numbers, dates or times. Without it, rows are in order.
         next_state: Columns that match `state`. Without them, a row leads to the episode's next
             row, and a last row with a state and no action is the final observation.
@@ -88,12 +95,19 @@ def read_log(
             default each episode stands alone.
         endings: States in which the process ends, for those that the log never shows.
         encoding: For a text file that is not UTF-8, UTF-16 or Windows-1252, such as "gbk".
+        covariates: Columns that the expert saw and that are not states, such as prices.
+        alternative: For a long table, the column of each row's action. The rows of one episode
+            and step make a decision, and an alternative with no row is not open there.
+        weight: A column of survey weights, one for each decision.
+        origin: The `step` of stage 0, or "first" for each episode's own first decision. With a
+            horizon it must be given if the episodes start at different step numbers.
     """
     (log,) = read_logs(
         source, by=(), episode=episode, state=state, action=action, step=step,
         next_state=next_state, terminated=terminated, where=where, states=states, actions=actions,
         bins=bins, missing=missing, decimal=decimal, cluster=cluster, endings=endings,
-        encoding=encoding,
+        encoding=encoding, covariates=covariates, alternative=alternative, weight=weight,
+        origin=origin,
     ).values()  # fmt: skip
     return log
 
@@ -117,16 +131,28 @@ def read_logs(
     cluster: Names | None = None,
     endings: Any = None,
     encoding: str | None = None,
+    covariates: Names | None = None,
+    alternative: str | None = None,
+    weight: str | None = None,
+    origin: Any = None,
 ) -> dict[Hashable, Log]:
     """One log for each value of the `by` columns, sorted. The other arguments are `read_log`'s.
 
     The logs share their states and actions, so an action that one group never plays is still
     open to it.
     """
+    marked = column_names(action, "action", required=True)
+    alternatives = column_names(alternative, "alternative")
+    if state is None:
+        raise InputError("state= must name a column or list several. Give [] if there is none.")
     request = Request(
         episode=column_names(episode, "episode"),
-        state=column_names(state, "state", required=True),
-        action=column_names(action, "action", required=True),
+        state=column_names(state, "state"),
+        action=alternatives or marked,
+        chosen=marked if alternatives else [],
+        covariates=column_names(covariates, "covariates"),
+        weight=column_names(weight, "weight"),
+        origin=plain(origin),
         step=column_names(step, "step"),
         next_state=column_names(next_state, "next_state"),
         by=column_names(by, "by"),
@@ -142,34 +168,55 @@ def read_logs(
     table, request = open_source(source, request)
     what = f"{table.source}, with {len(table):,} rows,"
     check_memory(_BYTES_PER_ROW * len(table), what, "Read fewer rows at a time.")
-    episodes, groups, order = _arrange(table, request)
-    rows = _code(table, request, episodes, order)
-    bounds = np.searchsorted(groups.codes[order.position], np.arange(len(groups.labels) + 1))
+    episodes, groups, clock, kept = _keys(table, request)
+    orders = orders_of(table, request, [*request.state, *request.action, *request.covariates])
+    seen = None
+    if request.chosen:
+        rows_kept = table if kept.all() else table.take(np.flatnonzero(kept))
+        alternative = _labels(rows_kept, [request.action], request, "actions")
+        steps = [] if clock is None else [clock.time]
+        keys = [episodes.codes, groups.codes, *steps]
+        at, kept, seen = by_decision(table, request, keys, kept, alternative)
+        table, episodes, groups = table.take(at), episodes.take(at), groups.take(at)
+        clock = clock and clock._replace(time=clock.time[at], known=clock.known[at])
+    order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
+    if table.file is not None:
+        order = order._replace(notes=order.notes + _across_files(table, request, episodes, order))
+    rows, notes = _code(table, request, episodes, order, seen)
+    groups = groups.take(order.position)
+    bounds = np.searchsorted(groups.codes, np.arange(len(groups.labels) + 1))
     columns = (episodes, groups, rows.cluster, rows.state, rows.action)
     found = [note for column in columns if column is not None for note in column.notes]
-    logs, notes = {}, tuple(dict.fromkeys([*table.notes, *found, *order.notes]))
-    orders = orders_of(table, request, [*request.state, *request.action])
-    later, whole = _endings_show_later(table, request, rows), table.source
-    del table, order  # they would add a third to the peak of memory
+    logs, notes = {}, tuple(dict.fromkeys([*table.notes, *found, *notes, *order.notes]))
+    shared: dict[str, Any] = {
+        "orders": orders,
+        "endings_show_later": _endings_show_later(table, request, rows),
+        "first_steps": None
+        if request.origin is not None
+        else _first_steps(rows, groups, order, clock),
+    }
+    whole, shared_origin = table.source, request.origin not in (None, "first")
+    del table, order, clock, seen  # they would add a third to the peak of memory
     for label, start, stop in zip(groups.labels.tolist(), bounds, bounds[1:], strict=False):
-        name = f"{whole} ({', '.join(map(str, request.by))} {label})"
+        name = f"{whole} ({', '.join(map(str, request.by))} {label})" if request.by else whole
         if start < stop:
-            log = link(rows.part(slice(start, stop)), name if request.by else whole)
-            logs[label] = _finish(
-                replace(log, orders=orders, endings_show_later=later), request, notes
-            )
+            log = link(rows.part(slice(start, stop)), name, shared_origin=shared_origin)
+            logs[label] = _finish(replace(log, **shared), request, notes)
     if not any(logs.values()):
         raise InputError(f"{whole} has no row with both a state and an action.")
     return {key: declare_endings(log, request.endings) for key, log in logs.items() if len(log)}
 
 
-def _arrange(table: Table, request: Request) -> tuple[Coded, Coded, Order]:
-    """Every row's episode and group, and the order of the rows that `where` keeps."""
+def _keys(
+    table: Table, request: Request
+) -> tuple[Coded, Coded, Clock | None, Bool[np.ndarray, " row"]]:
+    """Every row's episode, group and step, and whether `where` keeps it."""
     episodes = _identifiers(table, request.episode, request)
     strays.refuse_strays(table, request, episodes)
     clock = None
-    for name in request.step:
-        clock = read_clock(distinct_cells(table, name, request.missing_in(name)))
+    if request.step:
+        origin = None if request.origin == "first" else request.origin
+        clock = read_clock(table, request.step[0], request.missing_in(*request.step), origin)
     kept = np.ones(len(table), bool)
     if request.where is not None:
         kept = holds(request.where, "where", table, request, {})
@@ -180,10 +227,19 @@ def _arrange(table: Table, request: Request) -> tuple[Coded, Coded, Order]:
     _require(table, request.by, kept & (groups.codes < 0))
     if clock is not None:
         _require(table, request.step, kept & ~clock.known)
-    order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
-    if table.file is not None:
-        order = order._replace(notes=order.notes + _across_files(table, request, episodes, order))
-    return episodes, groups, order
+    return episodes, groups, clock, kept
+
+
+def _first_steps(
+    rows: CodedRows, groups: Coded, order: Order, clock: Clock | None
+) -> tuple[int, int] | None:
+    """The range of the step numbers of the episodes' first decisions, if they differ."""
+    decides = (rows.state.codes >= 0) & (rows.action.codes >= 0)
+    if clock is None or not clock.counts or not decides.any():
+        return None
+    inner = continues(rows.episode.codes[decides]) & continues(groups.codes[decides])
+    steps = clock.time[order.position[decides][~np.roll(inner, 1)]]
+    return (int(steps.min()), int(steps.max())) if np.ptp(steps) else None
 
 
 def _across_files(table: Table, request: Request, episodes: Coded, order: Order) -> tuple[str, ...]:
@@ -217,15 +273,23 @@ def _require(table: Table, names: list[str], absent: Bool[np.ndarray, " row"]) -
         )
 
 
-def _code(table: Table, request: Request, episodes: Coded, order: Order) -> CodedRows:
-    """The kept rows in order, with their labels as integers."""
-    kept = table.take(order.position)
-    episode = episodes._replace(codes=episodes.codes[order.position])
+def _code(
+    table: Table, request: Request, episodes: Coded, order: Order, long: Seen | None
+) -> tuple[CodedRows, tuple[str, ...]]:
+    """The kept rows in order, with their labels as integers, and notes on the covariates."""
+    kept, episode = table.take(order.position), episodes.take(order.position)
     pairs = [[name, *request.next_state[i : i + 1]] for i, name in enumerate(request.state)]
-    state = _labels(kept, pairs, request, "states")
-    action = _labels(kept, [[name] for name in request.action], request, "actions")
-    if request.actions is None and len(request.action) == 1:
-        strays.refuse_closing_na(kept, action, order.last)
+    state = Coded(np.zeros(len(kept), int), pd.Index([0], name=NO_COLUMN))
+    if request.state:
+        state = _labels(kept, pairs, request, "states")
+    if long is None:
+        action = _labels(kept, [[name] for name in request.action], request, "actions")
+        if request.actions is None and len(request.action) == 1:
+            strays.refuse_closing_na(kept, action, order.last)
+        _, carried, notes = seen_in(kept, request, action)
+    else:
+        action, carried = long.action.take(order.position), taken(long.fields, order.position)
+        notes = long.notes
     following = state.codes[len(kept) :] if request.next_state else None
     state = state._replace(codes=state.codes[: len(kept)])
     if isinstance(request.terminated, str):
@@ -236,14 +300,17 @@ def _code(table: Table, request: Request, episodes: Coded, order: Order) -> Code
     cluster = _identifiers(kept, request.cluster, request) if request.cluster else None
     if cluster is not None:
         _require(kept, request.cluster, (cluster.codes < 0) & (action.codes >= 0))
-    raw = {
+    carried["binned"] = {
         name: _unbinned(kept, [name, *rest], request)
         for name, *rest in pairs
         if name in request.bins
     }
-    return CodedRows(
-        episode, state, action, following, ends, order.tick, kept.rows, kept.file, cluster, raw
+    if not request.state:  # no row leaves its next state in doubt
+        following = state.codes
+    rows = CodedRows(
+        episode, state, action, following, ends, order.tick, kept.rows, kept.file, cluster, carried
     )
+    return rows, notes
 
 
 def _unbinned(table: Table, names: list[str], request: Request) -> Binned:

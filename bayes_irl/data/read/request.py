@@ -42,7 +42,10 @@ def column_names(value: Any, argument: str, *, required: bool = False) -> list[s
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Which columns hold what. A role that is not given has no columns."""
+    """Which columns hold what. A role that is not given has no columns.
+
+    In a long table `action` holds the alternatives, and `chosen` marks the chosen rows.
+    """
 
     episode: list[str]
     state: list[str]
@@ -51,6 +54,10 @@ class Request:
     next_state: list[str]
     by: list[str]
     cluster: list[str]
+    chosen: list[str]
+    covariates: list[str]
+    weight: list[str]
+    origin: Any
     terminated: Any
     where: str | None
     states: Any
@@ -85,19 +92,53 @@ def open_source(source: Any, request: Request) -> tuple[Table, Request]:
         )
     _check(request)
     r = request
-    columns = [*r.episode, *r.state, *r.action, *r.step, *r.next_state, *r.by, *r.cluster]
+    # Where choices need not follow one another, the default column of episodes may be absent.
+    may_stand_alone = r.episode == ["episode"] and (r.chosen or not r.state)
+    columns = [
+        *([] if may_stand_alone else r.episode),
+        *r.state, *r.action, *r.step, *r.next_state, *r.by, *r.cluster,
+        *r.chosen, *r.covariates, *r.weight,
+    ]  # fmt: skip
     if made is None:
-        others = [*_mentioned(r.where), *_mentioned(r.terminated), *_keys(r.missing)]
-        table = read_table(source, columns, optional=others, decimal=r.decimal, encoding=r.encoding)
+        others = [*r.episode, *_mentioned(r.where), *_mentioned(r.terminated), *_keys(r.missing)]
+        labels = {*r.state, *r.action, *r.next_state, *r.chosen}
+        identifiers = [n for n in (*r.episode, *r.step, *r.by, *r.cluster) if n not in labels]
+        labels.update(identifiers)
+        table = read_table(
+            source,
+            columns,
+            optional=others,
+            measures=[name for name in (*r.covariates, *r.weight) if name not in labels],
+            identifiers=identifiers,
+            decimal=r.decimal,
+            encoding=r.encoding,
+        )
     else:
         refuse_encoding(r.encoding, made.table.source)
         table = replace(made.table, decimal=r.decimal)
     for name in [*columns, *_keys(r.missing)]:
         if name not in table.frame:
             raise no_column(table.source, name, table.header)
+    if may_stand_alone and "episode" not in table.frame:
+        table, r = _one_decision_each(table, r)
+    if not isinstance(r.terminated, bool | np.bool_ | str):
+        raise InputError(_HOW_EPISODES_END)
+    if r.origin not in (None, "first") and not r.step:
+        raise InputError('origin= needs the columns episode= and step=, unless it is "first".')
     if table.file is not None and FILE in (*r.by, *r.cluster) and FILE not in r.episode:
-        request = replace(r, episode=[FILE, *r.episode])
-    return table, request
+        r = replace(r, episode=[FILE, *r.episode])
+    return table, r
+
+
+def _one_decision_each(table: Table, request: Request) -> tuple[Table, Request]:
+    """Each decision as an episode of its own. With no state, nothing hangs on how they end."""
+    if request.terminated is None and not request.state:
+        request = replace(request, terminated=False)
+    if not request.chosen:
+        return replace(table, frame=table.frame.assign(episode=np.arange(len(table)))), request
+    if not request.step:
+        raise InputError("A long table needs step=, the column that names each row's decision.")
+    return table, replace(request, episode=request.step, step=[])
 
 
 def _keys(missing: Any) -> list[str]:
@@ -115,16 +156,27 @@ def _mentioned(condition: Any) -> list[str]:
 
 
 def _check(request: Request) -> None:
-    if not isinstance(request.terminated, bool | np.bool_ | str):
-        raise InputError(_HOW_EPISODES_END)
     if not isinstance(request.where, str | None):
         raise InputError('where= must be a formula, such as "group == 4".')
     for code in request.missing_in(*_keys(request.missing) or [""]):
         if not pd.api.types.is_hashable(code):
             raise InputError(f"missing= holds {code!r}. List plain numbers or texts.")
     check_decimal(request.decimal)
-    if len(request.step) > 1:
-        raise InputError("step= must name one column.")
+    single = {"step": request.step, "weight": request.weight}
+    if request.chosen:
+        single |= {"action": request.chosen, "alternative": request.action}
+    for argument, names in single.items():
+        if len(names) > 1:
+            raise InputError(f"{argument}= must name one column, not {names}.")
+    if request.chosen == request.action:
+        raise InputError("With alternative=, action= names the column that marks the chosen rows.")
+    for name in request.covariates:
+        if name in (*request.state, *request.action, *request.chosen):
+            raise InputError(f"covariates= names {name!r}, a state or action already. Drop one.")
+    if not pd.api.types.is_scalar(request.origin) or isinstance(request.origin, bool):
+        raise InputError(f'origin= must be "first" or the step of stage 0, not {request.origin!r}.')
+    if not request.state and (request.states is not None or len(request.endings)):
+        raise InputError("states= and endings= need a state column. Give state=.")
     if request.next_state and len(request.next_state) != len(request.state):
         raise InputError(f"next_state= must name one column for each of {request.state}.")
     if not isinstance(request.bins, Mapping):

@@ -3,14 +3,17 @@
 import datetime
 import re
 import warnings
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from bayes_irl._util.errors import InputError
 from bayes_irl.data import numerals
-from bayes_irl.data.read.columns import DistinctCells, cell_numbers, lookup
+from bayes_irl.data.frames import Table
+from bayes_irl.data.read.columns import DistinctCells, cell_numbers, distinct_cells, lookup
 
 _DATE = re.compile(r"\d+([-/.])\w+\1\d+|\d{4}-\d\d$|\d:\d\d|[A-Za-z]{3}.*\d{4}")
 _DAY_FIRST = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)\b")
@@ -23,25 +26,46 @@ class Clock(NamedTuple):
     """Each row's step, date or time as a number.
 
     `counts` says that these were whole step numbers, and `dated` that they are microseconds.
+    `origin` is the time of stage 0, if the episodes share one.
     """
 
     time: np.ndarray
     known: Bool[np.ndarray, " row"]
     counts: bool
     dated: bool = False
+    origin: float | None = None
 
 
-def read_clock(cells: DistinctCells) -> Clock:
-    """The `step` column."""
+def read_clock(table: Table, name: str, missing: Collection = (), origin: Any = None) -> Clock:
+    """The `step` column. `origin` is a value such as the column holds."""
+    column = table.frame[name]
+    if column.dtype.kind == "i" and not missing and isinstance(origin, int | None):
+        time = column.to_numpy(np.int64, na_value=0)
+        return Clock(time, column.notna().to_numpy(), counts=True, origin=origin)
+    cells = distinct_cells(table, name, missing)
     cells = cells.without([value in numerals.NOT_AVAILABLE for value in cells.values])
+    time, counts, dated = _as_numbers(cells)
+    if origin is not None:
+        try:
+            time, counts, dated = _as_numbers(cells._replace(values=[*cells.values, origin]))
+            (origin,) = time[len(cells.values) :]
+        except ValueError:
+            raise InputError(
+                f'origin= must be "first" or a value of {name}, such as {cells.values[0]!r}, not '
+                f"{origin!r}."
+            ) from None
+    return Clock(lookup(time, cells.codes, 0), cells.codes >= 0, counts, dated, origin)
+
+
+def _as_numbers(cells: DistinctCells) -> tuple[np.ndarray, bool, bool]:
+    """The time of each distinct cell, and a clock's `counts` and `dated`."""
     sample = cells.values[:50]
     if 2 * sum(map(_is_time, sample)) > len(sample) and not cells.table.stored.get(cells.names[0]):
         time, dated = _times(cells)
-        return Clock(lookup(time, cells.codes, 0), cells.codes >= 0, counts=False, dated=dated)
-    cells = cell_numbers(_numbered(cells))
-    whole = all(value == int(value) and abs(value) < 2**62 for value in cells.values)
-    time = np.array(cells.values, np.int64 if whole else float)
-    return Clock(lookup(time, cells.codes, 0), cells.codes >= 0, counts=whole)
+        return time, False, dated
+    values = cell_numbers(_numbered(cells)).values
+    whole = all(value == int(value) and abs(value) < 2**62 for value in values)
+    return np.array(values, np.int64 if whole else float), whole, False
 
 
 def _numbered(cells: DistinctCells) -> DistinctCells:
@@ -105,24 +129,45 @@ def _dates(cells: DistinctCells, texts: list[str]) -> pd.DatetimeIndex:
     return dates
 
 
-def steps_between(intervals: np.ndarray, clock: Clock) -> tuple[Int[np.ndarray, " interval"], str]:
-    """How many steps each interval between an episode's rows spans, and a remark on the rule.
+def step_size(intervals: np.ndarray, clock: Clock) -> float | None:
+    """The time that one step takes, from the intervals between an episode's rows.
 
     Step numbers count in ones. Other times count in their shortest interval, if that is also the
-    usual one and the rest are multiples of it. Uneven times only give the order.
+    usual one and the rest are multiples of it. Uneven times have no size of step.
     """
-    counts = clock.counts
-    if clock.dated and len(intervals):
+    if not len(intervals) or (clock.counts and (len(intervals) == 1 or intervals.min() == 1)):
+        return 1
+    if clock.dated:
         intervals = _without_clock_changes(intervals)
-    if not len(intervals) or (counts and (len(intervals) == 1 or intervals.min() == 1)):
-        return intervals.astype(np.int64), ""
     ratio = intervals / intervals.min()
     steps = np.rint(ratio)
     multiples = steps.max() < 1e9 and np.abs(ratio - steps).max() < 1e-4
-    if multiples and 2 * np.sum(steps == 1) >= len(steps):
-        remark = f"rises by {intervals.min()}, which was taken as one step" if counts else ""
-        return steps.astype(np.int64), remark
-    return np.ones(len(steps), np.int64), "is unevenly spaced, so it gives the order and no gaps"
+    return intervals.min() if multiples and 2 * np.sum(steps == 1) >= len(steps) else None
+
+
+def stages(
+    table: Table, clock: Clock, at: Int[np.ndarray, " row"], size: float | None
+) -> Int[np.ndarray, " row"]:
+    """The number of steps from the clock's origin to each of these rows."""
+    if size is None:
+        raise InputError(
+            f"{table.source}: the steps are unevenly spaced, so they cannot be counted from "
+            'origin=. Number the steps, or give origin="first".'
+        )
+    steps = (clock.time[at] - clock.origin) / size
+    slack = 1e-4 + (_HOUR / size if clock.dated and size >= 4 * _HOUR else 0)
+    if (early := steps < -slack).any():
+        raise table.error(
+            at[np.argmax(early)],
+            "this step comes before origin=. Give an earlier origin, or drop the row with where=.",
+        )
+    if (between := abs(steps - np.rint(steps)) > slack).any():
+        raise table.error(
+            at[np.argmax(between)],
+            "this is not a whole number of steps after origin=. Give the step of stage 0, or "
+            'origin="first".',
+        )
+    return np.rint(steps).astype(np.int64)
 
 
 def _without_clock_changes(intervals: Int[np.ndarray, " interval"]) -> Int[np.ndarray, " interval"]:

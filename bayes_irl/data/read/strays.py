@@ -18,7 +18,7 @@ def refuse_strays(table: Table, request: Request, episode: Coded) -> None:
     empty = np.logical_and.reduce(
         [np.asarray(table.frame[name] == "") for name in (*request.state, *request.action)]
     )
-    if (lone & empty).any():
+    if request.state and (lone & empty).any():
         raise table.error(np.argmax(lone & empty), f"there is no state and no action. {_MEND}.")
     undeclared = [
         *request.episode,
@@ -36,17 +36,12 @@ def refuse_strays(table: Table, request: Request, episode: Coded) -> None:
                 )
 
 
-def _is_word(cell: str) -> bool:
-    blank = cell == "" or cell in numerals.NOT_AVAILABLE
-    return not blank and numerals.parse(cell) is None and numerals.parse(cell, ",") is None
-
-
 def _only_word(table: Table, name: str, cell: str) -> bool:
     cells = table.frame[name]
-    if not _is_word(cell) or (cells == cell).sum() > 1:
+    if not numerals.is_word(cell) or (cells == cell).sum() > 1:
         return False
     others = [other for other in cells.unique() if other not in (cell, "")]
-    return bool(others) and not any(_is_word(o) or numerals.is_padded(o) for o in others)
+    return bool(others) and not any(numerals.is_word(o) or numerals.is_padded(o) for o in others)
 
 
 def refuse_closing_na(table: Table, column: Coded, last: np.ndarray) -> None:

@@ -22,7 +22,7 @@ import pandas as pd
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory, read_unpacked
-from bayes_irl.data.frames import Table, from_frame, stack, without_blank_rows
+from bayes_irl.data.frames import Table, from_frame, holds_numbers, stack, without_blank_rows
 from bayes_irl.data.headers import Wanted
 from bayes_irl.data.read import formats
 from bayes_irl.data.read.delimited import ENCODINGS, Decoded, decoded, read_delimited
@@ -114,20 +114,22 @@ def read_table(
     columns: Sequence[str] = (),
     *,
     optional: Sequence[str] | None = None,
+    measures: Sequence[str] = (),
+    identifiers: Sequence[str] = (),
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> Table:
     """Read a table, or a list or pattern of them, whose header has `columns`.
 
     All columns are read, unless `optional` lists the only others that are wanted. Those may
-    include `FILE`.
+    include `FILE`. `measures` and `identifiers` are as in `Wanted`.
     """
     check_decimal(decimal)
     named = FILE in (*columns, *(optional or ()))
-    wanted = Wanted(columns, optional)
     if named:
-        others = None if optional is None else [*optional, FILE]
-        wanted = Wanted([name for name in columns if name != FILE], others)
+        columns = [name for name in columns if name != FILE]
+        optional = None if optional is None else [*optional, FILE]
+    wanted = Wanted(columns, optional, measures, identifiers, decimal)
     parts = _parts(held(source))
     tables = [_read(part, name, wanted, encoding) for name, part in parts.items()]
     tables = [table if table.typed else without_blank_rows(table) for table in tables]
@@ -279,5 +281,6 @@ def _member(file: Path | io.BytesIO, name: str) -> tuple[IO[bytes], list[str]]:
 def _beyond_ascii(table: Table) -> str | None:
     """A cell, or else a heading, that shows how the text was decoded."""
     columns = [getattr(cells.array, "categories", cells) for _, cells in table.frame.items()]
+    columns = [cells for cells in columns if not holds_numbers(cells)]
     texts = (str(cell) for cells in (*columns, table.frame.columns) for cell in cells)
     return next((text for text in texts if not text.isascii()), None)
