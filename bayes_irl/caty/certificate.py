@@ -8,28 +8,23 @@ The start and the returns count each cluster of episodes as one independent obse
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy.special import betaln, gammaln, xlogy
 
-from bayes_irl._util.compiled import compiled
-from bayes_irl.caty.estimates import Empirical, PerReward
+from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl.caty.estimates import Empirical
 from bayes_irl.data.counts import TransitionCounts, count_decisions, count_starts, first_rows
 from bayes_irl.data.log import episode_clusters
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.planning.confidence import ball_share
 from bayes_irl.planning.host import BEST, WORST, Strategy, look_ahead, plan, uniform_policy
 from bayes_irl.planning.task import Task
+from bayes_irl.uncertainty.intervals import PerReward, Span
 
 _BETS = 0.9 * 0.5 ** np.arange(10)
 _TOLERANCE = 1e-3
-
-
-class Range(NamedTuple):
-    least: PerReward
-    most: PerReward
 
 
 class Certificate(NamedTuple):
@@ -38,10 +33,10 @@ class Certificate(NamedTuple):
     `uniform` is the range for uniformly random play, if it was asked for.
     """
 
-    expert: Range
-    lowest: Range
-    highest: Range
-    uniform: Range | None
+    expert: Span
+    lowest: Span
+    highest: Span
+    uniform: Span | None
 
 
 def radius(
@@ -91,7 +86,7 @@ def mean_error(variance: np.ndarray, samples: float, delta: float) -> np.ndarray
 
 
 def _share(gap: np.ndarray, square: np.ndarray, beta: np.ndarray) -> np.ndarray:
-    with jax.enable_x64(True):
+    with our_modes():
         return np.asarray(compiled(ball_share)(gap, square, beta))
 
 
@@ -119,7 +114,7 @@ def certify(
     if task.horizon is None and np.any(steady):
         modelled = bounds.policy()
         both = np.maximum(expert.least, modelled.least), np.minimum(expert.most, modelled.most)
-        expert = Range(*np.where(steady, both, expert))
+        expert = Span(*np.where(steady, both, expert))
     random = bounds.following(uniform_policy(optimum)) if uniform else None
     return Certificate(expert, lowest, highest, random)
 
@@ -162,11 +157,11 @@ class _Bounds:
         gap = start @ distance
         return to * (start @ values + gap * _share(gap, start @ distance**2, beta))
 
-    def optimum(self, task: Task, uncovered_to: float) -> Range:
+    def optimum(self, task: Task, uncovered_to: float) -> Span:
         strategy = Strategy(share=self.model.uncovered, share_to=uncovered_to)
-        return Range(*(self._return(task, strategy, to) for to in (WORST, BEST)))
+        return Span(*(self._return(task, strategy, to) for to in (WORST, BEST)))
 
-    def policy(self) -> Range:
+    def policy(self) -> Span:
         """The expert's return through the model, for an expert who does not mind the stage."""
         counts = count_decisions(self.evidence.expert)[0]
         state, action = counts.nonzero()
@@ -179,16 +174,16 @@ class _Bounds:
         policy, free = (surely / np.maximum(total, 1e-300)[:, None])[None], 1 - total[None]
         return self.following(Strategy(policy=policy, free=free))
 
-    def following(self, policy: Strategy) -> Range:
+    def following(self, policy: Strategy) -> Span:
         known = replace(policy, share=self.model.uncovered)
-        return Range(
+        return Span(
             *(
                 self._return(self.task, replace(known, free_to=to, share_to=to), to)
                 for to in (WORST, BEST)
             )
         )
 
-    def episodes(self) -> Range:
+    def episodes(self) -> Span:
         """The expert's return from its episodes. A cut-off one may have gone on in any way."""
         played, live = self.model.episodes, self.evidence.space.goes_on
         least, most = self.possible[0][:, live].min(axis=1), self.possible[1][:, live].max(axis=1)
@@ -201,4 +196,4 @@ class _Bounds:
             variance = pd.DataFrame(scaled).groupby(self.cluster).transform("mean").var(ddof=0)
             error = mean_error(variance.to_numpy(), samples, self.delta / (2 * len(width)))
             ends.append(least[0] + width * np.clip(scaled.mean(axis=0) + to * error, 0, 1))
-        return Range(*ends)
+        return Span(*ends)

@@ -1,21 +1,49 @@
-"""CATY-OFF-IRL's plug-in estimates (Lazzati et al. 2025, Algorithm 3, lines 1-19)."""
+"""CATY as printed, with no posterior (Lazzati et al. 2025, Algorithms 2 and 3).
 
-from typing import NamedTuple
+`estimate` is lines 1-19 of Algorithm 3, which a screen also uses. `classify` is the whole of both.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
+from scipy import stats
 
-from bayes_irl.data.counts import Entries, TransitionCounts, count_decisions, count_starts
-from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl._util.arguments import flag, number, whole_number
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.content import episode_keys
+from bayes_irl.data.counts import (
+    Entries,
+    TransitionCounts,
+    count_decisions,
+    count_starts,
+    count_transitions,
+    first_rows,
+)
+from bayes_irl.data.log import Log, take
+from bayes_irl.dynamics.evidence import Evidence, gather
 from bayes_irl.dynamics.layout import kernel_of, lay_out
 from bayes_irl.planning.host import BEST, WORST, Strategy, plan
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
-from bayes_irl.rewards.problem import RewardProblem, refuse_unbounded
+from bayes_irl.rewards.objectives import (
+    Objective,
+    check_suboptimality,
+    least_noncompatibility,
+    most_noncompatibility,
+)
+from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
 from bayes_irl.rewards.returns import Episodes, episodes
-from bayes_irl.rewards.task import restricted
+from bayes_irl.rewards.task import restricted, settle
+from bayes_irl.uncertainty.intervals import PerReward
 
-PerReward = Float[np.ndarray, " reward"]
+_SURPRISE = 1e-3  # the p-value below which two logs are taken to start differently
+_OTHER_START = (
+    " The expert starts elsewhere than the explored episodes, whose start this J* uses, so the "
+    "guarantee does not hold: pass online=False."
+)
 
 
 class Empirical(NamedTuple):
@@ -60,7 +88,7 @@ def _policy(evidence: Evidence, horizon: int | None) -> Float[np.ndarray, "#stag
     """The expert's frequencies at each stage; failing those, over all stages; else uniform."""
     weight = count_decisions(evidence.expert, horizon, by_stage=horizon is not None).astype(float)
     for fallback in (weight.sum(axis=0), evidence.legal):
-        weight += ~weight.any(axis=-1, keepdims=True) * fallback
+        weight = np.where(weight.any(axis=-1, keepdims=True), weight, fallback)
     weight /= weight.sum(axis=-1, keepdims=True)
     return weight
 
@@ -83,3 +111,125 @@ def estimate(problem: RewardProblem, optimum: Task, model: Empirical) -> Estimat
         for to in (WORST, BEST)
     )
     return Estimates(returns, lowest, np.maximum(highest, lowest), fitted)
+
+
+@runtime_checkable
+class Explored(Protocol):
+    """A log from `explore`. It gives its strategy's estimate of each J*, and a warning or ""."""
+
+    def optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, list[str]]: ...
+
+
+def classify(
+    expert: Log,
+    rewards: Mapping[str, Any],
+    *,
+    threshold: float | tuple[float, float],
+    horizon: int | None = None,
+    discount: float | None = None,
+    behavior: Log | None = None,
+    suboptimality: tuple[float, float] = (0, 0),
+    legal: Any = None,
+    objective: Objective = "return",
+    pool: bool = False,
+    by_stage: bool | None = None,
+    split: bool | None = None,
+    online: bool | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """CATY's estimates of the best and worst C for each reward, and its two booleans.
+
+    If `behavior` comes from `explore`, J* is its strategy's own estimate (Algorithm 2), best equals
+    worst, and a `note` column says where the strategy's guarantee does not hold.
+
+    Args:
+        expert: The expert's decisions, from `read_log`.
+        rewards: Names and rewards, as in `screen`.
+        threshold: The paper's η, which may be negative, or a pair (η for best, η for worst).
+        horizon: As in `screen`.
+        discount: As in `screen`.
+        behavior: The log that the transitions come from; by default, the expert's.
+        suboptimality: As in `screen`.
+        legal: As in `screen`.
+        objective: As in `screen`.
+        pool: Whether to add the expert's transitions to those of `behavior`.
+        by_stage: Whether each stage has its own dynamics. By default, if there is a horizon.
+        split: Whether each stage is estimated from its own share of the episodes. By default, if
+            there is a single reward, as in the paper.
+        online: False asks for Algorithm 3 on an explored log, as do `pool`, `by_stage` and `split`.
+        seed: Seeds the split.
+    """
+    is_pair = isinstance(threshold, tuple | list) and len(threshold) == 2
+    etas: Any = threshold if is_pair else (threshold, threshold)
+    eta_best, eta_worst = (number(eta, "threshold", least=-np.inf) for eta in etas)
+    allowed, pool = check_suboptimality(suboptimality), flag(pool, "pool")
+    seed = whole_number(seed, "seed", least=0)
+    by_stage, split, online = (
+        None if value is None else flag(value, name)
+        for name, value in (("by_stage", by_stage), ("split", split), ("online", online))
+    )
+    online = _is_online(online, behavior, pool or by_stage is not None or split is not None)
+    evidence = gather(expert, behavior, legal=legal)
+    problem = pose(
+        rewards,
+        evidence.space,
+        evidence.legal,
+        evidence.support,
+        horizon=horizon,
+        discount=discount,
+        objective=objective,
+    )
+    task = problem.task
+    if task.horizon is None and (by_stage or split):
+        raise InputError("by_stage and split count stages, so they need horizon=.")
+    stages = None if by_stage is False else task.horizon
+    log = evidence.pooled if pool else evidence.logs[-1]
+    if split or (split is None and not online and stages and len(problem.names) == 1):
+        log = _split(log, task.horizon or 1, seed)
+    found = estimate(
+        problem, task, empirical(evidence, task, count_transitions(log, evidence.space, stages))
+    )
+    notes: dict[str, list[str]] = {}
+    if online and isinstance(evidence.behavior, Explored):
+        optimal, warnings = evidence.behavior.optimal_returns(problem)
+        elsewhere = _OTHER_START if _start_differently(evidence.logs) else ""
+        notes["note"] = [(warning + elsewhere).strip() for warning in warnings]
+        found = found._replace(lowest=optimal, highest=optimal)
+    least = problem.shortfall(found.lowest, found.expert, unknown=0)
+    most = problem.shortfall(found.highest, found.expert)
+    best = least_noncompatibility(least, most, allowed)
+    worst = most_noncompatibility(least, most, allowed)
+    columns = {
+        "caty_best": best,
+        "caty_worst": worst,
+        "caty_best_ok": best <= eta_best,
+        "caty_worst_ok": worst <= eta_worst,
+        "expert_return": found.expert,
+        "lowest_optimal_return": settle(task, found.lowest),
+        "highest_optimal_return": settle(task, found.highest),
+        "expert_return_fitted": found.fitted,
+    }
+    return pd.DataFrame(columns | notes, index=problem.names)
+
+
+def _is_online(online: bool | None, behavior: Any, offline_options: bool) -> bool:
+    possible = isinstance(behavior, Explored) and not offline_options
+    if online and not possible:
+        raise InputError(
+            "online=True needs a behavior log from explore, and no pool, by_stage or split."
+        )
+    return possible if online is None else online
+
+
+def _start_differently(logs: tuple[Log, ...]) -> bool:
+    starts = np.array([count_starts(log) for log in logs])
+    return bool(stats.chi2_contingency(starts[:, starts.any(axis=0)]).pvalue < _SURPRISE)
+
+
+def _split(log: Log, horizon: int, seed: int) -> Log:
+    """Line 3: deal the episodes into one equal share per stage, and keep that stage of each."""
+    first = first_rows(log)
+    place = np.random.default_rng(seed).permutation(len(first))
+    place = place[episode_keys(log)[first].argsort().argsort()]
+    stage = np.where(place < len(first) // horizon * horizon, place % horizon, -1)
+    return take(log, log.stage == np.repeat(stage, np.diff(first, append=len(log))))

@@ -11,13 +11,12 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.read.tables import is_table
 from bayes_irl.data.space import Space
-from bayes_irl.rewards.arrays import array_terms
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, Term, classes, equal_rows
 from bayes_irl.rewards.factored import Rewards
 from bayes_irl.rewards.families import Linear
 from bayes_irl.rewards.formulas import formula_terms
 from bayes_irl.rewards.functions import function_terms
-from bayes_irl.rewards.tables import RewardColumn, table_terms
+from bayes_irl.rewards.tables import RewardColumn, array_terms, table_terms
 
 _FEW_GROUPS = 4  # each group costs the planner a pass over all outcomes
 

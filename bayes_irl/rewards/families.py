@@ -105,10 +105,13 @@ def _weights(name: Any, row: Any, features: Mapping[Any, Any]) -> tuple[float, .
     what = f"The weights of reward {name!r}"
     if isinstance(row, Mapping | pd.Series):
         given = dict(row.items())
-        for key in (key for key in given if key not in features):
-            raise InputError(f"{what} name {key!r}, which is no feature. {suggest(key, features)}")
-        for key in (key for key in features if isinstance(row, pd.Series) and key not in given):
-            raise InputError(f"{what} lack the feature {key!r}. Add it, with 0 if it is unused.")
+        if unknown := [key for key in given if key not in features]:
+            raise InputError(
+                f"{what} name {unknown[0]!r}, which is no feature. {suggest(unknown[0], features)}"
+            )
+        absent = [key for key in features if key not in given]
+        if absent and isinstance(row, pd.Series):
+            raise InputError(f"{what} lack the feature {absent[0]!r}. Add it, with 0 if unused.")
         row = [given.get(key, 0.0) for key in features]
     try:
         values = np.asarray(row, float)
@@ -127,8 +130,7 @@ def reward_grid(formula: str, /, **parameters: Any) -> dict[str, str]:
     parsed = Formula(formula, "reward_grid")
     if not parameters:
         parsed.refuse("name a parameter and its values, as in theta=[0.1, 0.2].")
-    for name in sorted(parameters.keys() - parsed.names):
-        parsed.refuse(f"it has no parameter {name!r}. {suggest(name, sorted(parsed.names))}")
+    require_parameters(parsed, parameters)
     lists = {name: _values(values) for name, values in parameters.items()}
     size = check_limit(math.prod(map(len, lists.values())), "rewards", "reward_grid")
     check_memory(1000.0 * size, f"A grid of {size:,} rewards", "Give fewer values.")
@@ -140,6 +142,12 @@ def reward_grid(formula: str, /, **parameters: Any) -> dict[str, str]:
         grid[", ".join(labels)] = point = _GridPoint(substitute(formula, chosen))
         point.parameters = chosen
     return grid
+
+
+def require_parameters(formula: Formula, names: Iterable[Any]) -> None:
+    if absent := [name for name in names if name not in formula.names]:
+        nearest = suggest(absent[0], sorted(formula.names))
+        formula.refuse(f"it has no parameter {absent[0]!r}. {nearest}")
 
 
 def _values(values: Any) -> Collection:

@@ -18,6 +18,7 @@ from jaxtyping import Float, Int
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.log import UNKNOWN
 from bayes_irl.rewards.cells import OUTCOME_AXES, Axis, Cells, Domain, Term, unnamed_ending
+from bayes_irl.rewards.tables import named_cells
 
 Function = Callable[[pd.DataFrame], Any]
 Rows = Int[np.ndarray, "3 row"]
@@ -114,9 +115,7 @@ def _needed(
 def _tabulate(
     function: Function, axes: Collection[Axis], domain: Domain, what: str
 ) -> tuple[Cells, Float[np.ndarray, "stage row column"]]:
-    cells = domain.cells(domain.on(*axes), what)
-    if cells.unnamed is not None:
-        raise unnamed_ending(what)
+    cells = named_cells(domain.on(*axes), domain, what)
     columns = {name: np.broadcast_to(x, cells.shape).ravel() for name, x in cells.labels.items()}
     values = _call(function, columns, math.prod(cells.shape), domain, what)
     return cells, values.reshape(cells.shape)

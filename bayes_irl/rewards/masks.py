@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.space import Space
-from bayes_irl.rewards import arrays, formulas
+from bayes_irl.rewards import formulas, tables
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, equal_rows
 from bayes_irl.rewards.factored import Support
 
@@ -21,9 +21,11 @@ def legal_mask(legal: Any, space: Space) -> Bool[np.ndarray, "state action"]:
     if isinstance(legal, str):
         cells, values = formulas.on_cells(formulas.checked(legal, domain, "legal"), domain)
     else:
-        cells, values = arrays.on_cells(legal, domain, "legal")
-    for name in cells.labels.keys() - domain.on("state", "action"):
-        raise InputError(f"legal uses {name}, but may depend on the state and the action alone.")
+        cells, values = tables.array_on_cells(legal, domain, "legal")
+    if others := cells.labels.keys() - domain.on("state", "action"):
+        raise InputError(
+            f"legal uses {min(others)}, but may depend on the state and the action alone."
+        )
     table = np.broadcast_to(values, cells.shape)[0, :, 0]
     decided = np.bincount(cells.pairs.of, space.goes_on[domain.state]) > 0
     wrong = decided & (table != 0) & (table != 1)

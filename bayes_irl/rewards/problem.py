@@ -55,6 +55,16 @@ class RewardProblem:
         discount, horizon = self.task.discount, self.task.horizon or np.inf
         return horizon if discount == 1 else (1 - discount**horizon) / (1 - discount)
 
+    @property
+    def myopic(self) -> bool:
+        """Whether only the first decision counts."""
+        return self.task.horizon == 1 or self.task.discount == 0
+
+    @property
+    def needs_dynamics(self) -> bool:
+        """Whether any return depends on where an action leads."""
+        return not self.myopic or bool(self.task.arrival.any())
+
     def centred(self) -> "RewardProblem":
         """Without the constants that change no shortfall, and would drown it in rounding."""
         if len(self.space.endings) or self.task.undiscounted or self.objective == "ratio":

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from bayes_irl._util.aligned import aligned_copy
 from bayes_irl.planning.noise import noise_at
@@ -89,7 +89,7 @@ def without_offset(
         least = table.min(axis=(0, 1, 2), where=cells, initial=np.inf)
         most = table.max(axis=(0, 1, 2), where=cells, initial=-np.inf)
         offset = np.clip(0, least, most)
-        offset *= abs(offset) > 10 * (most - least)
+        offset = np.where(abs(offset) > 10 * (most - least), offset, 0)
         tables.append(aligned_copy((table - offset) * cells) if offset.any() else table)
         total += offset
     size = _size(tables[0], tables[1], task.noise.temperature, len(task.group))
@@ -101,19 +101,6 @@ def restricted(task: Task, keep: Bool[np.ndarray, "#stage state action"]) -> Tas
     kept = task.allowed & keep.swapaxes(1, 2)
     allowed = np.where(kept.any(axis=1, keepdims=True), kept, task.allowed)
     return replace(task, allowed=np.ascontiguousarray(allowed))
-
-
-def transition_rewards(
-    task: Task,
-    stage: Int[np.ndarray, " row"],
-    state: Int[np.ndarray, " row"],
-    action: Int[np.ndarray, " row"],
-    outcome: Int[np.ndarray, " row"],
-) -> Float[np.ndarray, "row reward"]:
-    """The rewards of single transitions."""
-    pair = task.pair[np.minimum(stage, len(task.pair) - 1), action, state]
-    when = np.minimum(stage, len(task.arrival) - 1)
-    return pair + task.arrival[when, task.group[action, state], outcome]
 
 
 def settle(task: Task, returns: Float[np.ndarray, "*batch reward"]) -> np.ndarray:

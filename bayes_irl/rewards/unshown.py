@@ -2,6 +2,7 @@
 
 Learned dynamics hardly ever lead there, so such a prize would count for nothing, and the expert
 would seem to lose nothing by missing it. The state is either declared, or only named in a formula.
+An ending is such a state, if the logs show none.
 """
 
 import ast
@@ -36,9 +37,9 @@ def find_unshown(
     conditions = _Conditions(Domain(space, problem.task.horizon, np.zeros(space.shape, bool)))
     for reward, form in enumerate(rewards.values()):
         alone = bool(span[reward] == 0)
-        for condition, gain in conditions.unmet_in(form):
+        for where, gain in conditions.unmet_in(form):
             if (gain > 0).any() or (alone and gain.any()):
-                found[reward] = Unshown(f"a state with {condition}", np.inf, alone)
+                found[reward] = Unshown(where, np.inf, alone)
     return found
 
 
@@ -68,11 +69,13 @@ class _Conditions:
         self.domain, self.never = domain, dict[str, bool]()
         self.formulas: dict[str, list] = {}
         self.sides = [set(domain.on(axis)) for axis in ("state", "next_state")]
+        self.unmet_endings = [] if len(domain.space.endings) else domain.on("terminated")
         rng = np.random.default_rng(0)
         self.probes = {name: rng.choice(labels, _PROBES) for name, labels in domain.labels.items()}
+        self.probes |= dict.fromkeys(self.unmet_endings, np.zeros(_PROBES, bool))
 
     def unmet_in(self, form: Any) -> Iterator[tuple[str, Float[np.ndarray, " probe"]]]:
-        """Each such condition, and what the reward would gain if it held."""
+        """Each such place in words, and what the reward would gain there."""
         if isinstance(form, Linear):
             for weight, feature in zip(form.weights, form.features.values(), strict=True):
                 yield from ((text, weight * gain) for text, gain in self.unmet_in(feature))
@@ -83,11 +86,13 @@ class _Conditions:
 
     def _unmet(self, formula: Formula) -> Iterator[tuple[str, Float[np.ndarray, " probe"]]]:
         for number, node in enumerate(ast.walk(formula.tree)):
-            if _is_condition(node) and self._is_never(formula.part(node)):
+            ending = isinstance(node, ast.Name) and node.id in self.unmet_endings
+            if ending or (_is_condition(node) and self._is_never(formula.part(node))):
                 tree = ast.Expression(copy.deepcopy(formula.tree))
                 forced = formula.part(_Holding(list(ast.walk(tree.body))[number]).visit(tree).body)
                 gain = forced.unchecked(self.probes) - formula.unchecked(self.probes)
-                yield ast.unparse(node), np.nan_to_num(gain)
+                where = "an ending" if ending else f"a state with {ast.unparse(node)}"
+                yield where, np.nan_to_num(gain)
 
     def _is_never(self, condition: Formula) -> bool:
         if not (condition.names and any(condition.names <= side for side in self.sides)):

@@ -5,7 +5,7 @@ It is a forecast under the model, not a guarantee.
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +29,8 @@ from bayes_irl.results.verdicts import (
     verdicts,
 )
 from bayes_irl.screening.draws import Job
-from bayes_irl.screening.futures import Loggers
-from bayes_irl.screening.inputs import Inputs
+from bayes_irl.screening.inputs import Inputs, few_draws
+from bayes_irl.screening.replicates import LogSimulator
 from bayes_irl.screening.scale import Scale
 from bayes_irl.screening.shortfalls import Findings, find_shortfalls
 from bayes_irl.uncertainty.draws import Stream, generator
@@ -54,6 +54,12 @@ class Goal(NamedTuple):
         return verdicts(interval, settings.threshold)[self.reward] != "undecided"
 
 
+def _rounded_up(count: int) -> int:
+    """To two significant digits."""
+    step = 10 ** max(len(str(count)) - 2, 0)
+    return math.ceil(count / step) * step
+
+
 class _Futures:
     """The logs as they might grow: one model for the dynamics, and a policy for each log."""
 
@@ -61,15 +67,14 @@ class _Futures:
         self.inputs, self.evidence = inputs, inputs.evidence
         roles = ("expert", "behavior")[: len(self.evidence.logs)]
         self.grows = [grown in (role, "both") for role in roles]
-        self.loggers = Loggers(inputs, fitted, "more_episodes")
-        self.models = [self.loggers.draw(inputs.settings.seed, n) for n in range(_FUTURES)]
+        self.simulator = LogSimulator(inputs, fitted, "more_episodes")
+        self.models = [self.simulator.draw(inputs.settings.seed, n) for n in range(_FUTURES)]
 
     def added(self, factor: float) -> list[int]:
-        """Episodes for each log, `factor` times as many as it has, rounded up to two digits."""
-        wanted = [math.ceil(factor * len(log.episodes)) for log in self.evidence.logs]
-        step = [10 ** max(len(str(count)) - 2, 0) for count in wanted]
+        """Episodes for each log, `factor` times as many as it has."""
         return [
-            -(-n // s) * s * grows for n, s, grows in zip(wanted, step, self.grows, strict=True)
+            _rounded_up(math.ceil(factor * len(log.episodes))) if grows else 0
+            for log, grows in zip(self.evidence.logs, self.grows, strict=True)
         ]
 
     def _longer(self, which: int, number: int, count: int) -> Log:
@@ -78,18 +83,14 @@ class _Futures:
             return log
         rng = generator(settings.seed, Stream.ADVICE, _FUTURES * (which + 1) + number)
         return concatenate(
-            log, self.loggers.simulate(which, self.models[number][which], count, rng)
+            log, self.simulator.simulate(which, self.models[number][which], count, rng)
         )
 
     def meets(self, goal: Goal, factor: float) -> bool:
         inputs, failed = self.inputs, 0
-        draws = min(inputs.settings.draws, math.ceil(5 / inputs.settings.tail))
         for number in range(_FUTURES):
             logs = [self._longer(i, number, count) for i, count in enumerate(self.added(factor))]
-            behavior = logs[1] if len(logs) > 1 else None
-            evidence = replace(self.evidence, expert=logs[0], behavior=behavior)
-            settings = replace(inputs.settings, draws=draws)
-            future = inputs._replace(evidence=evidence, settings=settings)
+            future = inputs.with_logs(logs, draws=few_draws(inputs.settings))
             try:
                 failed += not goal.met(find_shortfalls(future).shortfalls, future.settings)
             except InputError:  # in this model the log would show that a value is unbounded
@@ -108,7 +109,8 @@ class _Futures:
         problem, settings, model = self.inputs.problem, self.inputs.settings, models[0]
         uncovered: Any = job.uncovered
         for logger, grows in zip(models, self.grows, strict=True):
-            uncovered = uncovered * ~(grows & (logger.policy > _NEVER).any(axis=0))
+            if grows:
+                uncovered = np.where((logger.policy > _NEVER).any(axis=0), 0.0, uncovered)
         expert = policy_return(problem.task, model.kernel, model.policy, model.start)
         optima = (
             model.start @ plan(job.guard.optimum, model.kernel, OPTIMAL.sending(uncovered, to))[0]
@@ -189,7 +191,7 @@ def advise(inputs: Inputs, found: Findings, goal: Goal, grown: str, gain: np.nda
             f"No amount of the same logging would {aim}: it never tries the pairs on which the "
             "verdict depends. Log those below, or say where they can lead.",
         )
-    logged = sum(len(log) * grows for log, grows in zip(evidence.logs, futures.grows, strict=True))
+    logged = sum(map(len, compress(evidence.logs, futures.grows)))
     most = min(max(_MOST_DECISIONS / logged, 1), 1024)
     factor = _least(lambda factor: futures.meets(goal, factor), most)
     added = [*futures.added(factor or most), 0][:2]

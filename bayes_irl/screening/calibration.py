@@ -5,32 +5,35 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
-from typing import Any
+from itertools import islice, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jax import Array
 from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.arguments import whole_number
+from bayes_irl._util.arguments import numbers, whole_number
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
-from bayes_irl.dynamics.joint import Draw, Fitted
+from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.known import MDP
 from bayes_irl.dynamics.model import DirichletModel, defaults_of, fit_model
-from bayes_irl.planning.host import plan, policy_return
+from bayes_irl.planning.host import converged, uniform_policy
+from bayes_irl.planning.planner import plan, policy_return
+from bayes_irl.planning.task import Task
 from bayes_irl.results.calibration import Calibration
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import epsilons, make_table
-from bayes_irl.rewards.objectives import least_noncompatibility
+from bayes_irl.rewards.objectives import in_units, least_noncompatibility
 from bayes_irl.screening.exact import noncompatibility
-from bayes_irl.screening.futures import Loggers
-from bayes_irl.screening.inputs import Inputs, check_inputs
-from bayes_irl.screening.scale import find_scale
+from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
+from bayes_irl.screening.replicates import LogSimulator
 from bayes_irl.screening.shortfalls import certified, find_shortfalls
-from bayes_irl.uncertainty.draws import Stream, generator
-from bayes_irl.uncertainty.intervals import PerReward, high_quantile, low_quantile
+from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, generator, map_draws, seed_key
+from bayes_irl.uncertainty.intervals import PerDraw, PerReward, high_quantile, low_quantile
 from bayes_irl.uncertainty.options import check_executor
 
 METHODS = ("flat", "posterior", "caty", "guarded", "certified")
@@ -38,6 +41,8 @@ _FIGURES = ["estimate", "lower", "upper", "epsilon"]
 _DEFINING = ("horizon", "discount", "suboptimality", "scale", "objective")
 _DRAWS = 100  # as many as a default screen guards, at the least
 _LONGEST = 1000
+_MOST_SIZES, _MOST_REPEATS = 1000, 100_000
+_BYTES_PER_DECISION = 200
 _UNREACHED = 1e300  # a threshold that no end comes near, so that none is widened for it
 
 Method = Callable[[Log, Mapping[str, Any], Log | None], pd.DataFrame | pd.Series]
@@ -45,30 +50,37 @@ Case = Callable[[int, int], tuple[Inputs, PerReward]]
 """From the episodes and the repeat to a simulated screen and its true C."""
 
 
-def _in_model(inputs: Inputs, model: Draw, relative: bool = False) -> PerReward:
-    """The shortfall in one model."""
-    problem = inputs.problem
-    expert = policy_return(problem.task, model.kernel, model.policy, model.start)
-    gap = problem.shortfall(model.start @ plan(problem.task, model.kernel)[0], expert)
-    if relative:
-        gap = find_scale(problem, problem.task, model.kernel, model.start, "relative").of(gap)
-    return least_noncompatibility(gap, gap, inputs.settings.suboptimality)
+def _returns_in_draw(shared: tuple[Task, Any, SeedKey], index: Any) -> tuple[Array, ...]:
+    """J*, and the returns of the expert and of random play."""
+    task, posterior, seed = shared
+    model = posterior.sample(draw_key(seed, int(Stream.MODEL), index), index)
+    expert, random = (
+        policy_return(task, model.kernel, policy, model.start)
+        for policy in (model.policy, uniform_policy(task).policy)
+    )
+    return model.start @ plan(task, model.kernel)[0], expert, random
 
 
-def _flat_draws(inputs: Inputs) -> np.ndarray:
+def _plain_draws(inputs: Inputs, fitted: Fitted, draws: int) -> PerDraw:
+    """C in each of the posterior's first draws, with no guard."""
+    problem, settings = inputs.problem, inputs.settings
+    shared = problem.task, fitted.joint, seed_key(settings.seed)
+    optimal, expert, random = map(converged, map_draws(_returns_in_draw, shared, range(draws)))
+    gap = problem.shortfall(optimal, expert)
+    if settings.scale == "relative":
+        gap = in_units(gap, problem.shortfall(optimal, random))
+    return least_noncompatibility(gap, gap, settings.suboptimality)
+
+
+def _flat_draws(inputs: Inputs) -> PerDraw:
     """C under Dirichlet(1) on every row. It is a baseline, so it gets a fifth of the draws."""
     settings, support = inputs.settings, defaults_of(inputs.model).support
-    draws, relative = (
-        max(settings.draws // 5, math.ceil(1 / settings.delta) - 1),
-        settings.scale == "relative",
-    )
+    draws = max(settings.draws // 5, math.ceil(1 / settings.delta) - 1)
     model = DirichletModel(1, 1, support, policy_by_stage=False)
     fitted = fit_model(
         model, inputs.evidence, horizon=settings.horizon, draws=draws, seed=settings.seed
     )
-    return np.array(
-        [_in_model(inputs, fitted.draw(settings.seed, i), relative) for i in range(draws)]
-    )
+    return _plain_draws(inputs, fitted, draws)
 
 
 def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], np.ndarray]:
@@ -103,12 +115,14 @@ def _users_method(name: str, answer: Any, names: pd.Index) -> tuple:
         not isinstance(table, pd.DataFrame)
         or "estimate" not in table
         or not names.isin(table.index).all()
+        or table.index.has_duplicates
     ):
         raise InputError(
             f"The method {name!r} must return a Series of estimates, or a DataFrame with the "
             "columns estimate, lower and upper, indexed by the rewards' names."
         )
-    return tuple(table.reindex(names, columns=_FIGURES).to_numpy(float).T)
+    what = f"The answer of the method {name!r}"
+    return tuple(numbers(table.reindex(names, columns=_FIGURES), what, ("reward", "column")).T)
 
 
 def _measure(
@@ -126,46 +140,55 @@ def _measure(
         "reward": np.arange(len(names)),
         "truth": truth,
     }
-    return pd.concat(
-        pd.DataFrame(
-            {
-                "method": name,
-                **common,
-                **dict(zip(_FIGURES, map(np.asarray, own), strict=True)),
-                "mixed": mixed,
-            }
-        )
-        for name, own in figures.items()
-    )
+    tables = []
+    for name, own in figures.items():
+        columns = dict(zip(_FIGURES, map(np.asarray, own), strict=True))
+        tables.append(pd.DataFrame({"method": name, **common, **columns, "mixed": mixed}))
+    return pd.concat(tables)
 
 
-def _run(
-    case: Case,
-    rewards: Mapping[str, Any],
-    episodes: Any,
-    repeats: Any,
-    methods: Any,
-    progress: bool | None,
-    executor: Executor | None,
-) -> pd.DataFrame:
-    sizes = sorted({whole_number(size, "episodes") for size in np.ravel(episodes).tolist()})
-    if not sizes:
+class _Design(NamedTuple):
+    """The logs to simulate, the user's methods, and how to share out the work."""
+
+    sizes: list[int]
+    repeats: int
+    methods: Mapping[str, Method]
+    progress: bool | None
+    executor: Executor | None
+
+
+def _check_design(
+    length: float, *, episodes: Any, repeats: Any, methods: Any, progress: Any, executor: Any
+) -> _Design:
+    """`length` is about the number of decisions that are simulated for each episode."""
+    several = np.iterable(episodes) and not isinstance(episodes, str)
+    given = list(islice(episodes, _MOST_SIZES + 1)) if several else [episodes]
+    if not given:
         raise InputError("episodes is empty. Give one size or several, as in [30, 100, 300].")
+    if len(given) > _MOST_SIZES:
+        raise InputError(f"episodes has more than the limit of {_MOST_SIZES:,} sizes. Give fewer.")
+    sizes = sorted({whole_number(size, "episodes") for size in given})
+    needed = _BYTES_PER_DECISION * length * sizes[-1]
+    check_memory(needed, f"A log of {sizes[-1]:,} episodes", "Lower episodes=.")
+    repeats = whole_number(repeats, "repeats", most=_MOST_REPEATS)
     methods = {} if methods is None else methods
-    if not (isinstance(methods, Mapping) and all(map(callable, methods.values()))) or set(
-        methods
-    ) & set(METHODS):
+    functions = isinstance(methods, Mapping) and all(map(callable, methods.values()))
+    if not functions or set(methods) & set(METHODS):
         raise InputError(f"methods must map names other than {METHODS} to functions.")
     check_executor(executor)
-    progress = check_progress(progress)
-    jobs = list(product(sizes, range(whole_number(repeats, "repeats"))))
+    return _Design(sizes, repeats, methods, check_progress(progress), executor)
+
+
+def _run(case: Case, rewards: Mapping[str, Any], design: _Design) -> pd.DataFrame:
+    sizes, repeats, methods, progress, executor = design
+    logs = len(sizes) * repeats
+    needed = 200.0 * logs * len(rewards) * (len(METHODS) + len(methods))
+    check_memory(needed, f"A table of {logs:,} logs", "Lower repeats=, or give fewer rewards.")
     with threadpool_limits(1, "blas"):
         measured = (executor.map if executor else map)(
-            partial(_measure, case, methods, rewards), jobs
+            partial(_measure, case, methods, rewards), product(sizes, range(repeats))
         )
-        runs = pd.concat(
-            progress_bar(progress, "log", measured, total=len(jobs)), ignore_index=True
-        )
+        runs = pd.concat(progress_bar(progress, "log", measured, total=logs), ignore_index=True)
     names = pd.Index(list(rewards), tupleize_cols=False)
     return runs.assign(
         method=pd.Categorical(runs["method"], [*METHODS, *methods]),
@@ -188,11 +211,10 @@ class _KnownCase:
     def __call__(self, episodes: int, repeat: int) -> tuple[Inputs, PerReward]:
         seed = _seed_of(self.settings, episodes, repeat)
         logs = self.logs(episodes, seed)
-        expert, behavior = logs if isinstance(logs, tuple) else (logs, None)
+        expert, behavior = logs if isinstance(logs, tuple) and len(logs) == 2 else (logs, None)
         settings = replace(self.settings, seed=seed)
-        return check_inputs(
-            expert, self.rewards, settings, behavior=behavior, **self.options
-        ), self.truth
+        inputs = check_inputs(expert, self.rewards, settings, behavior=behavior, **self.options)
+        return inputs, self.truth
 
 
 def _simulate(mdp: MDP, policies: tuple, length: int, episodes: int, seed: int) -> tuple:
@@ -229,7 +251,7 @@ def calibrate(
         policy: The expert's true policy, over (state, action) or (stage, state, action).
         rewards: As for `screen`.
         episodes: The size of the expert's log, or a list of sizes.
-        repeats: How many logs of each size to simulate.
+        repeats: How many logs of each size to simulate, up to 100,000.
         behavior: A policy for a second log, of as many episodes.
         length: Where episodes are cut off. By default at the horizon, or with none, after
             3 / (1 - discount) decisions and at most 1,000.
@@ -243,60 +265,65 @@ def calibrate(
             nothing is counted as decided.
     """
     given = {name: options.pop(name, None) for name in ("legal", "model")}
-    for name in options.keys() - Settings.__dataclass_fields__.keys():
-        known = [*Settings.__dataclass_fields__, *given]
+    if unknown := options.keys() - Settings.__dataclass_fields__.keys():
+        name, known = min(unknown), [*Settings.__dataclass_fields__, *given]
         raise InputError(f"calibrate has no option {name!r}. {suggest(name, known)}")
     defaults: dict[str, Any] = {"threshold": _UNREACHED, "draws": _DRAWS}
     settings = Settings(**defaults | options)
-    defining = {name: getattr(settings, name) for name in _DEFINING}
-    truth = noncompatibility(mdp, policy, rewards, legal=given["legal"], **defining).to_numpy()
     if logs is None:
         lasting = min(round(3 / max(1 - (settings.discount or 0), 1e-9)), _LONGEST)
         length = (settings.horizon or lasting) if length is None else whole_number(length, "length")
+        check_limit(length, "stages", "length", "Cut the episodes off sooner.")
         logs = partial(_simulate, mdp, (policy, behavior), length)
     elif not callable(logs) or behavior is not None or length is not None:
         raise InputError(
             "logs must be a function logs(episodes, seed), with no behavior or length."
         )
-    case = _KnownCase(logs, rewards, settings, given, truth)
-    runs = _run(case, rewards, episodes, repeats, methods, progress, executor)
+    design = _check_design(
+        length or 1,
+        episodes=episodes,
+        repeats=repeats,
+        methods=methods,
+        progress=progress,
+        executor=executor,
+    )
+    defining = {name: getattr(settings, name) for name in _DEFINING}
+    truth = noncompatibility(mdp, policy, rewards, legal=given["legal"], **defining).to_numpy()
+    runs = _run(_KnownCase(logs, rewards, settings, given, truth), rewards, design)
     return Calibration(runs, settings, settings.threshold if "threshold" in options else None)
 
 
 @dataclass(frozen=True, eq=False)
 class _DrawnCase:
     inputs: Inputs
-    loggers: Loggers
+    simulator: LogSimulator
+    truths: PerDraw
 
     def __call__(self, episodes: int, repeat: int) -> tuple[Inputs, PerReward]:
         evidence, settings = self.inputs.evidence, self.inputs.settings
         seed = _seed_of(settings, episodes, repeat)
-        models, rng = self.loggers.draw(settings.seed, repeat), generator(seed, Stream.CALIBRATION)
+        models, rng = (
+            self.simulator.draw(settings.seed, repeat),
+            generator(seed, Stream.CALIBRATION),
+        )
         growth = episodes / len(evidence.expert.episodes)
         logs = [
-            self.loggers.simulate(which, model, max(round(growth * len(log.episodes)), 1), rng)
+            self.simulator.simulate(which, model, max(round(growth * len(log.episodes)), 1), rng)
             for which, (model, log) in enumerate(zip(models, evidence.logs, strict=True))
         ]
-        evidence = replace(evidence, expert=logs[0], behavior=logs[1] if logs[1:] else None)
-        inputs = self.inputs._replace(evidence=evidence, settings=replace(settings, seed=seed))
-        return inputs, _in_model(inputs, models[0], settings.scale == "relative")
+        return self.inputs.with_logs(logs, seed=seed), self.truths[repeat]
 
 
 def calibrate_fitted(
-    inputs: Inputs,
-    fitted: Fitted,
-    rewards: Mapping[str, Any],
-    *,
-    episodes: Any,
-    repeats: Any,
-    methods: Any,
-    progress: bool | None,
-    executor: Executor | None,
+    inputs: Inputs, fitted: Fitted, rewards: Mapping[str, Any], *, episodes: Any, **options: Any
 ) -> Calibration:
     """`calibrate`, with a fresh draw from a screen's posterior as the truth of each repeat."""
-    draws = min(inputs.settings.draws, math.ceil(5 / inputs.settings.tail))
-    settings = replace(inputs.settings, draws=draws)
-    case = _DrawnCase(inputs._replace(settings=settings), Loggers(inputs, fitted, "calibrate"))
-    episodes = len(inputs.evidence.expert.episodes) if episodes is None else episodes
-    runs = _run(case, rewards, episodes, repeats, methods, progress, executor)
-    return Calibration(runs, settings, settings.threshold)
+    logs = inputs.evidence.logs
+    logged = len(logs[0].episodes)
+    design = _check_design(
+        sum(map(len, logs)) / logged, episodes=logged if episodes is None else episodes, **options
+    )
+    simulator = LogSimulator(inputs, fitted, "calibrate")
+    inputs = inputs.with_logs(logs, draws=few_draws(inputs.settings))
+    case = _DrawnCase(inputs, simulator, _plain_draws(inputs, fitted, design.repeats))
+    return Calibration(_run(case, rewards, design), inputs.settings, inputs.settings.threshold)

@@ -2,11 +2,10 @@
 
 J* is a maximum of linear functions of the parameters, and J^expert is linear in them. So the
 shortfall is convex, and the parameters for which it is at most a threshold form a convex set.
-`outline` searches for that set, with the screen's own `lower` as the judge of each point.
+Cutting planes search for that set, with the screen's own `lower` as the judge of each point.
 """
 
 import itertools
-import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -22,20 +21,20 @@ from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.model import fit_model
-from bayes_irl.planning.host import optimal_policy, plan, policy_return, uniform_policy
+from bayes_irl.planning.host import look_ahead, optimal_policy, plan, policy_return, uniform_policy
+from bayes_irl.planning.kernel import Kernel
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import make_table
 from bayes_irl.rewards.objectives import Entropy, Objective
-from bayes_irl.screening.canonical import Canonical
+from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.screening.checks import check_model_fit
 from bayes_irl.screening.cutting_planes import Points, Probes, batch_size, search
-from bayes_irl.screening.inputs import Inputs, check_inputs
-from bayes_irl.screening.ranges import Ranges, check_ranges
-from bayes_irl.screening.region import CompatibleSet
+from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
+from bayes_irl.screening.region import CompatibleSet, Ranges, check_ranges
 from bayes_irl.screening.shortfalls import Findings, find_shortfalls
 from bayes_irl.uncertainty.options import check_executor
 
 _ROUNDS_PER_PARAMETER = 8
-_DRAWS_IN_TAIL = 5
 _ROUNDING = 1e-7  # of the largest advantage in the family
 
 
@@ -101,8 +100,7 @@ def compatible_set(
         uncovered=uncovered,
         objective=objective,
     )
-    enough = min(math.ceil(_DRAWS_IN_TAIL / settings.delta), settings.draws)
-    settings = replace(settings, draws=enough if draws is None else draws)
+    settings = replace(settings, draws=few_draws(settings) if draws is None else draws)
     _check_convex(settings)
     check_executor(executor)
     progress = check_progress(progress)
@@ -120,7 +118,10 @@ def compatible_set(
     ranges.refuse_columns(family.evidence.space)
     sampling: Any = {"horizon": settings.horizon, "draws": settings.draws, "seed": settings.seed}
     fitted = fit_model(family.model, family.evidence, progress=progress, **sampling)
-    notes = (*_check_family(family, fitted, ranges, tests), *fitted.doubts)
+    notes = _check_family(family, fitted, ranges, tests)
+    notes += [
+        check.message for check in check_model_fit(fitted, family.problem) if not check.passed
+    ]
 
     def probe(points: Points) -> Probes:
         found = find_shortfalls(checked(points), fitted=fitted, executor=executor)
@@ -129,8 +130,8 @@ def compatible_set(
     most = _ROUNDS_PER_PARAMETER * (axes + 1)
     rounds = itertools.islice(search(probe, axes, settings.threshold), most)
     with threadpool_limits(1, "blas"):
-        *_, outline = progress_bar(progress, "round", rounds)
-    return CompatibleSet(ranges, outline, settings, notes)
+        *_, last = progress_bar(progress, "round", rounds)
+    return CompatibleSet(ranges, last, settings, tuple(notes))
 
 
 def _check_convex(settings: Settings) -> None:
@@ -147,10 +148,21 @@ def _check_convex(settings: Settings) -> None:
         )
 
 
+def _advantages(problem: RewardProblem, kernel: Kernel) -> Float[np.ndarray, "cell reward"]:
+    """Q - V of random play, at each stage and playable pair."""
+    task = problem.task
+    pairs = task.allowed[0].T & problem.space.goes_on[:, None]
+    values = plan(task, kernel, uniform_policy(task), every_stage=True)
+    stages = [
+        (look_ahead(task, kernel, values, stage=stage).action_values - own[:, None])[pairs]
+        for stage, own in enumerate(values)
+    ]
+    return np.concatenate(stages)
+
+
 def _check_family(inputs: Inputs, fitted: Fitted, ranges: Ranges, tests: Points) -> list[str]:
     """The advantages of random play are linear in a reward, and all 0 just if it is trivial."""
-    transitions, axes = fitted.transitions, tests.shape[1]
-    found = Canonical(inputs.problem, transitions.entries).advantages(transitions.mean)
+    found, axes = _advantages(inputs.problem, fitted.mean.kernel), tests.shape[1]
     base, size = found[:, 0], max(abs(found).max(), inputs.problem.task.size.max())
     slopes = found[:, 1 : axes + 1] - base[:, None]
     if abs(base[:, None] + slopes @ tests.T - found).max() > _ROUNDING * size:

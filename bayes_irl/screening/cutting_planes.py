@@ -1,4 +1,4 @@
-"""Outline the set {x in the unit cube: lower(x) ≤ Δ}, where `lower` bounds a convex function C.
+"""Cutting planes for {x in the unit cube: lower(x) ≤ Δ}, where `lower` bounds a convex C.
 
 Only `lower` decides which points are in the set. It is C less a margin that differs from point to
 point, so it is only nearly convex, and C's tangents merely say where to look.
@@ -72,7 +72,7 @@ class Probes(NamedTuple):
         return int(tied[np.square(self.points[tied] - self.points[tied].mean(0)).sum(1).argmin()])
 
 
-class Outline(NamedTuple):
+class SearchState(NamedTuple):
     """The probes so far, and the vertices that no probe has yet confirmed or cut away."""
 
     probes: Probes
@@ -84,8 +84,8 @@ def batch_size(axes: int) -> int:
     return 8 * (axes + 2)
 
 
-def search(probe: Callable[[Points], Probes], axes: int, threshold: float) -> Iterator[Outline]:
-    """The outline after each round."""
+def search(probe: Callable[[Points], Probes], axes: int, threshold: float) -> Iterator[SearchState]:
+    """The search's state after each round."""
     rng, batch, spread = np.random.default_rng(0), batch_size(axes), qmc.Halton(axes, seed=0)
     directions = _directions(axes)
     probes = probe((1.2 * spread.random(batch) - 0.1).clip(0, 1))
@@ -104,7 +104,7 @@ def search(probe: Callable[[Points], Probes], axes: int, threshold: float) -> It
         minimised = [probes.plain] if len(survivors) else [probes.plain, probes.lower]
         lowest = _new(np.vstack([_lowest(probes, own) for own in minimised]), probes.points, near)
         quiet, before = 0 if (abs(ends - before) > near).any() else quiet + 1, ends
-        yield Outline(probes, untried)
+        yield SearchState(probes, untried)
         if quiet >= _QUIET_ROUNDS and not len(untried) and not len(lowest):
             return
         furthest = anchors[(anchors / width @ directions.T).argmax(axis=0)]

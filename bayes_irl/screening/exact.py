@@ -1,26 +1,37 @@
-"""Exact noncompatibility in a known model."""
+"""Noncompatibility in one model: a known `MDP`, or a draw from the posterior."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from bayes_irl._util.arguments import choice
 from bayes_irl._util.errors import InputError
+from bayes_irl.dynamics.joint import Draw
 from bayes_irl.dynamics.known import MDP, arrays_of, check_stages, known_kernel, staged_policy
-from bayes_irl.planning.host import Strategy, plan
-from bayes_irl.results.settings import Settings
+from bayes_irl.planning.host import Strategy, plan, policy_return
+from bayes_irl.planning.task import Task
 from bayes_irl.rewards.masks import legal_mask, support_of
-from bayes_irl.rewards.objectives import Objective, least_noncompatibility
+from bayes_irl.rewards.objectives import Objective, check_suboptimality, least_noncompatibility
 from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
 from bayes_irl.screening.scale import find_scale
+from bayes_irl.uncertainty.intervals import PerReward
+from bayes_irl.uncertainty.options import Options
+
+
+def shortfall_in(model: Draw, problem: RewardProblem, optimum: Task) -> PerReward:
+    """`optimum` is the problem's task, perhaps with fewer actions allowed."""
+    expert = policy_return(problem.task, model.kernel, model.policy, model.start)
+    return problem.shortfall(model.start @ plan(optimum, model.kernel)[0], expert)
 
 
 def pose_known(
-    mdp: Any, rewards: Mapping[str, Any], legal: Any, settings: Settings
+    mdp: Any, rewards: Mapping[str, Any], legal: Any, options: Options, objective: Any = "return"
 ) -> RewardProblem:
     if not isinstance(mdp, MDP):
         raise InputError(f"mdp must be an MDP, not {type(mdp).__name__}.")
-    check_stages(mdp, settings.horizon)
+    check_stages(mdp, options.horizon)
     space = arrays_of(mdp).space
     mask = legal_mask(legal, space)
     stuck = mask.sum(axis=1) == 0
@@ -34,9 +45,9 @@ def pose_known(
         space,
         mask | stuck[:, None],
         support_of(None, space),
-        horizon=settings.horizon,
-        discount=settings.discount,
-        objective=settings.objective,
+        horizon=options.horizon,
+        discount=options.discount,
+        objective=objective,
     )
 
 
@@ -53,18 +64,16 @@ def noncompatibility(
     objective: Objective = "return",
 ) -> pd.Series:
     """The exact C of each reward, for an (S, A) or (H, S, A) policy. Options are `screen`'s."""
-    settings = Settings(
-        threshold=0,
-        horizon=horizon,
-        discount=discount,
-        suboptimality=suboptimality,
-        scale=scale,
-        objective=objective,
+    options, allowed = (
+        Options(horizon=horizon, discount=discount),
+        check_suboptimality(suboptimality),
     )
-    problem = pose_known(mdp, rewards, legal, settings).centred()
-    task, staged = problem.task, staged_policy(mdp, policy, settings.horizon)
+    scale = choice(scale, "scale", ("absolute", "relative"))
+    problem = pose_known(mdp, rewards, legal, options, objective).centred()
+    task, staged = problem.task, staged_policy(mdp, policy, options.horizon)
     illegal = staged.any(axis=0) & ~task.allowed[0].T & problem.space.goes_on[:, None]
-    for state, action in zip(*illegal.nonzero(), strict=True):
+    if illegal.any():
+        state, action = np.argwhere(illegal)[0]
         raise InputError(f"The policy plays action {action} in state {state}, which legal forbids.")
     optimal = mdp.start @ plan(task, known_kernel(mdp))[0]
     expert = mdp.start @ plan(task, known_kernel(mdp), Strategy(policy=staged))[0]
@@ -72,5 +81,5 @@ def noncompatibility(
     gap = problem.shortfall(optimal, expert)
     if scale == "relative":
         gap = find_scale(problem, task, known_kernel(mdp), mdp.start, scale).of(gap)
-    found = least_noncompatibility(gap, gap, settings.suboptimality)
+    found = least_noncompatibility(gap, gap, allowed)
     return pd.Series(found, index=problem.names, name="noncompatibility")

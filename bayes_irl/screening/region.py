@@ -1,20 +1,29 @@
-"""What `compatible_set` returns: a table of ranges, its words, and a plot."""
+"""The ranges that `compatible_set` searches, and what it returns: a table, words and a plot."""
 
+import math
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 from scipy.spatial import ConvexHull
 
 from bayes_irl._util.arguments import choice
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
+from bayes_irl.data.formula import Formula, substitute
+from bayes_irl.data.space import Space
 from bayes_irl.results.settings import Settings
-from bayes_irl.screening.cutting_planes import TOLERANCE, Outline, Points
-from bayes_irl.screening.ranges import Ranges
+from bayes_irl.rewards.cells import Domain
+from bayes_irl.rewards.families import require_parameters
+from bayes_irl.screening.cutting_planes import TOLERANCE, Points, SearchState
+
+_MOST_PARAMETERS = 8
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,19 +35,74 @@ _OPEN = {
 }
 
 
+class Ranges(NamedTuple):
+    formula: Formula
+    names: list[str]
+    low: Float[np.ndarray, " axis"]
+    high: Float[np.ndarray, " axis"]
+
+    def at(self, points: Float[np.ndarray, "*point axis"]) -> Float[np.ndarray, "*point axis"]:
+        return (1 - points) * self.low + points * self.high
+
+    def describe(self, point: Float[np.ndarray, " axis"]) -> str:
+        values = self.at(point)
+        values[abs(values) < 1e-6 * (self.high - self.low)] = 0
+        return ", ".join(f"{n}={value:.4g}" for n, value in zip(self.names, values, strict=True))
+
+    def rewards(self, points: Points) -> dict[str, str]:
+        """The formula at each point."""
+        return {
+            f"{self.describe(point)} (point {number})": substitute(
+                self.formula.text, dict(zip(self.names, self.at(point).tolist(), strict=True))
+            )
+            for number, point in enumerate(points)
+        }
+
+    def refuse_columns(self, space: Space) -> None:
+        columns = Domain(space, None, np.ones(space.shape, bool)).labels
+        if both := [name for name in self.names if name in columns]:
+            self.formula.refuse(f"the parameter {both[0]!r} is also a column. Rename it.")
+
+
+def check_ranges(reward: Any, parameters: Any) -> Ranges:
+    formula = Formula(reward, "reward")
+    if not isinstance(parameters, Mapping) or not parameters:
+        raise InputError('parameters must map each name to a range, as in {"cost": (0, 10)}.')
+    if len(parameters) > _MOST_PARAMETERS:
+        raise InputError(
+            f"{len(parameters)} parameters are more than the limit of {_MOST_PARAMETERS}. "
+            "Fix some of them, or use infer."
+        )
+    require_parameters(formula, parameters)
+    for name, ends in parameters.items():
+        if not _is_range(ends):
+            raise InputError(
+                f"The range of {name!r} must be two finite numbers (low, high), with low below "
+                f"high, and not {ends!r}. To fix a parameter, write its value in the formula."
+            )
+    low, high = np.array([list(ends) for ends in parameters.values()], float).T
+    return Ranges(formula, list(parameters), low, high)
+
+
+def _is_range(ends: Any) -> bool:
+    if not isinstance(ends, list | tuple | np.ndarray) or np.array(ends, object).shape != (2,):
+        return False
+    return all(isinstance(end, Real) and math.isfinite(end) for end in ends) and ends[0] < ends[1]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class CompatibleSet:
     """The settings of a reward's parameters that the log does not rule out."""
 
     _ranges: Ranges
-    _outline: Outline
+    _search: SearchState
     _settings: Settings
     _notes: tuple[str, ...]
 
     @cached_property
     def _reach(self) -> Points:
         """The points that survived, and those where the search would have looked next."""
-        probes, untried = self._outline
+        probes, untried = self._search
         return np.vstack([probes.survivors(self._settings.threshold), untried])
 
     @cached_property
@@ -48,7 +112,7 @@ class CompatibleSet:
         The ends lie 1% of their distance beyond the furthest settings that survived, which is the
         search's tolerance. They are NaN if every setting is ruled out.
         """
-        probes, names, reach = self._outline.probes, self._ranges.names, self._reach
+        probes, names, reach = self._search.probes, self._ranges.names, self._reach
         ends = np.full((2, len(names)), np.nan)
         if len(reach):
             margin = TOLERANCE * np.ptp(reach, axis=0)
@@ -61,7 +125,7 @@ class CompatibleSet:
     @property
     def points(self) -> pd.DataFrame:
         """The settings that the search screened, with each one's `estimate` and `lower` for C."""
-        probes = self._outline.probes
+        probes = self._search.probes
         index = pd.MultiIndex.from_arrays(
             self._ranges.at(probes.points).T, names=self._ranges.names
         )
@@ -87,7 +151,7 @@ class CompatibleSet:
         if len(reach := self._reach[:, pair]) > 2:
             hull = self._reach[ConvexHull(reach, qhull_options="QJ").vertices]
             axes.fill(*ranges.at(hull)[:, pair].T, color=blue, alpha=0.15)
-        tried, out = ranges.at(self._outline.probes.points)[:, pair], self.points["ruled_out"]
+        tried, out = ranges.at(self._search.probes.points)[:, pair], self.points["ruled_out"]
         shown = axes.plot(*tried[~out].T, ".", color=blue, label="not ruled out")
         if len(names) == 2:
             shown += axes.plot(*tried[out].T, "x", color=GREY, ms=4, zorder=1, label="ruled out")
@@ -108,7 +172,7 @@ class CompatibleSet:
         )
 
     def __repr__(self) -> str:
-        probes, untried = self._outline
+        probes, untried = self._search
         table = self.table.rename_axis(None).to_string(float_format=figure, na_rep="-")
         least = probes.estimate[probes.best(self._settings.threshold)]
         notes = [f"At the best values, C is about {figure(least)}.", *self._notes]

@@ -1,4 +1,4 @@
-"""The expert's episodes beside episodes that the posterior simulates."""
+"""Logs simulated from a screen's posterior: to check its fit, and to forecast longer logs."""
 
 from dataclasses import dataclass, replace
 
@@ -8,18 +8,21 @@ import xarray as xr
 from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import by_chain
-from bayes_irl.data.counts import cluster_ranks
-from bayes_irl.data.log import take
-from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Fitted
+from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import cluster_ranks, count_starts
+from bayes_irl.data.log import Log, take
+from bayes_irl.dynamics.dirichlet.policy import dirichlet_policy
+from bayes_irl.dynamics.joint import Draw, Fitted
+from bayes_irl.dynamics.model import dynamics_of
 from bayes_irl.dynamics.predictive import cut_offs, simulate
+from bayes_irl.dynamics.program.program import Program
 from bayes_irl.dynamics.recounts import REPLICATES
-from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import reward_coordinate
-from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.rewards.returns import Episodes, episodes
+from bayes_irl.screening.inputs import Inputs
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerReward
+from bayes_irl.uncertainty.rows import DirichletRows
 
 _MOST_DECISIONS = 50_000  # of a larger log, a random sample of episodes is compared
 _LONGEST = 500  # of a longer episode, the beginning
@@ -62,14 +65,9 @@ class Replicates:
         ]
 
 
-def replicate(
-    evidence: Evidence,
-    problem: RewardProblem,
-    fitted: Fitted,
-    length: Int[np.ndarray, " episode"],
-    settings: Settings,
-) -> Replicates:
+def replicate(inputs: Inputs, fitted: Fitted, length: Int[np.ndarray, " episode"]) -> Replicates:
     """`length` is that of the unbroken beginning of each of the expert's episodes."""
+    evidence, problem, _, settings = inputs
     rng, log = generator(settings.seed, Stream.REPLICATES), evidence.expert
     task = replace(problem.task, pair=problem.task.pair + problem.offset)
     longest = min(task.horizon or _LONGEST, _LONGEST)
@@ -107,3 +105,31 @@ def replicate(
         logged_sample=shuffled.returns[:sampled],
         sample=sample,
     )
+
+
+class LogSimulator:
+    """The posterior of what made each log: the same dynamics, and its own policy and start."""
+
+    def __init__(self, inputs: Inputs, fitted: Fitted, asked: str) -> None:
+        if isinstance(dynamics_of(inputs.model), Program):
+            raise InputError(
+                f"{asked} refits the model many times, so it takes no NumPyro program."
+            )
+        self.evidence, self.horizon = inputs.evidence, inputs.settings.horizon
+        space, behavior = self.evidence.space, self.evidence.behavior
+        self.played = [episodes(log, space, inputs.problem.task) for log in self.evidence.logs]
+        self.fitted = [fitted]
+        if behavior is not None:
+            own = replace(self.evidence, expert=behavior)
+            policy = dirichlet_policy(own, self.horizon, None, None)
+            start = DirichletRows(count_starts(behavior))
+            self.fitted.append(replace(fitted, policy=policy, start=start))
+
+    def draw(self, seed: int, index: int) -> list[Draw]:
+        return [fitted.draw(seed, index) for fitted in self.fitted]
+
+    def simulate(self, which: int, model: Draw, count: int, rng: np.random.Generator) -> Log:
+        """Episodes that are cut off as those of log number `which` are."""
+        limits = np.sort(cut_offs(self.played[which], self.horizon, rng))
+        lengths = np.maximum(rng.choice(limits, count), 1)
+        return simulate(self.evidence, self.fitted[0].transitions.entries, model, lengths, rng)

@@ -1,20 +1,37 @@
-"""The front door."""
+"""`screen`: from the arguments to the numbers, and from those to a `Result`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from bayes_irl._util.checks import Check
 from bayes_irl._util.progress import check_progress
+from bayes_irl._util.threads import side_by_side
+from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
+from bayes_irl.dynamics.joint import Fitted
+from bayes_irl.dynamics.likelihood import likelihood_group
+from bayes_irl.dynamics.model import dynamics_stages
+from bayes_irl.results.advice import Advice
+from bayes_irl.results.assembly import assemble
+from bayes_irl.results.calibration import Calibration
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import Shortfalls
+from bayes_irl.rewards.families import parameters_of
 from bayes_irl.rewards.objectives import Objective
-from bayes_irl.screening.bins import check_bins
-from bayes_irl.screening.inputs import check_inputs
-from bayes_irl.screening.presentation import result_of
-from bayes_irl.screening.shortfalls import find_shortfalls
+from bayes_irl.screening.advice import Goal, advise
+from bayes_irl.screening.calibration import calibrate_fitted
+from bayes_irl.screening.checks import check_bins, check_screen
+from bayes_irl.screening.explanation import about, explanation_group, remarks
+from bayes_irl.screening.inputs import Inputs, check_inputs
+from bayes_irl.screening.replicates import replicate
+from bayes_irl.screening.shortfalls import Findings, certified, find_shortfalls
 from bayes_irl.uncertainty.options import check_executor
 
 _MOST_LIKELIHOODS = 2_000_000  # draws x episodes; beyond it, `fit` still gives them
@@ -87,4 +104,82 @@ def screen(
     with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
         found = find_shortfalls(inputs, likelihood=few, executor=executor, progress=progress)
         checks = check_bins(inputs, found, rewards, legal, executor)
-        return result_of(inputs, found, rewards, checks)
+        return _result_of(inputs, found, rewards, checks)
+
+
+class Screened(NamedTuple):
+    """A fresh result's `Source`."""
+
+    inputs: Inputs
+    found: Findings
+    rewards: Mapping[str, Any]
+
+    def calibrate(self, **options: Any) -> Calibration:
+        return calibrate_fitted(self.inputs, self.found.fitted, self.rewards, **options)
+
+    def certified(self, delta: float) -> Shortfalls:
+        return certified(self.inputs, self.found, delta)
+
+    def more_episodes(
+        self, epsilon: float | None, reward: int | None, log: str, gain: np.ndarray
+    ) -> Advice:
+        return advise(self.inputs, self.found, Goal(epsilon, reward), log, gain)
+
+
+def _result_of(
+    inputs: Inputs, found: Findings, rewards: Mapping[str, Any], bin_checks: Sequence[Check]
+) -> Result:
+    evidence, problem, model, settings = inputs
+    fitted, drawn = found.fitted, found.drawn
+    proved, replicates, why = side_by_side(
+        lambda: certified(inputs, found, settings.delta),
+        lambda: replicate(inputs, fitted, found.caty.empirical.episodes.length),
+        lambda: explanation_group(problem, found),
+    )
+    groups = [
+        *replicates.groups(problem.names),
+        *fitted.groups,
+        ("coverage", _coverage_group(inputs, fitted)),
+        ("explanation", why),
+        *_parameter_groups(rewards),
+    ]
+    if drawn.log_likelihood is not None:
+        groups.append(("log_likelihood", likelihood_group(drawn.log_likelihood)))
+    return assemble(
+        problem.names,
+        proved,
+        settings,
+        unit=found.scale.unit,
+        trivial=found.trivial,
+        optimal_return=problem.reported(drawn.returns.optimal),
+        expert_return=problem.reported(drawn.returns.expert),
+        about=about(evidence, model, rewards),
+        remarks=remarks(inputs, found, why["visits"].to_numpy()),
+        checks=[*check_screen(inputs, found, replicates), *bin_checks],
+        groups=groups,
+        labels=(evidence.space.states, evidence.space.actions),
+        source=Screened(inputs, found, dict(rewards)),
+    )
+
+
+def _coverage_group(inputs: Inputs, fitted: Fitted) -> xr.Dataset:
+    """Under a `Dynamics`, `ruled` marks the pairs whose outcomes it knows, or has learned."""
+    evidence, horizon, visits = inputs.evidence, inputs.settings.horizon, fitted.transitions.visits
+    seen = count_transitions(
+        evidence.pooled, evidence.space, dynamics_stages(inputs.model, horizon)
+    )
+    counts = {
+        "transitions": seen.visits.sum(axis=0),
+        "decisions": count_decisions(evidence.expert, horizon)[0],
+        "playable": evidence.playable & evidence.decided(1).T,
+    }
+    if evidence.branches is not None:
+        counts["ruled"] = counts["playable"] & (visits is None or visits[0] > 0)
+    return xr.Dataset({name: (("state", "action"), own) for name, own in counts.items()})
+
+
+def _parameter_groups(rewards: Mapping[str, Any]) -> Iterator[tuple[str, xr.Dataset]]:
+    if (parameters := parameters_of(rewards)) is not None:
+        coords = {"parameter": np.array([str(name) for name in parameters], object)}
+        numbers = parameters.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        yield "parameters", xr.Dataset({"value": (("reward", "parameter"), numbers)}, coords)

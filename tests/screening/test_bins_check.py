@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import bayes_irl as birl
-from bayes_irl.screening import bins
+from bayes_irl.screening import checks as check_module
 
 RIGHT = "(2*action - 1) * where(x >= 0.25, 1, -1)"
 
@@ -22,17 +22,16 @@ def screen(width, rewards):
 
 @pytest.fixture
 def reruns(monkeypatch):
-    names, find = [], bins.find_shortfalls
+    names, find = [], check_module.find_shortfalls
 
     def counted(inputs, **options):
         names.append(inputs.problem.names.tolist())
         return find(inputs, **options)
 
-    monkeypatch.setattr(bins, "find_shortfalls", counted)
+    monkeypatch.setattr(check_module, "find_shortfalls", counted)
     return names
 
 
-@pytest.mark.slow
 def test_a_verdict_that_the_bins_made_is_flagged_from_both_sides(reruns):
     # In bins of 0.5, a quarter of the decisions seem to lose 2. In bins of 0.25, none do.
     rewards = {"other": "-action", "right": RIGHT}

@@ -59,7 +59,7 @@ def test_a_tiny_set_is_outlined_as_finely_as_a_large_one():
     np.testing.assert_allclose(np.ptp(survivors, axis=0), 0.002, rtol=2 * TOLERANCE)
 
 
-@pytest.mark.parametrize("scale", ["absolute", pytest.param("relative", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("scale", ["absolute", "relative"])
 def test_the_set_agrees_with_a_dense_grid_of_screens(scale):
     options = OPTIONS | {"scale": scale}
     found = birl.compatible_set(LOG, FAMILY, parameters=RANGES, **options)

@@ -125,7 +125,6 @@ def test_shaping_must_vanish_at_an_ending_and_at_the_horizon():
     assert found.loc["a", "shifted"].min() > 0.3
 
 
-@pytest.mark.slow
 def test_the_intervals_of_a_fit_hold_the_truth_about_as_often_as_they_claim():
     truth, held = birl.distance(MDP, REWARDS, discount=0.9), []
     for seed in range(20):
