@@ -54,6 +54,11 @@ class Evidence:
         """Whether the state tells the stage, so that policies and values need no stage axis."""
         return self.branches is not None and self.branches.layout.empty.layers is not None
 
+    @property
+    def followed(self) -> Bool[np.ndarray, " state"]:
+        """The states that have rows of their own. Rules stop at the horizon."""
+        return self.space.goes_on if self.branches is None else self.branches.stage >= 0
+
     def decided(self, stages: int) -> Bool[np.ndarray, "#stage state"]:
         """Where a policy with so many stages can be asked to decide."""
         if self.branches is None:

@@ -24,9 +24,7 @@ from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.likelihood import EpisodeLikelihood, likelihood_group
 from bayes_irl.dynamics.model import check_model, evidence_for, fit_model
 from bayes_irl.dynamics.predictive import simulate
-from bayes_irl.dynamics.recounts import before_data, predictive_groups
-from bayes_irl.dynamics.rules.factor_tables import factor_means
-from bayes_irl.dynamics.rules.factored import FactoredPosterior
+from bayes_irl.dynamics.recounts import predictive_groups
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.rows import Recorded
 
@@ -73,7 +71,7 @@ class Posterior:
     @property
     def notes(self) -> list[str]:
         """What is wrong with a program's fit, or with the claims of a `Dynamics`."""
-        return self._fitted.doubts
+        return self._fitted.notes
 
     @cached_property
     def factors(self) -> dict[str, pd.DataFrame]:
@@ -82,8 +80,7 @@ class Posterior:
         It has a row for each setting of the parents, with the mean probability of each value and
         the `visits` behind them. Other models have no factors.
         """
-        transitions = self._fitted.transitions
-        return factor_means(transitions) if isinstance(transitions, FactoredPosterior) else {}
+        return self._fitted.transitions.factor_means()
 
     def transition(self, state: Any, action: Any, *, stage: int = 0) -> Dirichlet:
         """One pair's outcomes, as a NumPyro `Dirichlet` whose `labels` name them in text.
@@ -99,14 +96,14 @@ class Posterior:
         row = np.ravel_multi_index((min(stage, stages - 1), *pair), dynamics.entries.shape)
         own = dynamics.entries.row == row
         labels = pd.Index(outcome_coordinate(space)[dynamics.entries.outcome[own]], name="outcome")
-        if isinstance(dynamics, FactoredPosterior):
-            if dynamics.cells.branches.stage[pair[0]] < 0:
-                raise InputError(
-                    f"State {state!r} is first reached at the horizon. Raise horizon=."
-                )
-            weight = dynamics.pair_counts(dynamics.before + dynamics.counts)[row]
-            return _labelled(weight * dynamics.rows.mean[own], labels)
-        return _labelled(_own(dynamics.rows, "transitions").concentration[own], labels)
+        if not self._evidence.followed[pair[0]]:
+            raise InputError(f"State {state!r} is first reached at the horizon. Raise horizon=.")
+        _own(dynamics.rows, "transitions")
+        return _labelled(self._concentration[own], labels)
+
+    @cached_property
+    def _concentration(self) -> Any:
+        return self._fitted.transitions.concentration()
 
     def policy(self, state: Any) -> Dirichlet:
         """The expert's legal actions in a state, pooled over stages, as a labelled `Dirichlet`."""
@@ -190,7 +187,7 @@ class Posterior:
         scores = np.stack([likelihood.of(*fitted.draw(seed, index)[1:3]) for index in range(draws)])
         groups = dict(fitted.groups)
         if "observed_data" not in groups:
-            prior = before_data(fitted)
+            prior = fitted.before_data()
             groups |= predictive_groups(evidence, fitted, prior, self._horizon, draws, seed)
         total = by_chain({"log_score": ((), scores.sum(axis=1))}, {})
         groups["posterior"] = groups.get("posterior", total).merge(total, compat="override")

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from numpyro.distributions import DiscreteUniform, Distribution
 
 from bayes_irl._util.checks import Check
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import compiled, our_modes
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
 from bayes_irl.dynamics.transitions import TransitionPosterior
 from bayes_irl.planning.kernel import Kernel, Layout
@@ -46,7 +46,7 @@ class Draw(NamedTuple):
 
     kernel: Kernel
     probabilities: Float[np.ndarray, " entry"]
-    policy: Float[np.ndarray, "#stage state action"]
+    policy: Float[np.ndarray, "#stage state action"]  # None if the fit has no policy
     start: Float[np.ndarray, " state"]
 
 
@@ -66,7 +66,7 @@ class Joint(NamedTuple):
 
     layout: Layout
     transitions: Distribution | Recorded
-    policy: DirichletPolicy | Recorded
+    policy: DirichletPolicy | Recorded | None
     start: DirichletRows | Recorded
 
     def program(self, sites: Any = numpyro, index: Any = None) -> tuple[Array, ...]:
@@ -77,42 +77,61 @@ class Joint(NamedTuple):
             index = sites.sample("recorded_draw", DiscreteUniform(0, draws - 1)) if draws > 1 else 0
 
         def site(name: str, part: Any) -> Any:
+            if part is None:
+                return None
             if isinstance(part, Recorded):
                 return sites.deterministic(name, _pick(part.values, index))
-            return (
-                part.program(sites)
-                if isinstance(part, DirichletPolicy)
-                else sites.sample(name, part)
-            )
+            if isinstance(part, DirichletPolicy):
+                return part.program(sites)
+            return sites.sample(name, part)
 
         return tuple(site(name, part) for name, part in parts.items())
 
     def sample(self, key: Any, index: Any) -> Draw:
         """One run of the program, in JAX arrays."""
         probabilities, policy, start = self.program(Keyed(key), index)
-        drawn: Any = self.layout.kernel(probabilities), probabilities, with_stages(policy), start
+        staged = None if policy is None else with_stages(policy)
+        drawn: Any = self.layout.kernel(probabilities), probabilities, staged, start
         return Draw(*drawn)
+
+
+def bad_fit(message: str) -> Check:
+    """A failed check of a model's fit, for a fault that has no figure."""
+    return Check(None, "sampler", False, np.nan, np.nan, np.nan, message)
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """The posterior. A `Recorded` part came from the user and is trusted.
 
-    `groups` (for ArviZ) and `faults` (sentences about a bad fit) come from a user's program
-    or a `Dynamics`, and `claims` from the second.
+    `groups` (for ArviZ) and `checks` come from a user's program or a `Dynamics`.
     """
 
     transitions: TransitionPosterior
-    policy: DirichletPolicy | Recorded
+    policy: Any  # a DirichletPolicy, Recorded, or None if it was not asked for
     start: DirichletRows | Recorded
     groups: tuple[tuple[str, xr.Dataset], ...] = ()
-    faults: tuple[str, ...] = ()
-    claims: tuple[Check, ...] = ()
+    checks: tuple[Check, ...] = ()
 
     @property
-    def doubts(self) -> list[str]:
-        """The faults, and the claims that the log rejects."""
-        return [*self.faults, *(claim.message for claim in self.claims if not claim.passed)]
+    def known(self) -> bool:
+        """Whether the dynamics are the same in every draw."""
+        return self.transitions.known
+
+    @property
+    def notes(self) -> list[str]:
+        """The messages of the checks that failed."""
+        return [check.message for check in self.checks if not check.passed]
+
+    doubts = notes
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        return tuple(check.message for check in self.checks if check.check == "sampler")
+
+    @property
+    def claims(self) -> tuple[Check, ...]:
+        return tuple(check for check in self.checks if check.check != "sampler")
 
     @cached_property
     def joint(self) -> Joint:
@@ -121,13 +140,20 @@ class Fitted:
 
     @cached_property
     def mean(self) -> Draw:
-        policy = self.policy.mean
-        staged = policy.reshape(-1, *policy.shape[-2:])
+        policy = None if self.policy is None else self.policy.mean
+        staged: Any = None if policy is None else policy.reshape(-1, *policy.shape[-2:])
         return Draw(self.transitions.mean, self.transitions.rows.mean, staged, self.start.mean)
+
+    def before_data(self) -> "Fitted":
+        """The transitions and the policy without their counts."""
+        policy = self.policy
+        if isinstance(policy, DirichletPolicy):
+            policy = DirichletPolicy(0 * policy.counts, policy.prior)
+        return Fitted(self.transitions.before_data(), policy, self.start)
 
     def draw(self, seed: int, index: int) -> Draw:
         """The draw of this number that `screen` plans in, in NumPy arrays."""
-        with jax.enable_x64(True):
+        with our_modes():
             drawn = jax.device_get(self.joint.sample(random_key(seed, Stream.MODEL, index), index))
         return drawn._replace(
             probabilities=drawn.probabilities[: len(self.transitions.entries.row)]

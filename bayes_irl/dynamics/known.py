@@ -184,10 +184,12 @@ def from_cells(
     start: Any,
     kind: Any = MDP,
     terminal: Iterable[int] = (),
+    by_stage: bool = False,
 ) -> Any:
     """An MDP from sparse cells, rows numbered as in `Entries`. Repeated cells add up."""
     mdp = kind.__new__(kind)
     mdp._fill(shape, row, following, ends.astype(bool), probability, start, terminal)
+    mdp._by_stage |= by_stage  # which a single stage does not show
     return mdp
 
 

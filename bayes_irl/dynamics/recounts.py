@@ -4,8 +4,6 @@
 action has each outcome, over both logs.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import xarray as xr
 from jaxtyping import Int
@@ -13,28 +11,12 @@ from jaxtyping import Int
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.counts import Entries, count_decisions, count_transitions
 from bayes_irl.dynamics.coordinates import coordinate, outcome_coordinate
-from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.dynamics.joint import Draw, Fitted
-from bayes_irl.dynamics.rules.factored import FactoredPosterior
 from bayes_irl.uncertainty.draws import Stream, generator
-from bayes_irl.uncertainty.rows import DirichletRows
 
 REPLICATES = 40
 _AXES = {"decisions": ("state", "action"), "arrivals": ("action", "outcome")}
-
-
-def before_data(fitted: Fitted) -> Fitted:
-    """The default model's transitions and policy without their counts."""
-    dynamics, policy = fitted.transitions, fitted.policy
-    if dynamics.prior is not None:
-        rows = DirichletRows(dynamics.prior.concentration, dynamics.entries.row)
-        dynamics = replace(dynamics, rows=rows)
-    if isinstance(dynamics, FactoredPosterior):
-        dynamics = replace(dynamics, rows=dynamics.prior_rows)
-    if isinstance(policy, DirichletPolicy):
-        policy = DirichletPolicy(0 * policy.counts, policy.prior)
-    return Fitted(dynamics, policy, fitted.start)
 
 
 def _arrivals(
@@ -74,6 +56,8 @@ def predictive_groups(
     seed: int,
 ) -> list[tuple[str, xr.Dataset]]:
     """The observed counts, and their replicates from the posterior and from the prior, if any."""
+    if fitted.policy is None:
+        return []
     space, stages = evidence.space, fitted.transitions.entries.shape[0]
     seen = count_transitions(evidence.pooled, space, stages if stages > 1 else None)
     made = count_decisions(evidence.expert, horizon, by_stage=horizon is not None)

@@ -1,11 +1,12 @@
 """The posterior over transitions, whoever supplied it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpyro.distributions import Distribution
 
@@ -26,16 +27,15 @@ from bayes_irl.uncertainty.rows import DirichletRows, Recorded
 class TransitionPosterior:
     """A distribution over the probabilities of fixed entries. Every row has an entry.
 
-    `prior` and `visits` are those of the default model, and None where the user's is trusted.
-    `visits` counts the rows that show where a pair leads, so it is 0 for an uncovered pair.
+    This class is for a model that is trusted, and its subclasses for those that are learned.
+    `visits` counts the logged rows that show where a pair leads, so it is 0 for an uncovered pair.
+    It is None where nothing is learned.
     """
 
     entries: Entries
     layout: Layout
     rows: Distribution | Recorded
-    prior: Prior | None = None
     visits: Int[np.ndarray, "#stage state action"] | None = None
-    censoring: Censoring | None = None
 
     @property
     def uncovered(self) -> Bool[np.ndarray, "#stage state action"] | None:
@@ -45,23 +45,84 @@ class TransitionPosterior:
     def mean(self) -> Kernel:
         return kernel_of(self.layout, self.rows.mean)
 
-    @cached_property
+    @property
     def padded(self) -> Distribution | Recorded:
         """`rows`, of a size that similar logs share."""
-        rows = self.rows
-        return rows.padded() if isinstance(rows, DirichletRows | CensoredRows) else rows
+        return self.rows
+
+    @property
+    def known(self) -> bool:
+        """Whether every draw is the same."""
+        return bool((self.rows.values == self.rows.values[0]).all())
+
+    @property
+    def row_weight(self) -> Float[np.ndarray, " row"] | None:
+        """Each row's total concentration, where the rows are independent Dirichlets."""
+        return None
+
+    @property
+    def support_count(self) -> Float[np.ndarray, "#stage state action"] | None:
+        """How many logged transitions stand behind each pair's row; None if it is trusted."""
+        return None
+
+    def concentration(self) -> Weights | None:
+        """Of Dirichlet rows that describe the posterior; None if it is trusted."""
+        return None
+
+    def before_data(self) -> "TransitionPosterior":
+        """The prior."""
+        return self
 
     def reweighted(self, factor: float) -> Self:
         """The same model with a prior `factor` times as strong."""
-        if self.prior is None:
-            return self
-        return replace(self, rows=_rows(self.prior, self.censoring, factor))
+        return self
 
     def folds(self, rng: np.random.Generator) -> Iterator[tuple[Weights, Weights]]:
         """The probabilities of `fold_means`. A trusted model has no folds."""
-        if (prior := self.prior) is not None:
-            row = self.entries.row
-            yield from fold_means(prior.concentration, prior.count, row, rng, self.censoring)
+        return iter(())
+
+    def factor_means(self) -> dict[str, pd.DataFrame]:
+        """A table for each factor of a `Dynamics`."""
+        return {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DirichletPosterior(TransitionPosterior):
+    """The default model: an independent Dirichlet for each pair."""
+
+    rows: DirichletRows | CensoredRows
+    visits: Int[np.ndarray, "#stage state action"] = field()
+    prior: Prior
+    censoring: Censoring | None
+
+    @cached_property
+    def padded(self) -> Distribution:
+        return self.rows.padded()
+
+    @property
+    def known(self) -> bool:
+        return len(self.entries.row) == self.visits.size
+
+    @property
+    def row_weight(self) -> Float[np.ndarray, " row"]:
+        return np.bincount(self.entries.row, self.rows.concentration)
+
+    @property
+    def support_count(self) -> Float[np.ndarray, "#stage state action"]:
+        return self.visits.astype(float)
+
+    def concentration(self) -> Weights:
+        return self.rows.concentration
+
+    def before_data(self) -> Self:
+        return replace(self, rows=DirichletRows(self.prior.concentration, self.entries.row))
+
+    def reweighted(self, factor: float) -> Self:
+        return replace(self, rows=_rows(self.prior, self.censoring, factor))
+
+    def folds(self, rng: np.random.Generator) -> Iterator[tuple[Weights, Weights]]:
+        prior = self.prior
+        return fold_means(prior.concentration, prior.count, self.entries.row, rng, self.censoring)
 
 
 def _rows(prior: Prior, censoring: Censoring | None, factor: float = 1) -> Distribution:
@@ -79,7 +140,7 @@ def _censoring(seen: TransitionCounts, prior: Prior) -> Censoring | None:
 
 def dirichlet_transitions(
     log: Log, evidence: Evidence, concentration: float | None, stages: int | None
-) -> TransitionPosterior:
+) -> DirichletPosterior:
     seen = count_transitions(log, evidence.space)
     if concentration is None:
         prior = learned_prior(seen, evidence)
@@ -90,8 +151,9 @@ def dirichlet_transitions(
         prior = by_stage(prior, seen, learned=concentration is None)
     layout, censoring = lay_out(prior.entries, prior.shared), _censoring(seen, prior)
     visits = seen.visits * ~seen.uncovered
-    return TransitionPosterior(
-        prior.entries, layout, _rows(prior, censoring), prior, visits, censoring
+    rows = _rows(prior, censoring)
+    return DirichletPosterior(
+        prior.entries, layout, rows=rows, visits=visits, prior=prior, censoring=censoring
     )
 
 

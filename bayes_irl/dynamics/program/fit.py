@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from bayes_irl._util.arviz_data import CHAINS, by_chain
+from bayes_irl._util.compiled import our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.dynamics.coordinates import site_group
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Fitted
+from bayes_irl.dynamics.joint import Fitted, bad_fit
 from bayes_irl.dynamics.program.nuts import (
     SHORTEST_CHAIN,
     Chains,
@@ -22,7 +23,7 @@ from bayes_irl.dynamics.program.nuts import (
 from bayes_irl.dynamics.program.program import Program
 from bayes_irl.dynamics.program.sites import PARTS, RECORDED, Recorder
 from bayes_irl.dynamics.program.tracing import Bound, Site
-from bayes_irl.dynamics.recounts import before_data, predictive_groups
+from bayes_irl.dynamics.recounts import predictive_groups
 from bayes_irl.uncertainty.draws import Stream, generator
 
 _PRIOR_DRAWS = 200
@@ -77,14 +78,19 @@ def fit_program(
 ) -> Fitted:
     bound = Bound(program, evidence.counts(horizon))
     recorder = Recorder(bound, evidence)
-    with jax.enable_x64(True):
+    with our_modes():
         sites = _checked_sites(bound)
+        if default.policy is None and sites.keys() & PARTS == {"policy"}:
+            raise bound.error(
+                "it records only the policy, and here the reward gives the policy, so the program "
+                "would go unused. Record transitions in it, or leave model= out."
+            )
         # One arbitrary point shows a wrong shape or sum before any time goes on sampling.
         fitted = recorder.parts(default, {name: site.value[None] for name, site in sites.items()})
         if not (latent := {name: site for name, site in sites.items() if site.kind == "latent"}):
             groups = predictive_groups(evidence, fitted, None, horizon, draws, seed)
-            faults = tuple(recorder.contradictions(fitted, bound.data))
-            return replace(fitted, groups=tuple(groups), faults=faults)
+            checks = map(bad_fit, recorder.contradictions(fitted, bound.data))
+            return replace(fitted, groups=tuple(groups), checks=tuple(checks))
         _check_size(bound, sites, draws)
         key = jax.random.key(generator(seed, Stream.PROGRAM).integers(2**31))
         keys = jax.random.split(key, CHAINS + _PRIOR_DRAWS)
@@ -109,7 +115,7 @@ def fit_program(
         groups.append(("sample_stats", by_chain({k: ((), v) for k, v in statistics.items()}, {})))
     prior = None
     with suppress(InputError), np.errstate(all="ignore"):  # a vague prior may overflow
-        prior = None if beforehand is None else recorder.parts(before_data(default), beforehand)
+        prior = None if beforehand is None else recorder.parts(default.before_data(), beforehand)
     groups += predictive_groups(evidence, fitted, prior, horizon, draws, seed)
     faults = (*sampler_faults(chains), *recorder.contradictions(fitted, bound.data))
-    return replace(fitted, groups=tuple(groups), faults=faults)
+    return replace(fitted, groups=tuple(groups), checks=tuple(map(bad_fit, faults)))

@@ -31,7 +31,7 @@ class Recorder:
         """The default posterior, with each part that `values` records in its place."""
         if "transitions" in values:
             default = replace(default, transitions=self._dynamics(values))
-        if "policy" in values:
+        if "policy" in values and default.policy is not None:
             default = replace(default, policy=Recorded(self._policy(values["policy"])))
         if "start" in values:
             default = replace(default, start=Recorded(self._start(values["start"])))
@@ -166,9 +166,10 @@ class Recorder:
             cell = row * size + space.outcome(data.next_state, data.terminated)
             missing = ~np.isin(cell, entries.row * size + entries.outcome)
             np.add.at(moves, (data.state, data.action), data.count * missing)
+        played = True if mean.policy is None else mean.policy.any(axis=0)
         ruled_out = {
             "transitions": moves,
-            "decisions": data.decisions * ~mean.policy.any(axis=0),
+            "decisions": np.where(played, 0, data.decisions),
             "starts": data.starts * (mean.start == 0),
         }
         for events, count in ruled_out.items():

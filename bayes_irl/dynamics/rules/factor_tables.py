@@ -11,11 +11,11 @@ from jax import Array
 from jaxtyping import Float
 
 from bayes_irl._util.arviz_data import by_chain
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.compiled import compiled, our_modes
 from bayes_irl.data.labels import label_index
 from bayes_irl.dynamics.coordinates import coordinate
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.dynamics.joint import Fitted, Keyed
+from bayes_irl.dynamics.joint import Fitted, Keyed, bad_fit
 from bayes_irl.dynamics.rules.branches import FactorTable
 from bayes_irl.dynamics.rules.factored import FactoredPosterior, FactorRows
 from bayes_irl.dynamics.rules.independence import check_claims
@@ -32,12 +32,11 @@ def described(fitted: Fitted, evidence: Evidence, draws: int, seed: int) -> Fitt
     """With the checks of the rules, and the draws of their factors for ArviZ."""
     posterior: Any = fitted.transitions
     learned = any(table.factor.probability is None for table in posterior.cells.branches.tables)
-    return replace(
-        fitted,
-        groups=(("posterior", _factor_draws(posterior, draws, seed)),) if learned else (),
-        faults=() if posterior.imputed.settled else (_UNSETTLED,),
-        claims=tuple(check_claims(evidence.pooled, evidence.space, posterior)),
-    )
+    groups = (("posterior", _factor_draws(posterior, draws, seed)),) if learned else ()
+    checks = check_claims(evidence.pooled, evidence.space, posterior)
+    if not posterior.imputed.settled:
+        checks.insert(0, bad_fit(_UNSETTLED))
+    return replace(fitted, groups=groups, checks=tuple(checks))
 
 
 @compiled
@@ -73,22 +72,9 @@ def _factor_draws(posterior: FactoredPosterior, draws: int, seed: int) -> xr.Dat
         chosen[name] = (axes, cell[rows]) if table.factor.parents else (axes[1:], cell[0])
     wanted = np.concatenate([cell.ravel() for _, cell in chosen.values()])
     keys = np.stack([random_key(seed, Stream.MODEL, index) for index in range(draws)])
-    with jax.enable_x64(True):
+    with our_modes():
         drawn = np.asarray(_draws(posterior.rows.factors, keys, wanted))
     return by_chain(
         {k: (axes, drawn[:, wanted.searchsorted(cell)]) for k, (axes, cell) in chosen.items()},
         coords,
     )
-
-
-def factor_means(posterior: FactoredPosterior) -> dict[str, pd.DataFrame]:
-    """For each factor, the mean probabilities of its values in each row, and the row's visits."""
-    cells, found = posterior.cells, {}
-    numbers = (cells.tables(flat) for flat in (posterior.rows.factors.mean, posterior.counts))
-    for table, mean, count in zip(cells.branches.tables, *numbers, strict=True):
-        name, parents = table.factor.name, list(table.factor.parents)
-        rows = table.settings.set_index(parents).index if parents else pd.Index(["all"])
-        frame = pd.DataFrame(mean, rows, label_index(table.factor.values, table.factor.key))
-        frame.insert(frame.shape[1], "visits", count.sum(axis=1).round().astype(int), True)
-        found[name] = frame
-    return found

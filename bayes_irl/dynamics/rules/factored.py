@@ -9,17 +9,19 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from jaxtyping import Bool, Float, Int
 from numpyro.distributions import Distribution, constraints
 
 from bayes_irl._util.compiled import compiled
+from bayes_irl.data.labels import label_index
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.dirichlet.folds import fold_means
 from bayes_irl.dynamics.dirichlet.marginal import MOST_CONCENTRATION, fit_concentration
@@ -152,9 +154,36 @@ class FactoredPosterior(TransitionPosterior):
                 )
                 yield planned, moved
 
+    def before_data(self) -> Self:
+        factors = FactorRows(self.before, self.cells, NOTHING_HIDDEN)
+        return replace(self, rows=FactoredRows(factors, self.cells))
+
     @property
-    def prior_rows(self) -> FactoredRows:
-        return FactoredRows(FactorRows(self.before, self.cells, NOTHING_HIDDEN), self.cells)
+    def known(self) -> bool:
+        return bool(np.isinf(self.support_count).all())
+
+    @cached_property
+    def support_count(self) -> Float[np.ndarray, "#stage state action"]:
+        """The visits of the least-seen learned row that each pair reads; inf if it reads none."""
+        branches, least = self.cells.branches, self._least_totals(self.counts).min(axis=1)
+        least = np.where(least < CERTAIN, least.round(6), np.inf)
+        return least[branches.kind].reshape(branches.entries.shape)
+
+    def concentration(self) -> Float[np.ndarray, " entry"]:
+        """With the right mean, and the weight of the least-seen row that each pair reads."""
+        return self.pair_counts(self.before + self.counts)[self.entries.row] * self.rows.mean
+
+    def factor_means(self) -> dict[str, pd.DataFrame]:
+        """The mean probabilities of each factor's values in each row, and the row's visits."""
+        cells, found = self.cells, {}
+        numbers = (cells.tables(flat) for flat in (self.rows.factors.mean, self.counts))
+        for table, mean, count in zip(cells.branches.tables, *numbers, strict=True):
+            name, parents = table.factor.name, list(table.factor.parents)
+            rows = table.settings.set_index(parents).index if parents else pd.Index(["all"])
+            frame = pd.DataFrame(mean, rows, label_index(table.factor.values, table.factor.key))
+            frame.insert(frame.shape[1], "visits", count.sum(axis=1).round().astype(int), True)
+            found[name] = frame
+        return found
 
     @property
     def counts(self) -> Float[np.ndarray, " cell"]:
@@ -167,12 +196,15 @@ class FactoredPosterior(TransitionPosterior):
 
         Where that differs between branches, the unseen share 1 / (1 + total) is what is averaged.
         """
+        least = self._least_totals(counts)
+        unseen = (self.rows.branch_mean.reshape(least.shape) / (1 + least)).sum(axis=1)
+        return np.maximum(1 / unseen - 1, 0).round(6)[self.cells.branches.kind]
+
+    def _least_totals(self, counts: Float[np.ndarray, " cell"]) -> Float[np.ndarray, "kind branch"]:
         cells, branches = self.cells, self.cells.branches
         total = np.where(cells.given > 0, CERTAIN, np.bincount(cells.row, counts)[cells.row])
         idle = branches.idle(np.arange(len(branches.rank)), branches.rank)
-        least = np.where(idle[..., None], CERTAIN, total[cells.of_branch]).min(0, initial=CERTAIN)
-        unseen = (self.rows.branch_mean.reshape(least.shape) / (1 + least)).sum(axis=1)
-        return np.maximum(1 / unseen - 1, 0).round(6)[branches.kind]
+        return np.where(idle[..., None], CERTAIN, total[cells.of_branch]).min(0, initial=CERTAIN)
 
 
 def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
