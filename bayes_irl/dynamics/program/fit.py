@@ -13,21 +13,17 @@ from bayes_irl._util.limits import check_memory
 from bayes_irl.dynamics.coordinates import site_group
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.dynamics.joint import Fitted, bad_fit
-from bayes_irl.dynamics.program.nuts import (
-    SHORTEST_CHAIN,
-    Chains,
-    given_chains,
-    run_nuts,
-    sampler_faults,
-)
+from bayes_irl.dynamics.program.nuts import given_chains, sampled_chains
 from bayes_irl.dynamics.program.program import Program
 from bayes_irl.dynamics.program.sites import PARTS, RECORDED, Recorder
 from bayes_irl.dynamics.program.tracing import Bound, Site
 from bayes_irl.dynamics.recounts import predictive_groups
 from bayes_irl.uncertainty.draws import Stream, generator
+from bayes_irl.uncertainty.mcmc import SHORTEST_CHAIN, Chains, chain_checks
 
 _PRIOR_DRAWS = 200
 _COPIES = 4  # of each site's draws, at the peak
+_MEND = "raise target_accept and warmup in birl.Program, or reparameterise"
 _TAKEN = (
     *("chain", "draw", "reward", "log_score"),
     *("noncompatibility", "best", "worst", "optimal_return", "expert_return"),
@@ -93,9 +89,9 @@ def fit_program(
             return replace(fitted, groups=tuple(groups), checks=tuple(checks))
         _check_size(bound, sites, draws)
         key = jax.random.key(generator(seed, Stream.PROGRAM).integers(2**31))
-        keys = jax.random.split(key, CHAINS + _PRIOR_DRAWS)
+        keys = jax.random.split(key, 1 + _PRIOR_DRAWS)
         chains: Chains = (
-            run_nuts(bound, keys[:CHAINS], draws, progress)
+            sampled_chains(bound, keys[0], draws, progress)
             if program.samples is None
             else given_chains(bound, latent)
         )
@@ -103,7 +99,7 @@ def fit_program(
         if derived := [name for name in sites if name not in latent]:
             drawn |= bound.at(drawn, derived)
         fitted = recorder.parts(default, drawn)
-        beforehand = bound.prior(keys[CHAINS:], list(sites))
+        beforehand = bound.prior(keys[1:], list(sites))
 
     shown = [name for name in sites if name in latent or name not in RECORDED]
     groups = [
@@ -117,5 +113,7 @@ def fit_program(
     with suppress(InputError), np.errstate(all="ignore"):  # a vague prior may overflow
         prior = None if beforehand is None else recorder.parts(default.before_data(), beforehand)
     groups += predictive_groups(evidence, fitted, prior, horizon, draws, seed)
-    faults = (*sampler_faults(chains), *recorder.contradictions(fitted, bound.data))
+    checks = chain_checks(chains, mend=_MEND)
+    faults = [check.message for check in checks if not check.passed]
+    faults += recorder.contradictions(fitted, bound.data)
     return replace(fitted, groups=tuple(groups), checks=tuple(map(bad_fit, faults)))
