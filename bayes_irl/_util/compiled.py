@@ -1,11 +1,9 @@
-"""Compiled programs, of which only the most recently used are kept.
+"""How our JAX code is compiled and run, without changing anything for the user's own.
 
 `jax.jit` keeps a program for every shape that it has met, which in a long run of different problems
-fills the memory. JAX also keeps the traces of its own functions for every shape, and the only
-public way to drop those is to clear all its caches. So that is done too, but seldom.
+fills the memory. So each shape gets a `jit` of its own, and only the most recently used are kept.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,13 +19,19 @@ Returned = TypeVar("Returned")
 AnyArray: TypeAlias = Any
 """A NumPy array on the host, or a JAX array or tracer: a compiled function takes them all."""
 
-_KEPT = 128
-_BETWEEN_CLEARINGS = 768  # new programs; a screen of a new shape makes about 25
-_MADE = itertools.count(1)
+_KEPT = 128  # programs, and as many parts of programs
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
-_WIDE = {"xla_cpu_prefer_vector_width": 512}  # where the processor has it; a backup gains a fifth
-_SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-_LARGE = 1_000_000  # numbers in an array; a shorter loop is not worth sharing among cores
+
+_SMALL = 50_000  # numbers in an array; up to here, a few calls take less time than optimising
+_LARGE = 1_000_000  # a shorter loop is not worth sharing among cores
+_WIDE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a backup gains a fifth
+_SERIAL: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+# XLA's older code generator compiles twice as fast, and on small arrays its code is as quick.
+_OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -62,30 +66,50 @@ def our_modes() -> Iterator[None]:
         yield
 
 
-def outermost() -> bool:
-    """Whether the caller is outside every `jit`, `vmap` and `grad`."""
-    return get_opaque_trace_state() == _NO_TRACE
+def _tuning(largest: int, seldom: bool) -> dict[str, Any]:
+    """The compiler's options, for a program whose largest argument has this many numbers."""
+    if largest >= _LARGE:
+        return _WIDE
+    if largest > _SMALL:
+        return _SERIAL | _WIDE
+    if seldom and jax.default_backend() == "cpu":
+        return _SERIAL | _OLDER | _UNOPTIMISED | _WIDE
+    return _SERIAL | _OLDER | _WIDE
 
 
 @lru_cache(_KEPT)
-def _program(function: Callable, options: tuple, alone: bool, tree: Any, shapes: tuple) -> Callable:
-    if alone and next(_MADE) % _BETWEEN_CLEARINGS == 0:
-        jax.clear_caches()
-    large = max(map(math.prod, shapes), default=0) >= _LARGE
-    tuning = _WIDE if large else _WIDE | _SERIAL
-    return jax.jit(partial(function, **dict(options)), compiler_options=tuning if alone else None)
+def _program(function: Callable, options: tuple, tree: Any, shapes: tuple, seldom: bool) -> Any:
+    tuning = _tuning(max(map(math.prod, shapes), default=0), seldom)
+    return jax.jit(partial(function, **dict(options)), compiler_options=tuning)
 
 
-def compiled(function: Callable[..., Returned]) -> Callable[..., Returned]:
+@lru_cache(_KEPT)
+def _part(function: Callable, options: tuple, tree: Any, shapes: tuple) -> Any:
+    """Inside another program, JAX takes no options for the compiler."""
+    return jax.jit(partial(function, **dict(options)))
+
+
+def compiled(function: Callable[..., Returned], seldom: bool = False) -> Callable[..., Returned]:
     """`jax.jit`, in which arguments given by keyword are static."""
 
     @wraps(function)
     def run(*arguments: Any, **options: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        key = function, tuple(options.items()), tree, shapes
+        alone = get_opaque_trace_state() == _NO_TRACE
         with _LOOKUP:
-            program = _program(function, tuple(options.items()), outermost(), tree, shapes)
+            program = _program(*key, seldom) if alone else _part(*key)
         with _our_rules():
             return program(*arguments)
 
     return run
+
+
+def compiled_quickly(function: Callable[..., Returned]) -> Callable[..., Returned]:
+    """`compiled`, for a function that has no long loop, and that the host calls only a few times.
+
+    On small arrays its code is left unoptimised: it compiles in a fifth of the time, and runs at
+    half the speed. Inside another program, it is optimised with the rest.
+    """
+    return compiled(function, seldom=True)

@@ -161,10 +161,12 @@ def given_policy(task: Task, play: Play) -> Float[Array, "action state #reward"]
 def _choose(task: Task, play: Play, value: ActionValues) -> tuple[Values, ActionValues]:
     """The value of a free decision, and its policy. A tie goes to the first action."""
     allowed = task.allowed[..., None]
-    top, choice = NoNoise().emax(play.free_to * value, allowed)
+    if play.free_to is None:
+        return task.noise.emax(value, allowed)
+    top, choice = NoNoise().emax(play.free_sign * value, allowed)
     if not task.noise.smooth:
-        return play.free_to * top, choice
-    best, (soft, soft_choice) = play.free_to > 0, task.noise.emax(value, allowed)
+        return play.free_sign * top, choice
+    best, (soft, soft_choice) = play.free_sign > 0, task.noise.emax(value, allowed)
     return jnp.where(best, soft, -top), jnp.where(best, soft_choice, choice)
 
 
@@ -192,10 +194,10 @@ def decide(task: Task, play: Play, row: Row) -> Backup:
 def _best_offer(
     task: Task, play: Play, allowed: Array, value: Callable[[Any], Values], fold: Callable
 ) -> Values:
-    """`free_to` times the value of a free decision among the `allowed` actions."""
+    """`free_sign` times the value of a free decision among the `allowed` actions."""
 
     def choose(action: Any, best: Values) -> Values:
-        offer = jnp.where(allowed[action][:, None], play.free_to * value(action), -jnp.inf)
+        offer = jnp.where(allowed[action][:, None], play.free_sign * value(action), -jnp.inf)
         return jnp.maximum(best, offer)
 
     return fold(task, choose, jnp.full_like(task.pair[0], -jnp.inf))
@@ -232,12 +234,12 @@ def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
         followed = fold(task, follow, jnp.zeros_like(task.pair[0]))
         if play.free is None:
             return followed
-        chosen = play.free_to * _best_offer(task, play, task.allowed, value, fold)
+        chosen = play.free_sign * _best_offer(task, play, task.allowed, value, fold)
         return (1 - play.free[:, None]) * followed + play.free[:, None] * chosen
     if play.share is None or len(table) > 1 or kernel.successors is not None:
-        return play.free_to * _best_offer(task, play, task.allowed, value, fold)
+        return play.free_sign * _best_offer(task, play, task.allowed, value, fold)
     # Rows that go wholly to the one extreme need no products, and XLA skips those left out here.
     whole, far = play.share == 1, group_extreme(task, table, play.share_to, False)[0]
     listed = _best_offer(task, play, task.allowed & ~whole, value, fold)
     pair = _best_offer(task, play, task.allowed & whole, task.pair.__getitem__, _written_out)
-    return play.free_to * jnp.maximum(listed, pair + play.free_to * far)
+    return play.free_sign * jnp.maximum(listed, pair + play.free_sign * far)

@@ -1,4 +1,4 @@
-"""`dp.planner` for callers on the host: NumPy in, NumPy out, and float64 between."""
+"""`planner` for callers on the host: NumPy in, NumPy out, and float64 between."""
 
 from collections.abc import Callable
 from functools import wraps

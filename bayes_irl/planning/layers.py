@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayes_irl._util.compiled import compiled
 from bayes_irl.planning.bellman import Row, decide, of_stage
 from bayes_irl.planning.kernel import Kernel, take
 from bayes_irl.planning.products import Values
@@ -54,7 +53,6 @@ def _back_up(
     return decide(replace(task, pair=pair, allowed=own(task.allowed)), play, Row(pair + mean)).image
 
 
-@compiled
 def in_one_pass(task: Task, kernel: Kernel, strategy: Strategy) -> Values:
     """The kernel must have `layers`, and the strategy no KL balls."""
     assert kernel.layers is not None

@@ -21,12 +21,18 @@ DENSE_STATES = 1500
 _FEW_REWARDS = 8  # so few that looking for equal chains does not repay its compiling
 _BLOCK = 32  # rewards solved with one factorisation
 
+Factors = Float[Array, "state state"]
 
-def _factor_and_solve(
-    task: Task, kernel: Kernel, chain: Chain, right: Float[Array, "block state"], transposed: bool
-) -> Float[Array, "block state"]:
+
+def _factors(task: Task, kernel: Kernel, chain: Chain, reward: Any) -> Factors:
     """The diagonal dominates each row, so LU of the transpose swaps nothing: no pivot is read."""
-    factors = jax.lax.linalg.lu((jnp.eye(right.shape[1]) - matrix(task, kernel, chain)).T)[0]
+    moves = matrix(task, kernel, jax.tree.map(lambda array: array[..., reward], chain))
+    return jax.lax.linalg.lu((jnp.eye(len(moves)) - moves).T)[0]
+
+
+def _substitute(
+    factors: Factors, right: Float[Array, "block state"], transposed: bool
+) -> Float[Array, "block state"]:
     upper = partial(jax.lax.linalg.triangular_solve, factors, transpose_a=transposed)
     lower = partial(upper, lower=True, unit_diagonal=True)
     return upper(lower(right)) if transposed else lower(upper(right))
@@ -44,8 +50,7 @@ def _direct(task: Task, kernel: Kernel, chain: Chain, right: Values, transposed:
     """By dense LU. Rewards whose chains are equal share one factorisation."""
 
     def solve_for(reward: Array | int, right: Array) -> Array:
-        own = jax.tree.map(lambda array: array[..., reward], chain)
-        return _factor_and_solve(task, kernel, own, right, transposed)
+        return _substitute(_factors(task, kernel, chain, reward), right, transposed)
 
     def unless_zero(reward: Array | int, right: Array) -> Array:
         return jax.lax.cond(right.any(), lambda: solve_for(reward, right), lambda: right)
@@ -97,9 +102,18 @@ def solve(
 ) -> Values:
     """The solution, with derivatives of any order."""
     step, fixed = forward if transposed else backward, jax.lax.stop_gradient((task, kernel, chain))
+    # A single chain is factorised once, for the solution and for all its derivatives.
+    one = chain.kept.shape[-1] == 1 and len(right) <= DENSE_STATES
+    factors = _factors(*fixed, 0) if one else None
+
+    def inverse(transposed: bool, _: Any, right: Values) -> Values:
+        if factors is None:
+            return solve_once(*fixed, right, tolerance, transposed)
+        return _substitute(factors, right.T, transposed).T
+
     return jax.lax.custom_linear_solve(
         lambda x: x - step(task, kernel, chain, x),
         right,
-        solve=lambda _, b: solve_once(*fixed, b, tolerance, transposed),
-        transpose_solve=lambda _, b: solve_once(*fixed, b, tolerance, not transposed),
+        solve=partial(inverse, transposed),
+        transpose_solve=partial(inverse, not transposed),
     )

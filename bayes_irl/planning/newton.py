@@ -45,7 +45,7 @@ def _hold(task: Task, play: Play, last: _Iterate, backup: Backup, slack: Values)
         change += task.noise.temperature * (entropy(last.choice) - entropy(backup.choice))
     image = backup.image + (change if play.free is None else play.free[:, None] * change)
     unsettled = (abs(image - last.values) > slack).any(axis=0)
-    hold = unsettled & (last.steps > _FREE_STEPS) & (play.free_to != play.share_to)
+    hold = unsettled & (last.steps > _FREE_STEPS) & (play.free_sign != play.share_to)
     return backup._replace(
         image=jnp.where(hold, image, backup.image),
         choice=jnp.where(hold, last.choice, backup.choice),

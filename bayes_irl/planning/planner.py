@@ -4,22 +4,24 @@ Every function is compiled, and works under `jit`, `vmap` and `grad`. Call them 
 `our_modes()`. A solve that does not converge gives NaN.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from bayes_irl._util.compiled import AnyArray, compiled
+from bayes_irl._util.compiled import AnyArray, compiled_quickly
 from bayes_irl.planning import bellman, linear
 from bayes_irl.planning.bellman import at_stage, given_policy, of_stage, open_backup
 from bayes_irl.planning.chain import Chain, chain_of, forward, matrix
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.layers import in_one_pass
 from bayes_irl.planning.noise import entropy
-from bayes_irl.planning.products import Values, fold_actions
-from bayes_irl.planning.strategy import BEST, OPTIMAL, WORST, Strategy, alike, as_play
+from bayes_irl.planning.products import ActionValues, Values, each_action, fold_actions
+from bayes_irl.planning.strategy import BEST, OPTIMAL, WORST, Strategy, as_play
 from bayes_irl.planning.sweeps import in_float32
 from bayes_irl.planning.task import Task
 from bayes_irl.planning.values import EXACT, Stages, fixed_point, induct
@@ -31,6 +33,7 @@ __all__ = [
     "WORST",
     "Lookahead",
     "Strategy",
+    "action_values",
     "backup",
     "greedy_policy",
     "log_policy",
@@ -44,6 +47,10 @@ __all__ = [
 
 Start = Float[AnyArray, " state"]
 _MATRIX_CELLS = 6  # for each slot; up to here, a product with the matrix beats a scatter
+
+_in_one_pass = compiled_quickly(in_one_pass)
+_induct = compiled_quickly(induct)
+_fixed_point = compiled_quickly(fixed_point)
 
 
 def plan(
@@ -62,15 +69,17 @@ def plan(
     is spent only where that saves much time: on many states, and on KL balls. `single` lets a
     backward induction run in float32, which is quicker and keeps about six digits.
     """
+    problem = task, kernel, strategy
     if kernel.layers is not None and strategy.radius is None:
-        values = in_one_pass(task, kernel, alike(task, strategy))
+        values = _in_one_pass(*problem)
         return jnp.broadcast_to(values, ((every_stage and task.horizon) or 1, *values.shape))
-    if task.horizon is None:
-        return fixed_point((task, kernel, strategy), tolerance, guess)
-    return induct(task, kernel, strategy, every_stage, single)
+    if task.horizon is not None:
+        return _induct(problem, every_stage=every_stage, single=single)
+    zeros = np.zeros((1, *task.pair.shape[2:]))
+    return _fixed_point(problem, tolerance, zeros if guess is None else guess)
 
 
-@compiled
+@compiled_quickly
 def backup(task: Task, kernel: Kernel, strategy: Strategy, later: Values) -> Values:
     """The first stage's values, given the values one step later."""
     return bellman.backup(*at_stage(task, kernel, as_play(strategy), 0), later)
@@ -90,7 +99,7 @@ class Lookahead(NamedTuple):
     target: Int[Array, "group reward"]  # the outcome that unseen shares go to
 
 
-@compiled
+@compiled_quickly
 def _look_ahead(
     task: Task, kernel: Kernel, values: Stages, strategy: Strategy, stage: Any
 ) -> Lookahead:
@@ -112,33 +121,58 @@ def look_ahead(
     stage: Any = 0,
 ) -> Lookahead:
     """Back up once from `values`, which `plan` gave for every stage."""
-    return _look_ahead(task, kernel, values, alike(task, strategy), stage)
+    return _look_ahead(task, kernel, values, strategy, stage)
 
 
-@compiled
-def _greedy(task: Task, kernel: Kernel, values: Stages, strategy: Strategy, *, log: bool) -> Array:
-    """At each stage, the best actions, or the soft policy, or its logarithm."""
+def _each_stage(
+    function: Callable[[Task, ActionValues], Array],
+    task: Task,
+    kernel: Kernel,
+    values: Stages,
+    strategy: Strategy,
+) -> Array:
+    """`function` of each stage's task and action values, or of one if that serves them all."""
 
-    def decide(stage: Any) -> Array:
+    def at(stage: Any, later: Values) -> Array:
         now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
-        value = open_backup(now, moves, play, _later(task, values, stage)).row.value
-        if not task.noise.smooth:
-            return jnp.where(now.allowed[..., None], value, -jnp.inf).argmax(0).astype(jnp.int32)
-        found = task.noise.log_prob(value, now.allowed[..., None]).swapaxes(0, 1)
-        return found if log else jnp.exp(found)
+        row = bellman.rows(now, moves, play, bellman.outcome_values(now, later))
+        return function(now, each_action(now, moves, row).value)
 
     staged = (task.pair, task.arrival, task.allowed, strategy.share)
-    if kernel.layers is not None and all(part is None or len(part) == 1 for part in staged):
-        values = values[:1]
-        return decide(0)[None]
-    return jax.lax.map(decide, jnp.arange(task.horizon or 1))
+    steady = kernel.layers is not None and all(part is None or len(part) == 1 for part in staged)
+    if task.horizon is None or steady:
+        return at(0, _later(task, values[:1], 0))[None]
+    return jax.lax.map(lambda h: at(h, _later(task, values, h)), jnp.arange(task.horizon))
+
+
+@compiled_quickly
+def action_values(
+    task: Task, kernel: Kernel, values: Float[AnyArray, "#stage state reward"]
+) -> Float[Array, "#stage action state reward"]:
+    """Q, also of the actions that are not allowed, from the optimum's values at every stage."""
+    return _each_stage(lambda _, value: value, task, kernel, values, OPTIMAL)
+
+
+def _log_prob(task: Task, value: ActionValues) -> Float[Array, "state action reward"]:
+    return task.noise.log_prob(value, task.allowed[..., None]).swapaxes(0, 1)
+
+
+def _best_action(task: Task, value: ActionValues) -> Int[Array, "state reward"]:
+    return jnp.where(task.allowed[..., None], value, -jnp.inf).argmax(0).astype(jnp.int32)
+
+
+@compiled_quickly
+def _greedy(task: Task, kernel: Kernel, values: Stages, strategy: Strategy) -> Array:
+    if task.noise.smooth:
+        return jnp.exp(_each_stage(_log_prob, task, kernel, values, strategy))
+    return _each_stage(_best_action, task, kernel, values, strategy)
 
 
 def greedy_policy(
     task: Task, kernel: Kernel, values: Any, strategy: Strategy = OPTIMAL
 ) -> Strategy:
     """The policy that is best against `values`, which `plan` gave for every stage."""
-    found = _greedy(task, kernel, values, alike(task, strategy), log=False)
+    found = _greedy(task, kernel, values, strategy)
     return Strategy(policy=found) if task.noise.smooth else Strategy(actions=found)
 
 
@@ -150,6 +184,7 @@ def optimal_policy(
     return greedy_policy(task, kernel, values, strategy)
 
 
+@compiled_quickly
 def log_policy(
     task: Task, kernel: Kernel, values: Float[AnyArray, "#stage state reward"]
 ) -> Float[Array, "#stage state action reward"]:
@@ -159,10 +194,10 @@ def log_policy(
     """
     if not task.noise.smooth:
         raise ValueError("Only a task with noise has log-probabilities.")
-    return _greedy(task, kernel, values, OPTIMAL, log=True)
+    return _each_stage(_log_prob, task, kernel, values, OPTIMAL)
 
 
-@compiled
+@compiled_quickly
 def _occupancy(
     task: Task,
     kernel: Kernel,
@@ -238,7 +273,7 @@ def state_occupancy(
     return _occupancy(task, kernel, strategy, start, values, EXACT, pairs=False, single=False)
 
 
-@compiled
+@compiled_quickly
 def _earned(task: Task, kernel: Kernel, policy: Any, mass: Float[Array, "#stage state 1"]) -> Array:
     play = as_play(Strategy(policy=policy))
 
@@ -278,6 +313,6 @@ def policy_return(
     """
     strategy = Strategy(policy=policy)
     if kernel.layers is not None:
-        return start @ in_one_pass(task, kernel, strategy)
+        return start @ plan(task, kernel, strategy)[0]
     mass = _occupancy(task, kernel, strategy, start, None, tolerance, pairs=False, single=single)
     return _earned(task, kernel, policy, mass)

@@ -6,9 +6,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from bayes_irl._util.compiled import compiled, outermost
-from bayes_irl.planning.task import Task
-
 BEST, WORST = 1.0, -1.0
 
 
@@ -27,7 +24,7 @@ class Strategy:
     free: Any = None  # [#stage state]
     share: Any = None  # [#stage state action]
     radius: Any = None  # [#stage state action]
-    free_to: Any = BEST
+    free_to: Any = None  # None is BEST, known while compiling
     share_to: Any = BEST
     radius_to: Any = BEST
 
@@ -55,6 +52,10 @@ class Play(NamedTuple):
         return self.policy is None and self.actions is None
 
     @property
+    def free_sign(self) -> Any:
+        return BEST if self.free_to is None else self.free_to
+
+    @property
     def chooses(self) -> bool:
         """Whether some decisions go to the best or worst action."""
         return self.optimal or self.free is not None
@@ -74,30 +75,3 @@ def as_play(strategy: Strategy) -> Play:
     actions = None if strategy.actions is None else jnp.asarray(strategy.actions, jnp.int32)
     play = Play(policy, actions, real(strategy.free), share, radius, *signs)
     return play._replace(free=None) if play.optimal else play
-
-
-@compiled
-def _neutral(*, shape: tuple[int, ...]) -> tuple[Strategy, Any]:
-    """Parts that change nothing, and the `free` share of an optimum."""
-    actions, states, rewards = shape
-    pairs, none = jnp.zeros((1, states, actions)), jnp.full((1, states, rewards), -1, jnp.int32)
-    return Strategy(pairs, none, jnp.zeros((1, states)), pairs), jnp.ones((1, states))
-
-
-def alike(task: Task, strategy: Strategy, *, in_full: bool = False) -> Strategy:
-    """The same strategy with a `share`, or `in_full` with every part, so that many compile as one.
-
-    That costs a little more arithmetic. Inside a caller's program, nothing could be shared.
-    """
-    if not outermost():
-        return strategy
-    given = {name: getattr(strategy, name) for name in ("policy", "actions", "free", "share")}
-    if strategy.share is not None and strategy.share.dtype.kind != "f":
-        given["share"] = strategy.share.astype(float)
-    missing = [name for name in (given if in_full else ["share"]) if given[name] is None]
-    if missing or in_full:
-        neutral, always = _neutral(shape=task.pair.shape[1:])
-        given |= {name: getattr(neutral, name) for name in missing}
-        if in_full and strategy.policy is None and strategy.actions is None:
-            given["free"] = always
-    return replace(strategy, **given)

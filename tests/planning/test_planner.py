@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from quantecon.markov import DiscreteDP, backward_induction
 
+from bayes_irl._util.compiled import our_modes
 from bayes_irl.dynamics.layout import dense_kernel
 from bayes_irl.planning.host import BEST, WORST, Strategy, optimal_policy, plan
+from bayes_irl.planning.planner import action_values
 from bayes_irl.rewards.factored import Rewards, Support
 from bayes_irl.rewards.task import make_task, plain_task, settle
 
@@ -111,3 +113,16 @@ def test_the_soft_optimum_is_the_value_of_its_own_policy():
         values = 0.7 * np.log(np.exp((rewards + 0.9 * transitions @ values) / 0.7).sum(axis=1))
     np.testing.assert_allclose(plan(task, kernel)[0], values, atol=1e-9)
     np.testing.assert_allclose(plan(task, kernel, optimal_policy(task, kernel))[0], values)
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_action_values_include_the_actions_that_are_not_allowed(horizon):
+    transitions, rewards, _ = small(0)
+    task = plain_task(rewards, S, horizon=horizon, discount=0.9, temperature=0.7)
+    allowed = np.arange(A * S).reshape(1, A, S) > 0
+    task, kernel = replace(task, allowed=allowed), dense_kernel(transitions)
+    values = plan(task, kernel, every_stage=True)
+    later = values if horizon is None else [*values[1:], 0 * values[0]]
+    expected = [(rewards + 0.9 * transitions @ own).swapaxes(0, 1) for own in later]
+    with our_modes():
+        np.testing.assert_allclose(action_values(task, kernel, values), expected)

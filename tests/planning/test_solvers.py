@@ -14,7 +14,7 @@ from scipy.sparse.linalg import spsolve
 from bayes_irl import InputError
 from bayes_irl.data.counts import Entries
 from bayes_irl.dynamics.layout import dense_kernel, kernel_of, lay_out
-from bayes_irl.planning import planner, sweeps
+from bayes_irl.planning import newton, planner, sweeps
 from bayes_irl.planning.host import BEST, OPTIMAL, WORST, Strategy, occupancy, plan, policy_return
 from bayes_irl.rewards.factored import Rewards, Support
 from bayes_irl.rewards.task import make_task, plain_task
@@ -120,7 +120,7 @@ def test_long_rows_and_elsewhere_with_no_horizon(mixing):
 @pytest.mark.parametrize("ending", [0, 0.02])
 def test_float32_guesses_cost_no_accuracy(monkeypatch, ending, size):
     monkeypatch.setattr(sweeps, "_ROUGH_PRODUCTS", 0)
-    monkeypatch.setattr("bayes_irl.planning.values._finish", lambda _, __, x, done: x / done)
+    monkeypatch.setattr(newton, "solve", lambda *given: given[-1] * np.nan)
     rng, states = np.random.default_rng(0), 210
     moves = np.zeros((states, A, states + (ending > 0)))
     for row in moves.reshape(states * A, -1):
@@ -201,7 +201,7 @@ def walk(steps, ends):
         ([[0, 0, 1], [0, 0, 1]], "joined", 0.999999),
         ([[0.5, 0, 0.5], [0.4, 0.2, 0.4]], "closed", 0.9999),
         ([[0.3, 0.1, 0.6], [0.1, 0.7, 0.2]], "closed", 0.9999),
-        pytest.param([[0.5, 0, 0.5], [0.4, 0.2, 0.4]], "open", 1 - 1e-10, marks=pytest.mark.slow),
+        ([[0.5, 0, 0.5], [0.4, 0.2, 0.4]], "open", 1 - 1e-10),
     ],
     ids=["cycle", "diffusion", "drift", "ending"],
 )
