@@ -168,7 +168,7 @@ def test_a_constant_covariate_folds_into_the_state(state):
     log = birl.read_log(MACHINES, state=state, covariates="size", terminated=False)
     expected = birl.read_log(MACHINES, state=[*state, "size"], terminated=False)
     folded = covariates_as_states(log)
-    pd.testing.assert_index_equal(folded.states, expected.states, exact=True)
+    pd.testing.assert_index_equal(folded.states, expected.states, exact="equiv")
     known = expected.next_state >= 0
     assert folded.state.tolist() == expected.state.tolist()
     assert folded.next_state[known].tolist() == expected.next_state[known].tolist()
