@@ -14,7 +14,7 @@ from bayes_irl.data.log import UNKNOWN, differs, missing_value
 from bayes_irl.data.read.columns import (
     Coded,
     covariate_column,
-    flag_column,
+    flag_codes,
     label_column,
     lookup,
     number_column,
@@ -147,7 +147,7 @@ def _chosen_and_dropped(
 def _marks(rows: Table, request: Request) -> Int[np.ndarray, " row"]:
     (name,) = request.chosen
     mend = "With alternative=, action= names a column with 1 in the chosen row and 0 in the others."
-    return flag_column(rows, name, mend, missing=request.missing_in(name))
+    return flag_codes(rows, name, mend, missing=request.missing_in(name))
 
 
 def _chosen(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data import numerals
@@ -197,10 +197,15 @@ def covariate_column(
     return lookup(labels.astype(str).to_numpy(object), codes, None), notes
 
 
-def flag_column(
+def flag_column(table: Table, name: str, *, missing: Collection = ()) -> Bool[np.ndarray, " row"]:
+    """A column of true and false, 1 and 0, or yes and no. A missing cell is false."""
+    return flag_codes(table, name, missing=missing) == 1
+
+
+def flag_codes(
     table: Table, name: str, mend: str = "", *, missing: Collection = ()
 ) -> Int[np.ndarray, " row"]:
-    """A column of true and false, 1 and 0, or yes and no, as 1, 0 or `UNKNOWN`."""
+    """A column of flags as 1, 0 or `UNKNOWN`. `mend` ends the error for any other cell."""
     cells = _available(distinct_cells(table, name, missing))
     stored = table.stored.get(name, {})
     flags = [

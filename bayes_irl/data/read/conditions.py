@@ -28,7 +28,7 @@ def holds(
 ) -> Bool[np.ndarray, " row"]:
     """Where a condition is true. `derived` adds columns that the table does not have."""
     if text in table.frame:
-        return flag_column(table, text, missing=request.missing_in(text)) == 1
+        return flag_column(table, text, missing=request.missing_in(text))
     formula = Formula(text, what, orders_of(table, request, table.frame))
     columns = {}
     for name in sorted(formula.names):

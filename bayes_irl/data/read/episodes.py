@@ -119,7 +119,7 @@ def _sorted(at: np.ndarray, key: np.ndarray, time: np.ndarray) -> np.ndarray:
 
 def _interleaved(key: np.ndarray) -> bool:
     runs = key[~continues(key)]
-    return len(np.unique(runs)) < len(runs)
+    return not pd.Index(runs).is_unique
 
 
 def _pair(flags: np.ndarray) -> np.ndarray:
