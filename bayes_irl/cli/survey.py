@@ -14,16 +14,14 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
 from bayes_irl.cli.schema import FORMAT_VERSION
 from bayes_irl.cli.study_file import StudyFile
-from bayes_irl.data.counts import count_transitions
-from bayes_irl.data.frames import Table
-from bayes_irl.data.headers import places
+from bayes_irl.data.counts import count_transitions, space_of
 from bayes_irl.data.labels import unite
 from bayes_irl.data.log import Log, concatenate, last_rows
+from bayes_irl.data.read.cells import Table, places
 from bayes_irl.data.read.columns import label_column
 from bayes_irl.data.read.logs import read_log
 from bayes_irl.data.read.tables import read_table
 from bayes_irl.data.read.trajectories import read_trajectories
-from bayes_irl.data.space import space_of
 from bayes_irl.dynamics.rules.drafting import draft_rules
 from bayes_irl.results.text import WIDTH
 

@@ -1,15 +1,78 @@
-"""What a log says once its order is forgotten."""
+"""What a log says once its order is forgotten: its space, its counts, and keys of its content."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt64
 
-from bayes_irl.data.log import Log, episode_clusters, has_outcome, went_on
-from bayes_irl.data.space import Space
+from bayes_irl._util.limits import MENDS, check_limit, check_memory
+from bayes_irl.data.log import UNKNOWN, Log, episode_clusters, has_outcome, went_on
+
+Keys = UInt64[np.ndarray, " decision"]
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Labels, and the numbering of outcomes.
+
+    With S states, outcome s < S goes on to state s, and outcome S + i ends the process in state
+    `endings[i]` (sorted; `UNKNOWN` where the log does not name it). `goes_on` is false for the
+    states seen or declared solely as endings. `declared` says that the user fixed the order of
+    both the states and the actions. `orders` is as in a `Log`.
+    """
+
+    states: pd.Index
+    actions: pd.Index
+    endings: Int[np.ndarray, " ending"]
+    goes_on: Bool[np.ndarray, " state"]
+    declared: bool
+    orders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.states), len(self.actions)
+
+    @property
+    def next_state(self) -> Int[np.ndarray, " outcome"]:
+        return np.concatenate([np.arange(len(self.states)), self.endings])
+
+    @property
+    def terminated(self) -> Bool[np.ndarray, " outcome"]:
+        return np.arange(len(self.next_state)) >= len(self.states)
+
+    @property
+    def default_support(self) -> Bool[np.ndarray, " outcome"]:
+        return np.concatenate([self.goes_on, np.ones(len(self.endings), bool)])
+
+    def outcome(
+        self, next_state: Int[np.ndarray, " row"], terminated: Bool[np.ndarray, " row"]
+    ) -> Int[np.ndarray, " row"]:
+        """The number of each outcome; `UNKNOWN` for a row that was cut off."""
+        ending = len(self.states) + np.searchsorted(self.endings, next_state)
+        return np.where(terminated, ending, next_state)
+
+
+def space_of(*logs: Log) -> Space:
+    """The space of logs that have the same labels."""
+    first = logs[0]
+    states, actions = len(first.states), len(first.actions)
+    what = f"{first.source}, with {states:,} states and {actions:,} actions"
+    check_limit(states * actions, "state-action pairs", what)
+    check_memory(24.0 * states * actions, f"{what},", MENDS["state-action pairs"])
+    logged = [log.next_state[log.terminated] for log in logs]
+    endings = np.unique(np.concatenate([*logged, *(log.endings for log in logs)]))
+    goes_on = np.ones(len(first.states), bool)
+    goes_on[endings[endings != UNKNOWN]] = False
+    for log in logs:
+        goes_on[log.state] = True
+        goes_on[log.next_state[~log.terminated & (log.next_state != UNKNOWN)]] = True
+    declared = first.declared_states and first.declared_actions
+    orders = {name: order for log in reversed(logs) for name, order in log.orders.items()}
+    return Space(first.states, first.actions, endings, goes_on, declared, orders)
 
 
 class ExpertRows(NamedTuple):
@@ -119,7 +182,7 @@ def count_transitions(log: Log, space: Space, stages: int | None = None) -> Tran
     """Count transitions, pooled over stages unless their number is given."""
     shape, outcomes = (stages or 1, *space.shape), len(space.next_state)
     within = log.stage < (stages or np.inf)
-    row = (log.stage * bool(stages) * shape[1] + log.state) * shape[2] + log.action
+    row = ((log.stage if stages else 0) * shape[1] + log.state) * shape[2] + log.action
     keep = has_outcome(log) & within
     outcome = space.outcome(log.next_state[keep], log.terminated[keep])
     cell, count = np.unique(row[keep] * outcomes + outcome, return_counts=True)
@@ -137,26 +200,12 @@ def count_decisions(
     """The decisions made within the horizon."""
     keep = log.stage < (horizon or np.inf)
     shape = ((horizon or 1) if by_stage else 1, len(log.states), len(log.actions))
-    index = (log.stage[keep] * by_stage, log.state[keep], log.action[keep])
+    index = (log.stage[keep] if by_stage else 0, log.state[keep], log.action[keep])
     return np.bincount(np.ravel_multi_index(index, shape), None, np.prod(shape)).reshape(shape)
 
 
 def first_rows(log: Log) -> Int[np.ndarray, " episode"]:
     return np.flatnonzero(np.diff(log.episode, prepend=-1))
-
-
-def cluster_ranks(log: Log) -> Int[np.ndarray, " episode"]:
-    """Each episode's cluster, numbered in an order that names and the order of rows do not change.
-
-    The order is that of a hash of each cluster's decisions, so equal clusters are adjacent.
-    """
-    code = np.zeros(len(log), np.uint64)
-    for column in (log.stage, log.state, log.action, log.next_state, log.terminated):
-        code = pd.util.hash_array(code + column.astype(np.uint64))
-    first, cluster = first_rows(log), episode_clusters(log)
-    total = np.zeros(cluster.max() + 1, np.uint64)
-    np.add.at(total, cluster[log.episode[first]], pd.util.hash_array(np.add.reduceat(code, first)))
-    return np.argsort(np.argsort(total))[cluster]
 
 
 def count_starts(log: Log) -> Int[np.ndarray, " state"]:
@@ -165,3 +214,33 @@ def count_starts(log: Log) -> Int[np.ndarray, " state"]:
     stage = log.stage[first]
     earliest = first[stage == stage.min()] if len(first) else first
     return np.bincount(log.state[earliest], minlength=len(log.states))
+
+
+def hashed(*columns: np.ndarray) -> Keys:
+    frame = pd.DataFrame(dict(enumerate(columns)))
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+
+
+def summed(keys: Keys, unit: np.ndarray) -> Keys:
+    """For each decision, a key of all the decisions in its unit, whatever their order."""
+    totals = np.zeros(unit.max(initial=0) + 1, np.uint64)
+    np.add.at(totals, unit, hashed(keys))
+    return totals[unit]
+
+
+def episode_keys(log: Log) -> Keys:
+    """The key of each decision's episode. Episodes share one only if they are alike."""
+    seen = [column for values in log.covariates.values() for column in values.T]
+    rows = hashed(log.stage, log.state, log.action, log.next_state, log.terminated, *seen)
+    return summed(rows, log.episode)
+
+
+def cluster_ranks(log: Log) -> Int[np.ndarray, " episode"]:
+    """Each episode's cluster, numbered in an order that names and the order of rows do not change.
+
+    The order is that of the keys of the clusters' decisions, so equal clusters are adjacent.
+    """
+    cluster = episode_clusters(log)
+    keys, of = np.zeros(cluster.max() + 1, np.uint64), cluster[log.episode]
+    keys[of] = summed(episode_keys(log), of)
+    return np.argsort(np.argsort(keys))[cluster]

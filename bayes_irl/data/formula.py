@@ -5,6 +5,7 @@ Arithmetic is in floats, so the work is at most the formula's length times the n
 """
 
 import ast
+import contextlib
 import copy
 import functools
 import numbers
@@ -15,21 +16,22 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
-from simpleeval import SimpleEval
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.data.headers import composed
-from bayes_irl.data.numerals import snapped
-from bayes_irl.data.operations import (
+from bayes_irl.data import numerals
+from bayes_irl.data.numerals import composed, snapped
+from bayes_irl.data.syntax import (
     ARITHMETIC,
     COMPARISONS,
     FUNCTIONS,
+    PIECES,
+    Parser,
     both,
     either,
+    is_bitwise,
     namespace,
     where,
 )
-from bayes_irl.data.syntax import PIECES, Parser, is_bitwise
 
 Columns = Mapping[str, np.ndarray]
 Orders = Mapping[str, tuple[str, ...]]
@@ -40,7 +42,8 @@ _LONGEST = 20_000
 class Formula:
     """A checked formula. `what` names it in messages, as in "reward 'rust'".
 
-    Text compares alphabetically, but for the columns whose labels `orders` lists from low to high.
+    Text compares alphabetically, but for dates, and for the columns whose labels `orders` lists
+    from low to high.
     """
 
     def __init__(self, text: str, what: str, orders: Orders | None = None) -> None:
@@ -72,16 +75,20 @@ class Formula:
 
     def check(self, columns: Columns) -> None:
         """Refuse a name that is no column, and quoted text that is no label of its column."""
-        for name in sorted(self.names - columns.keys()):
-            self.refuse(f"there is no column {name!r}. {suggest(name, columns)}")
+        if unknown := sorted(self.names - columns.keys()):
+            self.refuse(f"there is no column {unknown[0]!r}. {suggest(unknown[0], columns)}")
+        for name, label in self.labels():
+            labels = _operand(pd.unique(np.ravel(columns[name])))
+            known = labels[~pd.isna(labels)].tolist()
+            are_dates = numerals.are_times([label]) and numerals.are_times(known)
+            if _is_text(labels) and label not in known and not are_dates:
+                self.refuse(f"{name} is never {label!r}. {suggest(label, known)}")
+
+    def labels(self) -> list[tuple[str, str]]:
+        """Each (column, text) that the formula tests for equality."""
         if not re.search("['\"‘“]", self.text):
-            return
-        for node in ast.walk(self.tree):
-            for name, label in _labels_in(node):
-                labels = _operand(pd.unique(np.ravel(columns[name])))
-                if _is_text(labels) and label not in labels.tolist():
-                    nearest = suggest(label, labels[~pd.isna(labels)])
-                    self.refuse(f"{name} is never {label!r}. {nearest}")
+            return []
+        return [pair for node in ast.walk(self.tree) for pair in _labels_in(node)]
 
     def unchecked(self, columns: Columns, unknown: bool = False) -> Float[np.ndarray, "*cell"]:
         """The values, finite or not, over the axes that the formula uses.
@@ -183,27 +190,36 @@ def _is_text(value: Any) -> bool:
     return any(isinstance(label, str) for label in values.flat)
 
 
-class _Evaluator(SimpleEval):
-    """simpleeval, cut down to the nodes that the parser lets through, and applied to arrays."""
+class _Evaluator:
+    """The value over arrays of each kind of node that the parser lets through."""
 
     def __init__(self, formula: Formula, columns: Columns, unknown: bool) -> None:
-        names = {name: _operand(columns[name]) for name in formula.names}
-        super().__init__(operators={}, functions={}, names=names, allowed_attrs={})
+        self.columns = {name: _operand(columns[name]) for name in formula.names}
         self.refuse: Callable[[str], NoReturn] = formula.refuse
         self.unknown, self.orders = unknown, formula.orders
-        self.nodes = {
-            ast.Constant: self._eval_constant,
-            ast.Name: self._eval_name,
-            ast.UnaryOp: lambda node: self.apply(node, self.number(node.operand)),
-            ast.BinOp: self.binary,
-            ast.BoolOp: self.logic,
-            ast.Compare: self.chain,
-            ast.IfExp: lambda node: where(*map(self.number, (node.test, node.body, node.orelse))),
-            ast.Call: lambda node: FUNCTIONS[node.func.id][0](*map(self.number, node.args)),
-        }
+
+    def value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return self.columns[name]
+            case ast.UnaryOp(_, operand):
+                return self.apply(node, self.number(operand))
+            case ast.BinOp():
+                return self.binary(node)
+            case ast.BoolOp(op, values):
+                return functools.reduce(ARITHMETIC[type(op)], map(self.number, values))
+            case ast.Compare():
+                return self.chain(node)
+            case ast.IfExp(test, yes, no):
+                return where(*map(self.number, (test, yes, no)))
+            case ast.Call(ast.Name(name), arguments):
+                return FUNCTIONS[name][0](*map(self.number, arguments))
+        raise TypeError(f"a formula cannot hold {ast.dump(node)}")
 
     def number(self, node: ast.expr) -> np.ndarray:
-        value = self._eval(node)
+        value = self.value(node)
         if isinstance(value, str):
             self.refuse(f"{value!r} is text, not a number. Put a column's name in `backticks`.")
         if _is_text(value):
@@ -228,9 +244,6 @@ class _Evaluator(SimpleEval):
             return np.where((operands[0] == 0) | (operands[1] == 0), 0.0, value)
         return value
 
-    def logic(self, node: ast.BoolOp) -> Any:
-        return functools.reduce(ARITHMETIC[type(node.op)], map(self.number, node.values))
-
     def chain(self, node: ast.Compare) -> Any:
         sides = [(side, self.side(side)) for side in (node.left, *node.comparators)]
         links = zip(node.ops, sides, sides[1:], strict=False)
@@ -242,7 +255,7 @@ class _Evaluator(SimpleEval):
         match node:
             case ast.UnaryOp(ast.USub(), ast.Constant(int() as whole)):  # exact, however large
                 return -whole
-        value = self._eval(node)
+        value = self.value(node)
         return snapped(value) if np.asarray(value).dtype.kind == "f" else value
 
     def link(self, op: ast.cmpop, left: tuple[ast.expr, Any], right: tuple[ast.expr, Any]) -> Any:
@@ -254,8 +267,13 @@ class _Evaluator(SimpleEval):
         self.check_kinds(op, left, right)
         missing = pd.isna(left[1]) | pd.isna(right[1])
         compare = COMPARISONS[type(op)]
-        if isinstance(op, ast.Eq | ast.NotEq) or not _is_text(left[1]):
+        if not (_is_text(left[1]) and _is_text(right[1])):
             value = compare(left[1], right[1])
+        elif isinstance(op, ast.Eq | ast.NotEq):
+            value = compare(left[1], right[1])
+            with contextlib.suppress(InputError):  # a doubtful date still equals its own text
+                if times := self.as_times(left, right):
+                    value = compare(*times)
         else:
             value = compare(*self.in_order(left, right))
         absent = np.nan if self.unknown else float(isinstance(op, ast.NotEq))
@@ -267,17 +285,55 @@ class _Evaluator(SimpleEval):
         found = (self.orders.get(n) or self.orders.get(n.removeprefix("next_")) for n in names)
         orders = set(filter(None, found))
         if not orders:
-            return [np.asarray(labels, str) for _, labels in sides]
+            return self.as_times(*sides) or [np.asarray(labels, str) for _, labels in sides]
         if len(orders) > 1:
             self.refuse(f"{' and '.join(names)} have different orders. Compare them with ==.")
         order, ranks = pd.Index(map(composed, orders.pop())), []
         for labels in (np.asarray(labels, object) for _, labels in sides):
             ranks.append(order.get_indexer(labels.ravel()).reshape(labels.shape))
-            for label in labels[(ranks[-1] < 0) & pd.notna(labels)][:1]:
+            if len(unplaced := labels[(ranks[-1] < 0) & pd.notna(labels)]):
+                label = unplaced[0]
                 self.refuse(
                     f"{label!r} has no place in {names[0]}'s order. {suggest(label, order)}"
                 )
         return ranks
+
+    def as_times(self, *sides: tuple[ast.expr, Any]) -> list[np.ndarray]:
+        """Both sides as times, or nothing if either is other text.
+
+        A quoted day or month stands for all of it. Times are local, unless all name their zone.
+        """
+        quoted = [labels for _, labels in sides if isinstance(labels, str)]
+        if quoted and not numerals.are_times(quoted):
+            return []
+        coded = [pd.factorize(np.asarray(labels, object).ravel()) for _, labels in sides]
+        texts = [list(map(str, distinct)) for _, distinct in coded]
+        if not all(map(numerals.are_times, texts)):
+            return []
+        known = [[t for t in part if t not in numerals.NOT_AVAILABLE] for part in texts]
+        local = not all(numerals.has_offset(text) for part in known for text in part)
+        unit = "us"
+        if quoted and ":" not in quoted[0]:
+            unit = "M" if re.fullmatch(r"\d{4}-\d\d|[A-Za-z]+\W+\d{4}", quoted[0]) else "D"
+        clocks, found = [numerals.clock_times(part) for part in known], []
+        for i, (node, labels) in enumerate(sides):
+            try:
+                if all(clock is not None for clock in clocks):
+                    times = np.asarray(clocks[i])
+                else:
+                    times = (
+                        numerals.dates(known[i], local=local)
+                        .tz_localize(None)
+                        .to_numpy(f"M8[{unit}]")
+                    )
+            except numerals.BadDateError as error:
+                at, reason = error.args
+                name = ast.unparse(node) if isinstance(node, ast.Name) else "a date"
+                self.refuse(f"{name} is {known[i][at]!r}, {reason}")
+            times = np.append(times, np.array(["NaT"], times.dtype))
+            place = np.append(pd.Index(known[i]).get_indexer(texts[i]), -1)
+            found.append(times[place[coded[i][0]]].reshape(np.shape(labels)))
+        return found
 
     def check_kinds(self, op: ast.cmpop, *sides: tuple[ast.expr, Any]) -> None:
         """Text is never silently unequal to a number."""

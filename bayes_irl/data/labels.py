@@ -1,7 +1,9 @@
 """Labels: their order, matching them across sources, and giving several logs the same ones."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
+from enum import Enum
 from numbers import Real
 from typing import Any
 
@@ -11,9 +13,8 @@ from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_limit, check_memory
-from bayes_irl.data.headers import composed
 from bayes_irl.data.log import UNKNOWN, Log, concatenate, index_of, with_actions, with_states
-from bayes_irl.data.numerals import as_number, snapped
+from bayes_irl.data.numerals import as_number, composed, folded, snapped, twins
 
 
 def plain(value: Any) -> Any:
@@ -63,7 +64,8 @@ def _joined(columns: Sequence[pd.Index]) -> pd.Index:
 
 def declared_labels(values: Any, names: Sequence[str], argument: str) -> pd.Index:
     """The labels that a user listed, in that order."""
-    if isinstance(values, str | set | frozenset) or not np.iterable(values):
+    by_column = isinstance(values, Mapping) and any(name in values for name in names)
+    if by_column or isinstance(values, str | set | frozenset) or not np.iterable(values):
         raise InputError(
             f"{argument}= must list the labels in order, like range(90) or ['a', 'b']."
         )
@@ -78,8 +80,7 @@ def declared_labels(values: Any, names: Sequence[str], argument: str) -> pd.Inde
         rows = [(row,) for row in rows]
     if not rows or any(not isinstance(row, tuple) or len(row) != len(names) for row in rows):
         raise InputError(f"{argument}= must list labels, each with a value for {', '.join(names)}.")
-    for row in (row for row in rows if not pd.api.types.is_hashable(row)):
-        raise InputError(f"{argument}= holds {row[0]!r}. List plain numbers or texts.")
+    check_plain((value for row in rows for value in row), argument)
     columns = [label_index([row[i] for row in rows], name) for i, name in enumerate(names)]
     if any(column.hasnans for column in columns):
         raise InputError(f"{argument}= lists a missing value. Remove it.")
@@ -88,6 +89,15 @@ def declared_labels(values: Any, names: Sequence[str], argument: str) -> pd.Inde
         twice = labels[labels.duplicated()].tolist()[0]
         raise InputError(f"{argument}= lists {twice!r} twice. Remove one.")
     return labels
+
+
+def check_plain(values: Iterable[Any], argument: str) -> None:
+    """Refuse what no cell of a table could equal."""
+    for value in values:
+        if isinstance(value, tuple | frozenset):
+            check_plain(value, argument)
+        elif not (pd.api.types.is_scalar(value) or isinstance(value, Enum)):
+            raise InputError(f"{argument}= holds {value!r}. List plain numbers or texts.")
 
 
 def _respelt(column: pd.Index, target: pd.Index) -> pd.Index:
@@ -109,6 +119,18 @@ def positions(labels: pd.Index, target: pd.Index) -> Int[np.ndarray, " label"]:
     columns = [_respelt(*pair) for pair in zip(levels(labels), levels(target), strict=True)]
     place = {label: i for i, label in enumerate(target.tolist())}
     return np.array([place.get(label, UNKNOWN) for label in _joined(columns).tolist()], int)
+
+
+def spelt_as(labels: pd.Index, declared: pd.Index) -> pd.Index:
+    """Labels such as KEEP as keep, where that is the only declared label so like them."""
+    columns = []
+    for column, target in zip(levels(labels), levels(declared), strict=True):
+        known = [label for label in target.unique() if isinstance(label, str)]
+        uses = Counter(map(folded, known))
+        spelling = {folded(label): label for label in known if uses[folded(label)] == 1}
+        values = [spelling.get(folded(v), v) if isinstance(v, str) else v for v in column.tolist()]
+        columns.append(label_index(values, column.name))
+    return _joined(columns)
 
 
 def widened(labels: pd.Index, more: pd.Index) -> pd.Index:
@@ -212,7 +234,15 @@ def _like_first(log: Log, first: Log, kind: str) -> pd.Index:
 def _union(own: Sequence[pd.Index], logs: Sequence[Log], kind: str) -> pd.Index:
     if all(_same(labels, own[0]) for labels in own):
         return own[0]
-    by_column = zip(*map(levels, own), strict=True)
+    by_column = list(zip(*map(levels, own), strict=True))
+    for parts in by_column:
+        sources = {x: log.source for log, part in zip(logs, parts, strict=True) for x in part}
+        pair = twins(sources)
+        if pair and not any(pair[0] in part and pair[1] in part for part in parts):
+            raise InputError(
+                f"{sources[pair[0]]} has {pair[0]!r} among its {kind}, and {sources[pair[1]]} has "
+                f"{pair[1]!r}. Read both logs with {kind}=, listing one of the two or both."
+            )
     return _sorted_rows([_one_kind(parts, logs, kind) for parts in by_column])
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.frames import row_name
 
 UNKNOWN = -1
 """The `next_state` of a row that was cut off, or that ended in a state the log does not name."""
@@ -130,6 +129,11 @@ def place(log: Log, decision: Any, action: Any = None) -> str:
         own = log.action_row[:, action]
         rows = own if own[decision] != UNKNOWN else rows
     return f"{log.source}, {row_name(rows, log.file, decision)}"
+
+
+def row_name(rows: Int[np.ndarray, " row"], file: pd.Categorical | None, position: Any) -> str:
+    """Such as "row 12", or "row 12 of p01.csv" if there are several files."""
+    return f"row {rows[position]}" + ("" if file is None else f" of {file[position]}")
 
 
 def check_origin(log: Log, horizon: int | None) -> None:

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import bayes_irl as birl
+from bayes_irl.data.counts import space_of
 from bayes_irl.data.labels import unite
 from bayes_irl.data.log import concatenate, episode_clusters, take
-from bayes_irl.data.space import space_of
 
 ROWS = pd.DataFrame({
     "episode": [1, 1, 2, 3, 3],

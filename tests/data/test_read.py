@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
+from bayes_irl.data.labels import unite
 from bayes_irl.data.log import UNKNOWN, has_outcome
 
 
@@ -97,8 +98,6 @@ def test_labels_are_any_values():
 @pytest.mark.parametrize(
     ("labels", "note"),
     [
-        (["left", "Left"], "two labels"),
-        (["left", "left. "], "two labels"),
         (["left", "NA"], "missing='NA'"),
         ([1, 2, "n/a"], "read as missing"),
         ([1, 2, 3, "(4)"], "because it holds '(4)'"),
@@ -106,6 +105,63 @@ def test_labels_are_any_values():
 )
 def test_a_label_that_looks_like_a_slip_gets_a_note(labels, note):
     assert note in read(STATE=labels).notes[0]
+
+
+@pytest.mark.parametrize("slip", ["KEEP", "keep.", "Keep ", "ke\u200bep"])
+def test_one_label_typed_in_two_ways_is_refused_or_settled(slip):
+    typed = ["keep", "swap", slip, "keep"]
+    for column in ("ACTION", "STATE", "KIND"):
+        with pytest.raises(birl.InputError, match=r"row 2: \w+ is .* here, and 'keep' elsewhere"):
+            read(**{"STATE": [0] * 4, "KIND": 0, column: typed}, covariates="kind")
+    log = read(STATE=[0] * 4, ACTION=typed, actions=["keep", "swap"], terminated=False)
+    assert log.action.tolist() == [0, 1, 0, 0]
+    assert len(read(STATE=[0] * 4, ACTION=typed, actions=typed[:2], where="action == 'keep'")) == 3
+    assert read(STATE=[0] * 4, ACTION=typed, actions=typed[:3]).action.tolist() == [0, 1, 2, 0]
+    with pytest.raises(birl.InputError, match=r"row 2: kind is .* where= tests for 'keep'"):
+        read(STATE=[0] * 4, KIND=typed, where="kind == 'keep'")
+    assert len(read(STATE=[0] * 4, KIND=typed, where=f"kind in ('keep', '{slip}')")) == 3
+    with pytest.raises(birl.InputError, match="has 'keep' among its actions"):
+        unite(read(STATE=[0], ACTION="keep"), read(STATE=[0], ACTION=slip))
+
+
+DAYS = pd.to_datetime(["2023-12-31", "2024-01-05", "2024-01-31", "2024-02-01"])
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        DAYS,
+        DAYS.date,
+        DAYS + pd.Timedelta(hours=23),
+        DAYS.tz_localize("Europe/Rome"),
+        *(DAYS.strftime(form) for form in ("%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%d 09:30")),
+    ],
+)
+def test_dates_are_compared_as_dates(dates):
+    for where, kept in {
+        "date <= '2024-01-05'": [0, 1],
+        "date > '2024-01-05'": [2, 3],
+        "date == '2024-01-05'": [1],
+        "'2024-01-05' <= date < '31/01/2024'": [1],
+        "date == '2024-01'": [1, 2],
+        "date < '2024-01-04 23:30'": [0],
+    }.items():
+        assert read(STATE=range(4), DATE=dates, where=where).states.tolist() == kept, where
+
+
+def test_a_doubtful_date_has_no_order():
+    dates = {"STATE": [0, 1], "DATE": ["01/02/2024", "01/03/2024"]}
+    with pytest.raises(birl.InputError, match="date is '01/02/2024', and either the day or"):
+        read(**dates, where="date <= '2024-01-05'")
+    assert read(**dates, where="date == '01/03/2024'").states.tolist() == [1]
+    assert len(read(STATE=[0, 1], HOUR=["9:30", "10:15"], where="hour < '10:00'")) == 1
+
+
+@pytest.mark.parametrize("argument", ["missing", "endings", "states", "actions", "origin"])
+@pytest.mark.parametrize("value", [object(), [object()], [(1, object())], {"state": len}])
+def test_what_is_no_label_is_refused(argument, value):
+    with pytest.raises(birl.InputError, match=argument):
+        read(STATE=[0, 1], **{argument: value})
 
 
 def test_a_repeated_step_is_refused_with_both_rows():

@@ -4,6 +4,7 @@ import gzip
 import io
 import sys
 import zipfile
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -174,10 +175,93 @@ def test_value_labels_stand_for_their_codes_in_the_codes_order(tmp_path, write):
     }
     write(pd.DataFrame(columns).assign(action=[0, 5, 0, 5]), path, variable_value_labels=labels)
     log = read(path, step="wave", missing=9)
-    assert log.states.tolist() == ["low", "medium", "high"] and log.actions.tolist() == [5, "none"]
+    assert log.states.tolist() == ["low", "medium", "high"] and log.actions.tolist() == [0, 5]
     assert log.stage.tolist() == [0, 1, 3]
     assert len(read(path, where="state >= 'medium'", missing="refused")) == 2
     assert len(read(path).episodes) == 2
+
+
+@pytest.mark.parametrize("write", [pyreadstat.write_dta, pyreadstat.write_sav])
+def test_numbers_of_which_one_has_a_label_stay_numbers(tmp_path, write):
+    path = tmp_path / f"log.{write.__name__[-3:]}"
+    frame = pd.DataFrame({"episode": 1, "state": [0, 3, 99], "action": 0, "pay": [2.5, 99, 0]})
+    labels = {name: {0: "none", 99: "refused"} for name in ("state", "pay")}
+    write(frame, path, variable_value_labels=labels)
+    log = read(path, where="state < 50")
+    assert log.states.tolist() == [0, 3] and "99 ('refused')" in log.notes[0]
+    log = read(path, missing="refused", covariates="pay")
+    assert log.states.tolist() == [0, 3]
+    np.testing.assert_array_equal(log.covariates["pay"][:, 0], [2.5, np.nan])
+
+
+@pytest.mark.parametrize("labelled", ["state", "after"])
+@pytest.mark.parametrize(("last", "states"), [(1, ["well", "ill"]), (3, [1, 2, 3])])
+def test_a_state_and_its_next_state_share_their_value_labels(tmp_path, labelled, last, states):
+    frame = pd.DataFrame({"episode": 1, "state": [1, 2], "action": 0, "after": [2, last]})
+    labels = {labelled: {1: "well", 2: "ill"}}
+    pyreadstat.write_dta(frame, tmp_path / "log.dta", variable_value_labels=labels)
+    log = read(tmp_path / "log.dta", next_state="after")
+    assert log.states.tolist() == states and log.next_state.tolist() == [1, last - 1]
+
+
+@pytest.mark.parametrize(
+    ("write", "shown", "day", "first"),
+    [
+        (partial(pyreadstat.write_dta, version=12), "%tdDD/NN/CCYY", 1, 23376),
+        (partial(pyreadstat.write_dta, version=12), "%tcDDmonCCYY_HH:MM", 86_400_000, 23376),
+        (partial(pyreadstat.write_sav), "SDATE10", 86_400, 161_151),
+    ],
+)
+def test_dates_are_dates_in_any_display_format(tmp_path, write, shown, day, first):
+    """`first` is 1 January 2024. No real date is as late as those in the column `date`."""
+    frame = pd.DataFrame({"episode": 1, "state": [0, 1, 2], "action": 0, "date": 1e15})
+    frame["seen"] = (first + np.arange(3.0)) * day
+    path = tmp_path / f"log.{write.func.__name__[-3:]}"
+    write(frame, path, variable_format={"seen": shown, "date": shown})
+    assert read(path, where="seen >= '2024-01-02'").states.tolist() == [1, 2]
+    with pytest.raises(birl.InputError, match="date holds a date outside"):
+        read(path, step="date")
+
+
+def test_an_old_stata_file_names_no_encoding(tmp_path):
+    frame, path = pd.DataFrame({"episode": [1], "state": "café", "action": 0}), tmp_path / "a.dta"
+    pyreadstat.write_dta(frame, path, version=12)
+    assert read(path).states[0] == "café" and "as UTF-8, which gives 'café'" in read(path).notes[0]
+    frame.to_stata(path, version=114)
+    assert read(path).states[0] == "café" and "as Windows-1252" in read(path).notes[0]
+    log = read(path, encoding="latin-1")
+    assert log.states[0] == "café" and log.notes == ()
+    with pytest.raises(birl.InputError, match="encoding="):
+        read(path, encoding="latin-99")
+
+
+@pytest.mark.parametrize("suffix", ["", ".parquet"])
+def test_a_parquet_folder_is_its_files(tmp_path, suffix):
+    (folder := tmp_path / "log.parquet").mkdir()
+    (folder / "_SUCCESS").touch()
+    for part in (10, 2, 1):
+        frame = pd.DataFrame({"episode": [1], "t": part, "state": part, "action": 0, "done": 0})
+        frame.iloc[:, : 4 if part == 1 else 5].to_parquet(folder / f"part.{part}{suffix}")
+    for source in (folder, folder / "part*"):
+        assert read(source, step="t").states.tolist() == [1, 2, 10]
+        with pytest.raises(birl.InputError, match=r"of part\.1.* goes on in row 0 of part\.2"):
+            read(source)
+        with pytest.raises(birl.InputError, match=r"part\.1\S* has no column 'done'"):
+            read(source, step="t", terminated="done")
+
+
+def test_a_workbook_that_openpyxl_trips_on_is_read_or_refused(tmp_path):
+    pd.DataFrame({"episode": [1], "state": 0, "action": 0}).to_excel(tmp_path / "a.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "a.xlsx") as old,
+        zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"</fills>", b"<fill/></fills>"))
+    try:
+        assert len(read(tmp_path / "b.xlsx")) == 1
+    except birl.InputError as error:
+        assert "Save it again" in str(error)
 
 
 def test_sas_finds_its_value_labels_in_the_catalogue_beside_the_file(save, monkeypatch):
@@ -185,10 +269,11 @@ def test_sas_finds_its_value_labels_in_the_catalogue_beside_the_file(save, monke
     frame = pd.DataFrame({"episode": 1.0, "state": [1.0, 2.0], "action": 0.0})
     kinds = dict.fromkeys(frame, "double")
     meta = SimpleNamespace(
-        value_labels={}, variable_to_label={"state": "S"}, readstat_variable_types=kinds
-    )
+        value_labels={}, variable_to_label={"state": "S"}, readstat_variable_types=kinds,
+        column_names=list(frame), original_variable_types={},
+    )  # fmt: skip
     catalogue = SimpleNamespace(value_labels={"S": {1.0: "well", 2.0: "ill"}})
-    monkeypatch.setattr(pyreadstat, "read_sas7bdat", lambda path: (frame, meta))
+    monkeypatch.setattr(pyreadstat, "read_sas7bdat", lambda file, **_: (frame, meta))
     monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path: (None, catalogue))
     assert read(save("", "log.sas7bdat")).states.tolist() == [1, 2]
     assert read(save("", "formats.sas7bcat").with_name("log.sas7bdat")).states[1] == "ill"

@@ -1,5 +1,8 @@
 """The order of an episode's rows, and where its stages start."""
 
+import io
+
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -60,3 +63,42 @@ def test_different_first_steps_matter_only_with_a_horizon():
 def test_an_origin_that_does_not_fit_is_refused(steps, options, message):
     with pytest.raises(birl.InputError, match=message):
         read(steps, **options)
+
+
+TIMES = {
+    "step": np.arange(12),
+    "Trial No": np.arange(12) + 1,
+    "visit_date": pd.date_range("2024-01-10", periods=12, freq="9D").strftime("%d/%m/%Y"),
+    "time": np.sqrt(np.arange(12)),
+}
+
+
+@pytest.mark.parametrize("name", TIMES)
+@pytest.mark.parametrize("save", [pd.DataFrame.copy, lambda rows: io.StringIO(rows.to_csv())])
+def test_rows_that_go_back_in_time_are_questioned(name, save):
+    rows = pd.DataFrame({"episode": 1, "state": np.arange(12), "action": 0, name: TIMES[name]})
+    assert birl.read_log(save(rows), terminated=False).state.tolist() == [*range(12)]
+    shuffled = [] if name == "time" else [rows.sample(frac=1, random_state=0)]
+    for wrong in (rows[::-1], *shuffled):
+        with pytest.raises(birl.InputError, match=f'{name} is earlier here.*step="{name}"'):
+            birl.read_log(save(wrong), terminated=False)
+        assert birl.read_log(save(wrong), step=name, terminated=False).state.tolist() == [
+            *range(12)
+        ]
+        as_given = birl.read_log(save(wrong), step=[], terminated=False)
+        assert as_given.state.tolist() == wrong.state.tolist()
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"reaction_time": np.random.default_rng(0).random(12)},
+        {"time": np.random.default_rng(0).integers(20, 30, 12)},
+        {"month": (np.arange(12) + 5) % 12 + 1},
+        {"remaining_time": np.arange(12)[::-1], "trial": np.arange(12)},
+        {"day": ["Mon", "Fri", "Tue"] * 4, "date": None},
+    ],
+)
+def test_durations_and_cycles_raise_no_question(columns):
+    rows = pd.DataFrame({"episode": 1, "state": np.arange(12), "action": 0} | columns)
+    assert len(birl.read_log(rows, terminated=False)) == 12

@@ -51,6 +51,23 @@ def test_a_tuple_space_gives_a_column_for_each_part(folder):
     assert "next_dealer" in frame
 
 
+def test_minari_episodes_keep_their_ids(folder):
+    buffers = [
+        minari.data_collector.EpisodeBuffer(
+            observations=np.array([0, i % 3]), actions=np.array([0]), rewards=[0.0],
+            terminations=[True], truncations=[False],
+        )
+        for i in range(12)
+    ]  # fmt: skip
+    space = gym.spaces.Discrete(3)
+    data = minari.create_dataset_from_buffers(
+        "ids-v0", buffers, observation_space=space, action_space=space
+    )
+    some = data.filter_episodes(lambda episode: episode.id >= 8)
+    for source in (some, list(some)):
+        assert birl.read_log(source).episodes.tolist() == [8, 9, 10, 11]
+
+
 def test_minari_is_not_left_to_build_a_stored_environment(tmp_path):
     (tmp_path / "metadata.json").write_text(json.dumps({"env_spec": "{}"}))
     with pytest.raises(birl.InputError, match="lacks observation_space"):

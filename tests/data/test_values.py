@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
+from bayes_irl.data.counts import space_of
 from bayes_irl.data.labels import unite
 from bayes_irl.data.log import concatenate, take, went_on
 from bayes_irl.data.numerals import snapped
-from bayes_irl.data.space import space_of
 from bayes_irl.rewards.batch import tabulate
 from bayes_irl.rewards.masks import legal_mask
 

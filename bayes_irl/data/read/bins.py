@@ -15,7 +15,10 @@ from bayes_irl.data.read.columns import Coded, DistinctCells, cell_numbers, code
 def binned(cells: DistinctCells, bins: Any) -> Coded:
     """Numbers labelled by the lower edge of their bin. `bins` is a width or a list of edges."""
     cells = cell_numbers(cells)
-    values, edges = snapped(np.array(cells.values, float)), checked_bins(cells.names[0], bins)
+    values, edges = (
+        snapped(np.array(cells.values, float)),
+        checked_bins(cells.names[0], bins),
+    )
     if edges.ndim and (outside := (values < edges[0]) | (values > edges[-1])).any():
         raise cells.error(
             int(np.argmax(outside)),

@@ -9,8 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.data.frames import Table
 from bayes_irl.data.log import UNKNOWN, differs, missing_value
+from bayes_irl.data.read.cells import Table
 from bayes_irl.data.read.columns import (
     Coded,
     covariate_column,

@@ -1,4 +1,4 @@
-"""From a table's cells to labels, numbers and flags. The work is done once per distinct cell."""
+"""From a table's cells to labels, numbers, flags and bins. Text is read once per distinct cell."""
 
 from collections.abc import Collection, Sequence
 from numbers import Real
@@ -10,10 +10,9 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data import numerals
-from bayes_irl.data.frames import Table, holds_numbers
 from bayes_irl.data.labels import label_index, plain, sort_labels
 from bayes_irl.data.log import UNKNOWN
-from bayes_irl.data.read.doubts import doubts, merged
+from bayes_irl.data.read.cells import Table, holds_numbers
 
 _FEW_LABELS = 10
 _INFINITE = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
@@ -74,7 +73,7 @@ def distinct_cells(
     for name in names:
         codes, seen = _factorize(table.frame[name])
         stored = table.stored.get(name, {})
-        absent |= {label for label, code in stored.items() if code in absent}
+        absent |= {x for pair in stored.items() if absent.intersection(pair) for x in pair}
         declares = unused and not stored and bool(table.categories(name))
         used = np.zeros(len(seen) + 1, bool)
         used[codes] = True
@@ -184,14 +183,16 @@ def covariate_column(
     """
     if holds_numbers(table.frame[name]):
         values = number_column(table, name)
-        codes = [_plain_number(plain(code), table) for code in missing]
+        stored = table.stored.get(name, {})
+        codes = [_plain_number(stored.get(code, plain(code)), table) for code in missing]
         absent = np.isin(values, [code for code in codes if isinstance(code, Real)])
         return np.where(absent, np.nan, values), ()
     cells = _available(distinct_cells(table, name, missing)).values
     numbers = sum(not numerals.is_word(cell) or cell in _INFINITE for cell in cells)
     if numbers == len(cells) or numbers > max(len(cells) / 2, _FEW_LABELS):
         return number_column(table, name, missing=missing), ()
-    codes, labels, notes = label_column(table, name, missing=missing)
+    codes, labels, notes = column = label_column(table, name, missing=missing)
+    refuse_twins(table, column, "rename one, or make the column an ordered categorical")
     if labels.dtype.kind == "b":
         return lookup(labels.to_numpy(float), codes, np.nan), notes
     return lookup(labels.astype(str).to_numpy(object), codes, None), notes
@@ -277,7 +278,7 @@ def _reconcile(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, 
         numbers = [numerals.as_number(value) for value in present.values]
         if all(isinstance(number, Real) for number in numbers):
             return present._replace(values=numbers), _absences(cells)
-    return cells, doubts(cells.names[0], cells.values, identifiers)
+    return cells, _doubts(cells.names[0], cells.values, identifiers)
 
 
 def _absences(cells: DistinctCells) -> tuple[str, ...]:
@@ -293,21 +294,37 @@ def _interpret(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, 
         return present._replace(values=[_BOOLEANS[text.casefold()] for text in texts]), notes
     found = {} if any(map(numerals.is_padded, texts)) else _readings(texts, table)
     if not texts or not found or (identifiers and len(found) > 1):
-        return cells, doubts(name, cells.values, identifiers)
+        return cells, _doubts(name, cells.values, identifiers)
     numbers = _one_reading(present, found)
     commas = "," in found and table.decimal is None
     fractions = {t: n for t, n in zip(texts, numbers, strict=True) if isinstance(n, float)}
     merges = len(set(fractions.values())) < len(fractions)
     if identifiers and len(set(numbers)) < len(numbers):
         if merges or any("e" in text.casefold() for text in texts):
-            return cells, doubts(name, cells.values, identifiers)
-        notes += merged(name, texts, numbers)
+            return cells, _doubts(name, cells.values, identifiers)
+        notes += _merged(name, texts, numbers)
     if commas and fractions and (merges or table.separator == ","):  # "1,2" may be a grid cell
         return cells, (
             f"Column {name!r} was read as text. If {next(iter(fractions))!r} is a number, "
             'pass decimal=",".',
         )
     return present._replace(values=numbers), notes
+
+
+def refuse_twins(table: Table, column: Coded, mend: str) -> None:
+    """Refuse labels such as keep and KEEP, unless the column's own order sets them apart."""
+    codes, labels, _ = column
+    if labels.dtype.kind in "biuf" or table.categories(labels.name, ordered=True):
+        return
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    if pair := numerals.twins(labels[order]):
+        usual, rare = pair
+        raise table.error(
+            np.argmax(codes == labels.get_loc(rare)) % len(table),
+            f"{labels.name} is {rare!r} here, and {usual!r} elsewhere. If they are one label, "
+            f"correct the cell; if they are two, {mend}.",
+        )
 
 
 def combine(columns: Sequence[Coded]) -> Coded:
@@ -328,3 +345,39 @@ def combine(columns: Sequence[Coded]) -> Coded:
         names=[column.labels.name for column in columns],
     )
     return Coded(codes, labels, tuple(note for column in columns for note in column.notes))
+
+
+def _doubts(name: str, values: Sequence[Any], identifiers: bool) -> tuple[str, ...]:
+    """Notes on a column's distinct values, which were kept as they are."""
+    texts = sorted({value for value in values if isinstance(value, str)})
+    mend = "drop its rows" if identifiers else "pass missing={!r}"
+    notes = [
+        f"{text!r} in column {name!r} was read as a label. If it means missing, "
+        f"{mend.format(text)}."
+        for text in sorted(numerals.NOT_AVAILABLE.intersection(texts))
+    ]
+    if identifiers:
+        if pair := numerals.twins(texts, _unpadded):
+            notes.append(f"{pair[0]!r} and {pair[1]!r} in column {name!r} were read as two labels.")
+        if any(isinstance(value, float) and abs(value) >= 2**53 for value in values):
+            notes.append(
+                f"Column {name!r} holds floats so large that two labels may have been rounded to "
+                "one. Store it as text or as integers."
+            )
+        return tuple(notes)
+    words = [text for text in texts if numerals.is_word(text) or text in numerals.NOT_AVAILABLE]
+    words = words or [text for text in texts if numerals.is_padded(text)]
+    if words and 2 * len(words) < len(set(values)):
+        notes.append(f"Column {name!r} was not read as numbers, because it holds {words[0]!r}.")
+    return tuple(notes)
+
+
+def _merged(name: str, texts: Sequence[str], numbers: Sequence[float]) -> tuple[str, ...]:
+    """A note on two identifiers that spell one number."""
+    pair = numerals.twins(texts, dict(zip(texts, numbers, strict=True)).get)
+    return (f"{pair[0]!r} and {pair[1]!r} in column {name!r} were read as one.",) if pair else ()
+
+
+def _unpadded(text: str) -> object:
+    """A spreadsheet turns the identifier 007 into 7."""
+    return numerals.folded(text.lstrip("0") or text if text.isdecimal() else text)

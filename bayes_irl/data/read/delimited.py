@@ -14,16 +14,17 @@ from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data import numerals
-from bayes_irl.data.frames import Table
-from bayes_irl.data.headers import (
+from bayes_irl.data.numerals import tidy
+from bayes_irl.data.read.cells import (
+    ENCODINGS,
     HEAD_ROWS,
     Rows,
+    Table,
     Wanted,
     choose_columns,
     find_header,
     has_row_names,
     no_column,
-    tidy,
 )
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
@@ -31,7 +32,6 @@ _SPARE = 3  # cells read past the header's width, to catch rows that are too lon
 _CHUNK_ROWS = 250_000
 _PADDED = re.compile(rb'0(?<![^\s,;|"]0)[0-9]+(?![^\s,;|"])')  # a cell such as 007
 _HEAD_CHARACTERS = 2_000_000
-ENCODINGS = 'its encoding, such as encoding="cp1250" or "gbk"'
 _RESAVE = f"Save it as CSV UTF-8, or give {ENCODINGS}."
 
 
@@ -136,14 +136,14 @@ class _Numeric(NamedTuple):
 def _numeric_columns(
     head: Rows, body: bytes, separator: str, chosen: dict[str, int], wanted: Wanted
 ) -> _Numeric:
-    """Those of the wanted columns whose first rows are numbers, where no reading is in doubt."""
+    """The measures, clues and identifiers whose first rows are numbers, and in no doubt."""
 
     def cells(name: str) -> list[str]:
         texts = [row[chosen[name]] for row in head if len(row) > chosen[name]]
         return [text for text in texts if text and text not in numerals.NOT_AVAILABLE]
 
     mark = wanted.decimal or "."
-    measures = [name for name in wanted.measures if name in chosen]
+    measures = [name for name in chosen if name in wanted.measures or not wanted.asks_for(name)]
     if wanted.decimal is None and separator == ";":  # 1.234 may have a thousands' mark
         readings = [list(numerals.readings(cells(name), ".,")) for name in measures]
         mark = "," if [","] in readings else "."

@@ -1,16 +1,159 @@
-"""Rows into episodes: their order, their gaps, and which row leads to which."""
+"""Rows into episodes: their steps, their order, their gaps, and which row leads to which."""
 
+import datetime
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
-from bayes_irl._util.errors import InputError
-from bayes_irl.data.frames import Table, row_name
-from bayes_irl.data.log import UNKNOWN, Log, taken
-from bayes_irl.data.read.columns import Coded
-from bayes_irl.data.read.steps import Clock, stages, step_size
+from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.data import numerals
+from bayes_irl.data.labels import declared_labels, positions, widened
+from bayes_irl.data.log import UNKNOWN, Log, last_rows, row_name, taken, with_states
+from bayes_irl.data.read.cells import Table, heading_key, holds_numbers
+from bayes_irl.data.read.columns import (
+    Coded,
+    DistinctCells,
+    cell_numbers,
+    distinct_cells,
+    lookup,
+    number_column,
+)
+
+_HOUR = 3_600_000_000
+_ROWS_QUESTIONED = 50_000  # of a column of text
+_FALLS_BY_CHANCE = 8
+
+
+class Clock(NamedTuple):
+    """Each row's step, date or time as a number.
+
+    `counts` says that these were whole step numbers, and `dated` that they are microseconds.
+    `origin` is the time of stage 0, if the episodes share one.
+    """
+
+    time: np.ndarray
+    known: Bool[np.ndarray, " row"]
+    counts: bool
+    dated: bool = False
+    origin: float | None = None
+
+
+def read_clock(table: Table, name: str, missing: Collection = (), origin: Any = None) -> Clock:
+    """The `step` column. `origin` is a value such as the column holds."""
+    column = table.frame[name]
+    if column.dtype.kind == "i" and not missing and isinstance(origin, int | None):
+        time = column.to_numpy(np.int64, na_value=0)
+        return Clock(time, column.notna().to_numpy(), counts=True, origin=origin)
+    cells = distinct_cells(table, name, missing)
+    cells = cells.without([value in numerals.NOT_AVAILABLE for value in cells.values])
+    time, counts, dated = _as_numbers(cells)
+    if origin is not None:
+        try:
+            time, counts, dated = _as_numbers(cells._replace(values=[*cells.values, origin]))
+            (origin,) = time[len(cells.values) :]
+        except ValueError:
+            raise InputError(
+                f'origin= must be "first" or a value of {name}, such as {cells.values[0]!r}, not '
+                f"{origin!r}."
+            ) from None
+    return Clock(lookup(time, cells.codes, 0), cells.codes >= 0, counts, dated, origin)
+
+
+def _as_numbers(cells: DistinctCells) -> tuple[np.ndarray, bool, bool]:
+    """The time of each distinct cell, and a clock's `counts` and `dated`."""
+    if numerals.are_times(cells.values) and not cells.table.stored.get(cells.names[0]):
+        time, dated = _times(cells)
+        return time, False, dated
+    values = cell_numbers(_numbered(cells)).values
+    whole = all(value == int(value) and abs(value) < 2**62 for value in values)
+    return np.array(values, np.int64 if whole else float), whole, False
+
+
+def _numbered(cells: DistinctCells) -> DistinctCells:
+    """Named steps, such as a survey's waves, by their stored codes or their place in the order."""
+    table, (name,) = cells.table, cells.names
+    order = table.categories(name, ordered=True)
+    named = any(isinstance(numerals.as_number(label), str) for label in order)
+    numbers = table.stored.get(name) or {label: i for i, label in enumerate(order) if named}
+    return cells._replace(values=[numbers.get(v, v) for v in cells.values]) if numbers else cells
+
+
+def _times(cells: DistinctCells) -> tuple[Int[np.ndarray, " value"], bool]:
+    """Months, if the dates are monthly, or else microseconds; and whether they date each row."""
+    values = cells.values
+    if all(isinstance(value, pd.Period) for value in values):
+        return np.array([value.ordinal for value in values]), False
+    if all(isinstance(value, datetime.timedelta) for value in values):
+        return pd.to_timedelta(values).as_unit("us").asi8, False
+    texts = [str(value) for value in values]
+    if (times := numerals.clock_times(texts)) is not None:
+        return times.as_unit("us").asi8, False
+    try:
+        dates = numerals.dates(texts)
+    except numerals.BadDateError as error:
+        raise cells.error(*error.args) from None
+    local = numerals.dates(texts, local=True) if any(map(numerals.has_offset, texts)) else dates
+    if (local - local.normalize()).nunique() > 1:
+        return dates.as_unit("us").asi8, True
+    if ((local.day == local.day.max()) | local.is_month_end).all():
+        return np.asarray(12 * local.year + local.month, np.int64), False
+    return local.as_unit("us").asi8, False  # whole days apart, wherever the clocks stand
+
+
+def step_size(intervals: np.ndarray, clock: Clock) -> float | None:
+    """The time that one step takes, from the intervals between an episode's rows.
+
+    Step numbers count in ones. Other times count in their shortest interval, if that is also the
+    usual one and the rest are multiples of it. Uneven times have no size of step.
+    """
+    if not len(intervals) or (clock.counts and (len(intervals) == 1 or intervals.min() == 1)):
+        return 1
+    if clock.dated:
+        intervals = _without_clock_changes(intervals)
+    ratio = intervals / intervals.min()
+    steps = np.rint(ratio)
+    multiples = steps.max() < 1e9 and np.abs(ratio - steps).max() < 1e-4
+    return intervals.min() if multiples and 2 * np.sum(steps == 1) >= len(steps) else None
+
+
+def stages(
+    table: Table, clock: Clock, at: Int[np.ndarray, " row"], size: float | None
+) -> Int[np.ndarray, " row"]:
+    """The number of steps from the clock's origin to each of these rows."""
+    if size is None:
+        raise InputError(
+            f"{table.source}: the steps are unevenly spaced, so they cannot be counted from "
+            'origin=. Number the steps, or give origin="first".'
+        )
+    steps = (clock.time[at] - clock.origin) / size
+    slack = 1e-4 + (_HOUR / size if clock.dated and size >= 4 * _HOUR else 0)
+    if (early := steps < -slack).any():
+        raise table.error(
+            at[np.argmax(early)],
+            "this step comes before origin=. Give an earlier origin, or drop the row with where=.",
+        )
+    if (between := abs(steps - np.rint(steps)) > slack).any():
+        raise table.error(
+            at[np.argmax(between)],
+            "this is not a whole number of steps after origin=. Give the step of stage 0, or "
+            'origin="first".',
+        )
+    return np.rint(steps).astype(np.int64)
+
+
+def _without_clock_changes(intervals: Int[np.ndarray, " interval"]) -> Int[np.ndarray, " interval"]:
+    """A schedule by the local clock, such as 09:00 each day, is an hour off when clocks change."""
+    for usual in (intervals.min(), intervals.min() + _HOUR):
+        off = (intervals + usual // 2) % usual - usual // 2
+        fits_days = max(usual, 24 * _HOUR) % min(usual, 24 * _HOUR) == 0
+        is_rare = 2 * np.count_nonzero(off) <= len(off)
+        if usual >= 4 * _HOUR and fits_days and is_rare and np.isin(abs(off), (0, _HOUR)).all():
+            return intervals - off
+    return intervals
 
 
 class Order(NamedTuple):
@@ -108,6 +251,51 @@ def order_rows(
         runs_on = continues(codes) & np.append(np.diff(time) > 0, False) & ~continues(key)
         last = ~continues(key[at]) & ~runs_on[at]
     return Order(at, tick[chosen], last, tuple(notes))
+
+
+def question_order(table: Table, names: Sequence[str], episode: Coded, order: Order) -> None:
+    """With no `step`, refuse rows that go back in time by one of these columns.
+
+    A column named step may never fall. Any other might be a duration, so it must fall throughout,
+    or else fall often and hold dates or consecutive numbers. One that rises throughout settles it.
+    """
+    doubts = []
+    for name in names:
+        numeric = holds_numbers(table.frame[name])
+        at = order.position if numeric else order.position[:_ROWS_QUESTIONED]
+        try:
+            rows = replace(table, frame=table.frame[[name]]).take(at)
+            time = number_column(rows, name) if numeric else _times_or_nan(rows, name)
+        except InputError:
+            continue
+        inner = (continues(episode.codes[at]) & ~order.last[: len(at)])[:-1]
+        rise = np.where(inner, np.diff(time), np.nan)
+        falls, rises = np.sum(rise < 0), np.sum(rise > 0)
+        is_step = heading_key(name) in ("step", "timestep", "time_step")
+        if falls and is_step:
+            doubts = [(name, at[np.argmax(rise < 0) + np.arange(2)])]
+            break
+        if rises and rises == inner.sum():
+            return
+        if falls and 4 * falls >= falls + rises:
+            gaps = np.diff(time[np.lexsort((time, episode.codes[at]))])
+            gaps = gaps[np.diff(np.sort(episode.codes[at])) == 0]
+            counts = gaps.all() and 2 * np.sum(gaps == 1) > len(gaps)
+            dated = not numeric and numerals.are_times(rows.frame[name].iloc[:50].tolist())
+            if counts or dated or (not rises and falls >= _FALLS_BY_CHANCE):
+                doubts.append((name, at[np.argmax(rise < 0) + np.arange(2)]))
+    if doubts:
+        name, (before, after) = doubts[0]
+        raise table.error(
+            after,
+            f"{name} is earlier here than in {table.row_name(before)}, of the same episode. If it "
+            f'orders the rows, give step="{name}"; if they are in order as they stand, step=[].',
+        )
+
+
+def _times_or_nan(table: Table, name: str) -> Float[np.ndarray, " row"]:
+    clock = read_clock(table, name)
+    return np.where(clock.known, clock.time, np.nan)
 
 
 def _sorted(at: np.ndarray, key: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -217,3 +405,33 @@ def counted(text: str, rows: CodedRows | Log, marked: Bool[np.ndarray, " row"]) 
         return ()
     more = f" and {len(at) - 1:,} more" if len(at) > 1 else ""
     return (f"{text} ({row_name(rows.row, rows.file, at[rows.row[at].argmin()])}{more}).",)
+
+
+def declare_endings(log: Log, endings: Any) -> Log:
+    """The log with these states as endings. An episode that stops on arriving in one has ended."""
+    if not len(endings):
+        return log
+    labels = declared_labels(endings, log.states.names, "endings")
+    new = labels[positions(labels, log.states) == UNKNOWN].tolist()
+    if new and log.declared_states:
+        raise InputError(
+            f"endings= lists {new[0]!r}, which is not among the declared states. "
+            f"{suggest(new[0], log.states.tolist())} Or add it to states=."
+        )
+    notes: tuple[str, ...] = ()
+    if new:
+        states = widened(log.states, labels)
+        log = with_states(log, states, positions(log.states, states))
+        notes = (f"The log never shows the ending {', '.join(map(repr, new[:5]))}.",)
+    at, last = np.unique(positions(labels, log.states)), last_rows(log)
+    arrives = np.zeros(len(log), bool)
+    arrives[last] = np.isin(log.next_state[last], np.setdiff1d(at, log.state))
+    notes += counted(
+        "Episodes that stop in a declared ending count as ended", log, arrives & ~log.terminated
+    )
+    notes += counted(
+        "Decisions are made in a declared ending, so the process may also go on there",
+        log,
+        np.isin(log.state, at),
+    )
+    return replace(log, endings=at, terminated=log.terminated | arrives, notes=log.notes + notes)

@@ -1,6 +1,6 @@
 """`read_log`: from a table, a Minari data set or trajectories to a `Log`."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,10 @@ from jaxtyping import Bool, Int
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.formula import Formula
-from bayes_irl.data.frames import Table, row_name
-from bayes_irl.data.labels import declared_labels, levels, plain, positions
-from bayes_irl.data.log import NO_COLUMN, UNKNOWN, Binned, Log, place, taken
-from bayes_irl.data.read import strays
+from bayes_irl.data.labels import declared_labels, levels, positions, spelt_as
+from bayes_irl.data.log import NO_COLUMN, UNKNOWN, Binned, Log, place, row_name, taken
 from bayes_irl.data.read.bins import binned, checked_bins
+from bayes_irl.data.read.cells import Table, heading_key
 from bayes_irl.data.read.choices import Seen, by_decision, seen_in
 from bayes_irl.data.read.columns import (
     Coded,
@@ -24,20 +23,31 @@ from bayes_irl.data.read.columns import (
     label_column,
     lookup,
     number_column,
+    refuse_twins,
 )
-from bayes_irl.data.read.conditions import holds, orders_of
-from bayes_irl.data.read.endings import declare_endings
 from bayes_irl.data.read.episodes import (
+    Clock,
     CodedRows,
     Order,
     continues,
     counted,
+    declare_endings,
     follows,
     link,
     order_rows,
+    question_order,
+    read_clock,
 )
-from bayes_irl.data.read.request import Request, column_names, listed, open_source
-from bayes_irl.data.read.steps import Clock, read_clock
+from bayes_irl.data.read.request import (
+    TIMES,
+    Request,
+    holds,
+    open_source,
+    orders_of,
+    refuse_closing_na,
+    refuse_strays,
+    request_of,
+)
 
 Names = str | Sequence[str]
 _BYTES_PER_ROW = 130  # at the peak, beyond the table itself
@@ -78,7 +88,8 @@ def read_log(
         state: The column, or the columns, of the state. `[]` means that there is one state.
         action: The column, or the columns, of the action. With `alternative`, the column that
             marks the chosen row.
-        step: A column of step numbers, dates or times. Without it, rows are in order.
+        step: A column of step numbers, dates or times. Without it, rows are in order, and
+            a column that says otherwise is an error, unless `step=[]`.
         next_state: Columns that match `state`. Without them, a row leads to the episode's next
             row, and a last row with a state and no action is the final observation.
         terminated: A column or a formula that marks the rows that end the process; True if each
@@ -102,13 +113,7 @@ def read_log(
         origin: The `step` of stage 0, or "first" for each episode's own first decision. With a
             horizon it must be given if the episodes start at different step numbers.
     """
-    (log,) = read_logs(
-        source, by=(), episode=episode, state=state, action=action, step=step,
-        next_state=next_state, terminated=terminated, where=where, states=states, actions=actions,
-        bins=bins, missing=missing, decimal=decimal, cluster=cluster, endings=endings,
-        encoding=encoding, covariates=covariates, alternative=alternative, weight=weight,
-        origin=origin,
-    ).values()  # fmt: skip
+    (log,) = read_logs(**locals(), by=()).values()
     return log
 
 
@@ -141,31 +146,8 @@ def read_logs(
     The logs share their states and actions, so an action that one group never plays is still
     open to it.
     """
-    marked = column_names(action, "action", required=True)
-    alternatives = column_names(alternative, "alternative")
-    if state is None:
-        raise InputError("state= must name a column or list several. Give [] if there is none.")
-    request = Request(
-        episode=column_names(episode, "episode"),
-        state=column_names(state, "state"),
-        action=alternatives or marked,
-        chosen=marked if alternatives else [],
-        covariates=column_names(covariates, "covariates"),
-        weight=column_names(weight, "weight"),
-        origin=plain(origin),
-        step=column_names(step, "step"),
-        next_state=column_names(next_state, "next_state"),
-        by=column_names(by, "by"),
-        cluster=column_names(cluster, "cluster"),
-        endings=listed(endings), encoding=encoding,
-        terminated=terminated, where=where, decimal=decimal,
-        states=listed(states) if isinstance(states, Iterator) else states,
-        actions=listed(actions) if isinstance(actions, Iterator) else actions,
-        bins={} if bins is None else bins,
-        missing={name: [*listed(codes)] for name, codes in missing.items()}
-        if isinstance(missing, Mapping) else [*listed(missing)],
-    )  # fmt: skip
-    table, request = open_source(source, request)
+    arguments = {name: value for name, value in locals().items() if name != "source"}
+    table, request = open_source(source, request_of(arguments))
     what = f"{table.source}, with {len(table):,} rows,"
     check_memory(_BYTES_PER_ROW * len(table), what, "Read fewer rows at a time.")
     episodes, groups, clock, kept = _keys(table, request)
@@ -180,6 +162,10 @@ def read_logs(
         table, episodes, groups = table.take(at), episodes.take(at), groups.take(at)
         clock = clock and clock._replace(time=clock.time[at], known=clock.known[at])
     order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
+    if request.order_unstated:
+        spared = [*request.state, *request.action, *request.next_state]
+        names = [n for n in table.frame if n not in spared and TIMES.search(heading_key(n))]
+        question_order(table, names, episodes, order)
     if table.file is not None:
         order = order._replace(notes=order.notes + _across_files(table, request, episodes, order))
     rows, notes = _code(table, request, episodes, order, seen)
@@ -212,7 +198,7 @@ def _keys(
 ) -> tuple[Coded, Coded, Clock | None, Bool[np.ndarray, " row"]]:
     """Every row's episode, group and step, and whether `where` keeps it."""
     episodes = _identifiers(table, request.episode, request)
-    strays.refuse_strays(table, request, episodes)
+    refuse_strays(table, request, episodes)
     clock = None
     if request.step:
         origin = None if request.origin == "first" else request.origin
@@ -285,7 +271,7 @@ def _code(
     if long is None:
         action = _labels(kept, [[name] for name in request.action], request, "actions")
         if request.actions is None and len(request.action) == 1:
-            strays.refuse_closing_na(kept, action, order.last)
+            refuse_closing_na(kept, action, order.last)
         _, carried, notes = seen_in(kept, request, action)
     else:
         action, carried = long.action.take(order.position), taken(long.fields, order.position)
@@ -337,8 +323,10 @@ def _labels(table: Table, columns: list[list[str]], request: Request, kind: str)
             )
     seen = combine(parts)
     if declared is None:
+        for part in parts:
+            refuse_twins(table, part, f"list both in {kind}=")
         return seen._replace(notes=seen.notes + _unused(table, seen))
-    codes = lookup(positions(seen.labels, declared), seen.codes)
+    codes = lookup(positions(spelt_as(seen.labels, declared), declared), seen.codes)
     outside = (seen.codes >= 0) & (codes < 0)
     if outside.any():
         at = int(np.argmax(outside))
@@ -356,7 +344,7 @@ def _unused(table: Table, column: Coded) -> tuple[str, ...]:
     if name is None or not table.categories(name):
         return ()
     unused = column.labels.delete(np.unique(column.codes[column.codes >= 0])).tolist()
-    text = f"{', '.join(map(repr, unused[:3]))}{', ...' * (len(unused) > 3)}"
+    text = ", ".join(map(repr, unused[:3])) + (", ..." if len(unused) > 3 else "")
     note = f"Column {name!r} has categories that no row uses ({text}). They count as declared."
     return (note,) if unused else ()
 

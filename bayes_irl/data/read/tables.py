@@ -22,10 +22,18 @@ import pandas as pd
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory, read_unpacked
-from bayes_irl.data.frames import Table, from_frame, holds_numbers, stack, without_blank_rows
-from bayes_irl.data.headers import Wanted
 from bayes_irl.data.read import formats
-from bayes_irl.data.read.delimited import ENCODINGS, Decoded, decoded, read_delimited
+from bayes_irl.data.read.cells import (
+    ENCODINGS,
+    Table,
+    Wanted,
+    from_frame,
+    stack,
+    with_encoding_note,
+    with_value_labels,
+    without_blank_rows,
+)
+from bayes_irl.data.read.delimited import decoded, read_delimited
 
 FILE = "file"
 """The column that holds the name of each row's file."""
@@ -109,40 +117,34 @@ def _natural_order(path: Path) -> list[tuple[int, str]]:
     return [(int(piece) if i % 2 else 0, piece) for i, piece in enumerate(pieces)]
 
 
-def read_table(
-    source: Any,
-    columns: Sequence[str] = (),
-    *,
-    optional: Sequence[str] | None = None,
-    measures: Sequence[str] = (),
-    identifiers: Sequence[str] = (),
-    decimal: str | None = None,
-    encoding: str | None = None,
-) -> Table:
-    """Read a table, or a list or pattern of them, whose header has `columns`.
+def read_table(source: Any, columns: Sequence[str] = (), **options: Any) -> Table:
+    """Read a table, or a list, pattern or Parquet folder of them, whose header has `columns`.
 
-    All columns are read, unless `optional` lists the only others that are wanted. Those may
-    include `FILE`. `measures` and `identifiers` are as in `Wanted`.
+    The `options` are the other fields of `Wanted`. The columns may include `FILE`.
     """
-    check_decimal(decimal)
-    named = FILE in (*columns, *(optional or ()))
-    if named:
-        columns = [name for name in columns if name != FILE]
-        optional = None if optional is None else [*optional, FILE]
-    wanted = Wanted(columns, optional, measures, identifiers, decimal)
+    wanted = Wanted(columns, **options)
+    check_decimal(wanted.decimal)
+    if named := FILE in (*columns, *(wanted.optional or ())):
+        wanted = wanted._replace(
+            columns=[name for name in columns if name != FILE],
+            optional=None if wanted.optional is None else [*wanted.optional, FILE],
+        )
     parts = _parts(held(source))
-    tables = [_read(part, name, wanted, encoding) for name, part in parts.items()]
-    tables = [table if table.typed else without_blank_rows(table) for table in tables]
+    tables = [_read(part, name, wanted) for name, part in parts.items()]
+    tables = [table if table.typed else without_blank_rows(table, wanted) for table in tables]
     table = tables[0]
     if len(tables) > 1:
-        more = f"{len(tables) - 1:,} more file{'s' * (len(tables) > 2)}"
+        more = "1 more file" if len(tables) == 2 else f"{len(tables) - 1:,} more files"
         empty = [f"{table.source} has no rows." for table in tables if not len(table)]
-        table = stack([t for t in tables if len(t)] or tables, f"{table.source} and {more}")
+        table = stack([t for t in tables if len(t)] or tables, f"{table.source} and {more}", wanted)
         table = replace(table, notes=(*table.notes, *empty[:3]))
     if not len(table):
         raise InputError(f"{table.source} has no rows under its header.")
+    if table.stored:
+        table = with_value_labels(table, wanted)
     in_files = len(parts) > 1 or any(isinstance(part, Path | Held) for part in parts.values())
-    return replace(_with_file_column(table) if named and in_files else table, decimal=decimal)
+    table = _with_file_column(table) if named and in_files else table
+    return replace(table, decimal=wanted.decimal)
 
 
 def check_decimal(decimal: Any) -> None:
@@ -153,7 +155,7 @@ def check_decimal(decimal: Any) -> None:
 def _with_file_column(table: Table) -> Table:
     if FILE in table.frame:
         note = f"{FILE!r} is the files' own column of that name, and not their names."
-        return replace(table, notes=table.notes + (note,) * (table.file is not None))
+        return table if table.file is None else replace(table, notes=(*table.notes, note))
     alone = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [table.source])
     names = alone if table.file is None else table.file
     return replace(table, frame=table.frame.assign(**{FILE: names}), header=(*table.header, FILE))
@@ -171,7 +173,10 @@ def _parts(source: Any) -> dict[str, Any]:
     for item in source if isinstance(source, list) and source else [source]:
         if not is_table(item):
             raise InputError(f"Expected a path or a DataFrame, not {type(item).__name__}.")
-        parts += matching_files(item) if isinstance(item, str | os.PathLike) else [item]
+        if isinstance(item, str | os.PathLike):
+            parts += [file for path in matching_files(item) for file in _files_in(path)]
+        else:
+            parts.append(item)
     names, named = iter(file_names([part for part in parts if isinstance(part, Path)])), {}
     for number, part in enumerate(parts):
         if isinstance(part, Path):
@@ -186,18 +191,39 @@ def _parts(source: Any) -> dict[str, Any]:
     return named
 
 
-def _read(part: Any, name: str, wanted: Wanted, encoding: str | None) -> Table:
+def _files_in(path: Path) -> list[Path]:
+    """A Parquet folder's files, less the hidden ones and Spark's own. Any other path is itself."""
+    pattern = "*" if _BINARY.get(path.suffix.lower()) is formats.read_parquet else "*.parquet"
+    found = [
+        file
+        for file in (path.rglob(pattern) if path.is_dir() else ())
+        if file.is_file() and not any(p[0] in "._" for p in file.relative_to(path).parts)
+    ]
+    return sorted(found, key=_natural_order) or [path]
+
+
+def _is_parquet(path: Path) -> bool:
+    """The files of a folder may have any name, such as part.2."""
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        return file.read(5) == b"PAR1\x15"
+
+
+def _read(part: Any, name: str, wanted: Wanted) -> Table:
     try:
         if isinstance(part, Path):
-            return _from_file(part, part.suffixes, name, wanted, encoding)
+            return _from_file(
+                part, [".parquet"] if _is_parquet(part) else part.suffixes, name, wanted
+            )
         if isinstance(part, Held):
-            return _from_held(part, name, wanted, encoding)
+            return _from_held(part, name, wanted)
     except _UNREADABLE as error:
         path, reason = part if isinstance(part, Path) else name, getattr(error, "strerror", None)
         raise InputError(
             f"Cannot read {path}: {reason or error}. Check the path and the file."
         ) from error
-    refuse_encoding(encoding, name)
+    refuse_encoding(wanted.encoding, name)
     if isinstance(part, pd.DataFrame):
         return from_frame(part, name, wanted)
     is_lazy = not hasattr(part, "__arrow_c_stream__")
@@ -211,20 +237,18 @@ def refuse_encoding(encoding: str | None, name: str) -> None:
         )
 
 
-def _from_held(file: Held, name: str, wanted: Wanted, encoding: str | None) -> Table:
+def _from_held(file: Held, name: str, wanted: Wanted) -> Table:
     raw = file.content
     if isinstance(raw, str):
-        refuse_encoding(encoding, name)
+        refuse_encoding(wanted.encoding, name)
         raw = raw.encode(errors="replace")
     suffixes = [suffix for suffix in Path(file.name).suffixes if suffix.lower() not in _PACKED]
     if suffixes[-1:] != [".zip"]:
         suffixes += [suffix for start, suffix in _SIGNATURES.items() if raw.startswith(start)]
-    return _from_file(io.BytesIO(raw), suffixes, name, wanted, encoding)
+    return _from_file(io.BytesIO(raw), suffixes, name, wanted)
 
 
-def _from_file(
-    file: Path | io.BytesIO, suffixes: list[str], name: str, wanted: Wanted, encoding: str | None
-) -> Table:
+def _from_file(file: Path | io.BytesIO, suffixes: list[str], name: str, wanted: Wanted) -> Table:
     suffix = suffixes[-1].lower() if suffixes else ""
     if suffix in _UNREAD:
         raise InputError(f"{name}: {suffix} files are not read. Save the table as xlsx or CSV.")
@@ -235,22 +259,24 @@ def _from_file(
         )
         with stream:
             file = io.BytesIO(read_unpacked(stream, name))
-        return _from_file(file, inner, name, wanted, encoding)
+        return _from_file(file, inner, name, wanted)
     if suffix in _BINARY:
-        refuse_encoding(encoding, name)
+        refuse_encoding(wanted.encoding, name)
         return _BINARY[suffix](file, name, wanted)
     check_memory(_MEMORY_PER_BYTE * size, name, _SMALLER)
     if suffix in formats.STATISTICAL:
-        return formats.read_statistical(file, suffix, name, wanted, encoding)
+        return formats.read_statistical(file, suffix, name, wanted)
     read = formats.read_json if suffix in (".jsonl", ".ndjson", ".json") else read_delimited
-    text = decoded(file.read_bytes() if isinstance(file, Path) else file.read(), name, encoding)
-    return _from_text(text, read, name, wanted)
+    return _from_text(file, read, name, wanted)
 
 
 def _from_text(
-    text: Decoded, read: Callable[[str, str, Wanted], Table], name: str, wanted: Wanted
+    file: Path | io.BytesIO, read: Callable[[str, str, Wanted], Table], name: str, wanted: Wanted
 ) -> Table:
     """An encoding that was only assumed is named in a note, or in the error that it may cause."""
+    text = decoded(
+        file.read_bytes() if isinstance(file, Path) else file.read(), name, wanted.encoding
+    )
     warning = f"{name} is not UTF-8, and was read as Windows-1252"
     try:
         table = read(text.text, name, wanted)
@@ -258,10 +284,7 @@ def _from_text(
         if not text.assumed:
             raise
         raise InputError(f"{error} {warning}; if that is wrong, give {ENCODINGS}.") from None
-    if text.assumed and (label := _beyond_ascii(table)):
-        note = f"{warning}, which gives {label!r}. If that is garbled, give {ENCODINGS}."
-        return replace(table, notes=(*table.notes, note))
-    return table
+    return with_encoding_note(table, warning) if text.assumed else table
 
 
 def _member(file: Path | io.BytesIO, name: str) -> tuple[IO[bytes], list[str]]:
@@ -276,11 +299,3 @@ def _member(file: Path | io.BytesIO, name: str) -> tuple[IO[bytes], list[str]]:
                 f"{name} does not hold just one file that can be opened. Unpack it, and give the "
                 'files as a pattern such as "data/*.csv".'
             ) from error
-
-
-def _beyond_ascii(table: Table) -> str | None:
-    """A cell, or else a heading, that shows how the text was decoded."""
-    columns = [getattr(cells.array, "categories", cells) for _, cells in table.frame.items()]
-    columns = [cells for cells in columns if not holds_numbers(cells)]
-    texts = (str(cell) for cells in (*columns, table.frame.columns) for cell in cells)
-    return next((text for text in texts if not text.isascii()), None)

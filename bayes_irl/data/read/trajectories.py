@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayes_irl._util.arguments import flag
 from bayes_irl._util.errors import InputError, require
-from bayes_irl.data.frames import Table
+from bayes_irl.data.read.cells import Table
 from bayes_irl.data.read.tables import is_table, read_table
 
 Key = tuple[str | int, ...]
@@ -48,7 +48,9 @@ def read_trajectories(
         raise InputError("There are no trajectories or files. Give at least one.")
     if is_table(items[0]):
         return None
-    return _tabulate(_episodes(items), name, episode, state, action)
+    ids = pd.Index([getattr(item, "id", None) for item in items])  # Minari's
+    ids = ids if ids.is_unique and not ids.hasnans else pd.RangeIndex(len(items))
+    return _tabulate(_episodes(items), name, ids.rename(episode), state, action)
 
 
 def _open_minari(source: str | os.PathLike) -> Any:
@@ -188,12 +190,12 @@ def _names(keys: Sequence[Key], given: list[str], role: str, taken: list[str]) -
 
 
 def _tabulate(
-    parts: Sequence[_Episode], source: str, episode: str, state: list[str], action: list[str]
+    parts: Sequence[_Episode], source: str, ids: pd.Index, state: list[str], action: list[str]
 ) -> Trajectories:
     acting = [part for part in parts if part.length]
     if not acting:
         raise InputError(f"{source}: no trajectory has an action.")
-    first, names = acting[0], [episode, "step", "terminated"]
+    first, names = acting[0], [ids.name, "step", "terminated"]
     states = _names(list(first.states), state, "state", names)
     actions = _names(list(first.actions), action, "action", [*names, *states.values()])
     names += [*states.values(), *actions.values()]
@@ -207,7 +209,7 @@ def _tabulate(
     final = np.zeros(sizes.sum(), bool)
     final[np.cumsum(sizes) - 1] = True
     columns: dict[str, Any] = {
-        episode: np.repeat(np.arange(len(parts)), sizes),
+        ids.name: np.repeat(ids.to_numpy(), sizes),
         "step": np.arange(len(final)) - np.repeat(np.cumsum(sizes) - sizes, sizes),
         **{name: _joined([part.states[key] for part in parts]) for key, name in states.items()},
     }
