@@ -17,6 +17,7 @@ import bayes_irl as birl
 
 NONSENSE = object()
 MISTAKES = ["no", None, -1, np.nan, [], {}, [1, "a"], {"a": []}, np.zeros(5), pd.DataFrame([1])]
+MISTAKES += [10**400, {"a": 10**400}, pd.Series([1, 2], ["x", "y"])]
 
 MDP, REWARD = birl.envs.random_mdp(3, 2, seed=1)
 OTHER = birl.envs.random_mdp(3, 2, seed=2).mdp
@@ -155,6 +156,7 @@ METHODS = {
     "Result.compare": ({"self": screened, "first": "a", "second": "b"}, {}),
     "Result.explain": ({"self": screened, "reward": "a"}, {}),
     "Result.more_episodes": ({"self": screened, "epsilon": 1e9}, {}),
+    "Result.calibrate": ({"self": screened, "repeats": 1}, {"episodes": 50, "repeats": 2}),
     "plots.estimates": ({"result": screened}, {}),
     "plots.thresholds": ({"result": screened}, {}),
     "plots.grid": ({"result": screened}, {}),

@@ -22,19 +22,21 @@ from bayes_irl.data.counts import (
     count_transitions,
     first_rows,
 )
-from bayes_irl.data.log import Log, take
+from bayes_irl.data.log import Log, check_origin, take
 from bayes_irl.dynamics.evidence import Evidence, gather
 from bayes_irl.dynamics.layout import kernel_of, lay_out
 from bayes_irl.planning.host import BEST, WORST, Strategy, plan
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
+from bayes_irl.rewards.covariates import holding, states_for
 from bayes_irl.rewards.objectives import (
     Objective,
     check_suboptimality,
+    is_pair,
     least_noncompatibility,
     most_noncompatibility,
 )
-from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
+from bayes_irl.rewards.problem import RewardProblem, check_length, pose, refuse_unbounded
 from bayes_irl.rewards.returns import Episodes, episodes
 from bayes_irl.rewards.task import restricted, settle
 from bayes_irl.uncertainty.intervals import PerReward
@@ -67,6 +69,16 @@ class Estimates(NamedTuple):
     lowest: PerReward
     highest: PerReward
     fitted: Bool[np.ndarray, " reward"]  # whether `expert` comes from the model, not the episodes
+
+
+def check_start(expert: Log, horizon: int | None) -> None:
+    """C is a shortfall from the start, so the log must show one."""
+    check_origin(expert, horizon)
+    if (earliest := expert.stage.min()) > 0:
+        raise InputError(
+            f"{expert.source}: no episode shows stage 0, so the log does not say where the expert "
+            f'starts. Raise origin= by {earliest}, or give origin="first".'
+        )
 
 
 def empirical(evidence: Evidence, task: Task, seen: TransitionCounts) -> Empirical:
@@ -159,8 +171,7 @@ def classify(
         online: False asks for Algorithm 3 on an explored log, as do `pool`, `by_stage` and `split`.
         seed: Seeds the split.
     """
-    is_pair = isinstance(threshold, tuple | list) and len(threshold) == 2
-    etas: Any = threshold if is_pair else (threshold, threshold)
+    etas: Any = threshold if is_pair(threshold) else (threshold, threshold)
     eta_best, eta_worst = (number(eta, "threshold", least=-np.inf) for eta in etas)
     allowed, pool = check_suboptimality(suboptimality), flag(pool, "pool")
     seed = whole_number(seed, "seed", least=0)
@@ -169,7 +180,10 @@ def classify(
         for name, value in (("by_stage", by_stage), ("split", split), ("online", online))
     )
     online = _is_online(online, behavior, pool or by_stage is not None or split is not None)
-    evidence = gather(expert, behavior, legal=legal)
+    horizon, discount = check_length(horizon, discount)
+    expert, behavior, held = states_for(rewards, [legal], expert, behavior, horizon)
+    evidence = gather(expert, behavior, legal=legal, support=holding(held))
+    check_start(evidence.expert, horizon)
     problem = pose(
         rewards,
         evidence.space,

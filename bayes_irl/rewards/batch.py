@@ -5,18 +5,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from jaxtyping import Bool, Float
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl.data.formula import Formula
+from bayes_irl.data.headers import places
 from bayes_irl.data.read.tables import is_table
 from bayes_irl.data.space import Space
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, Term, classes, equal_rows
 from bayes_irl.rewards.factored import Rewards
 from bayes_irl.rewards.families import Linear
 from bayes_irl.rewards.formulas import formula_terms
-from bayes_irl.rewards.functions import function_terms
-from bayes_irl.rewards.tables import RewardColumn, array_terms, table_terms
+from bayes_irl.rewards.functions import covariates_read, function_terms
+from bayes_irl.rewards.tables import (
+    RewardColumn,
+    array_terms,
+    real_numbers,
+    reward_column,
+    table_terms,
+)
 
 _FEW_GROUPS = 4  # each group costs the planner a pass over all outcomes
 
@@ -105,12 +114,12 @@ def _terms(form: Any, domain: Domain, what: str) -> list[Term]:
         ]
     if isinstance(form, str):
         terms = formula_terms(form, domain, what)
-    elif is_table(form) or isinstance(form, pd.Series | RewardColumn):
+    elif _is_table(form):
         terms = table_terms(form, domain, what)
     elif callable(form):
         terms = function_terms(form, domain, what)
     elif isinstance(form, int | float | np.integer | np.floating | np.bool_):
-        terms = [domain.cells([], what).finite_term(np.array(float(form)), what, "Mend it.")]
+        terms = [domain.cells([], what).finite_term(real_numbers(form, what), what, "Mend it.")]
     elif isinstance(form, list | tuple) or hasattr(form, "__array__"):
         terms = array_terms(form, domain, what)
     else:
@@ -119,6 +128,27 @@ def _terms(form: Any, domain: Domain, what: str) -> list[Term]:
             "DataFrame, an array or a table."
         )
     return [part for term in terms for part in _compact(term)]
+
+
+def _is_table(form: Any) -> bool:
+    return is_table(form) or isinstance(form, pd.Series | RewardColumn)
+
+
+def columns_read(
+    form: Any, covariates: Mapping[str, np.ndarray], domain: Domain, what: str
+) -> set[str]:
+    """Names that a reward or a mask reads. All the covariates that it needs are among them."""
+    if isinstance(form, Linear):
+        features = form.features.values()
+        return set().union(*(columns_read(own, covariates, domain, what) for own in features))
+    if isinstance(form, str):
+        return set(Formula(form, what).names)
+    if _is_table(form):
+        keys = reward_column(form, what).keys
+        return {name for name in covariates if places(keys, name)}
+    if callable(form):
+        return covariates_read(form, covariates, domain, what)
+    return set(map(str, form.dims)) if isinstance(form, xr.DataArray) else set()
 
 
 def _compact(term: Term) -> list[Term]:

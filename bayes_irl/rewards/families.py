@@ -91,7 +91,7 @@ def _features(features: Any, example: Any) -> dict[Any, Any]:
         return dict(features)
     try:
         array = np.array(features, float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         array = np.empty(0)
     if array.ndim != 3 or not array.size:
         raise InputError("features must map names to rewards, or be an (S, A, d) array of numbers.")
@@ -115,7 +115,7 @@ def _weights(name: Any, row: Any, features: Mapping[Any, Any]) -> tuple[float, .
         row = [given.get(key, 0.0) for key in features]
     try:
         values = np.asarray(row, float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         values = np.array(np.nan)
     if values.shape != (len(features),) or not np.isfinite(values).all():
         raise InputError(f"{what} must be {len(features)} finite numbers, one for each feature.")

@@ -8,7 +8,7 @@ problem, and of a large one a sample that holds every label.
 
 import contextlib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,22 @@ class _Omitted(Exception):
 def function_terms(function: Function, domain: Domain, what: str) -> list[Term]:
     cells, values = _fewest_cells(function, domain, what)
     return [cells.finite_term(values, what, "Return a finite number there.")]
+
+
+def covariates_read(
+    function: Function, covariates: Mapping[str, np.ndarray], domain: Domain, what: str
+) -> set[str]:
+    """The covariates without which the function fails, or gives another answer on a sample."""
+    random, labels = np.random.default_rng(0), _labels(domain, _sample(domain))
+    columns = {name: np.resize(own, _COMPARED) for name, own in labels.items()}
+    columns |= {name: random.choice(own.ravel(), _COMPARED) for name, own in covariates.items()}
+    expected, read = _call(function, columns, _COMPARED, domain, what), set(covariates)
+    for name in covariates:
+        others = {key: own for key, own in columns.items() if key != name}
+        with contextlib.suppress(InputError, _Omitted):
+            if _same(_call(function, others, _COMPARED, domain, what), expected):
+                read.remove(name)
+    return read
 
 
 def _fewest_cells(function: Function, domain: Domain, what: str) -> tuple[Cells, np.ndarray]:
@@ -150,7 +166,7 @@ def _numbers(answer: Any, size: int, what: str) -> Float[np.ndarray, " row"]:
         raise InputError(f"{what} returned {'None' if answer is None else 'complex'}. {mend}")
     try:
         values = np.asarray(answer, float)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{what} returned something other than numbers ({error}). {mend}"
         ) from None

@@ -1,5 +1,6 @@
 """From two returns to a shortfall, and from shortfalls to noncompatibility."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,11 +34,18 @@ def check_objective(objective: Any) -> Objective:
     return choice(objective, "objective", ("return", "ratio"))
 
 
+def is_pair(value: Any) -> bool:
+    """Whether this is a sequence of two single things."""
+    two = np.iterable(value) and isinstance(value, Sized) and len(value) == 2
+    return bool(two) and np.array(value, object).shape == (2,)
+
+
 def check_suboptimality(value: Any) -> tuple[float, float]:
-    if np.array(value, object).shape != (2,):
+    if not is_pair(value):
         raise InputError(f"suboptimality must be a pair (least, most), not {value!r}.")
-    low = number(value[0], "the least suboptimality")
-    high = np.inf if value[1] == np.inf else number(value[1], "the most suboptimality", least=low)
+    least, most = value
+    low = number(least, "the least suboptimality")
+    high = np.inf if most == np.inf else number(most, "the most suboptimality", least=low)
     return low, high
 
 

@@ -40,7 +40,7 @@ def array_on_cells(
         _positions(array, str(dimension), names, cells, domain, what)
         for dimension, names in zip(array.dims, columns, strict=True)
     ]
-    values = _numbers(array.values, what)[tuple(where)]
+    values = real_numbers(array.values, what)[tuple(where)]
     for position in where:
         values = np.where(position < 0, np.nan, values)
     return cells, np.asarray(values)
@@ -63,7 +63,7 @@ def _columns_of(key: str, domain: Domain, what: str) -> list[str]:
 
 
 def _bare(array: Any, domain: Domain, what: str) -> Float[np.ndarray, "state action"]:
-    values, (states, actions) = _numbers(array, what), domain.space.shape
+    values, (states, actions) = real_numbers(array, what), domain.space.shape
     if values.shape != (states, actions):
         raise InputError(
             f"{what} has shape {values.shape}, but there are {states:,} states and {actions:,} "
@@ -75,13 +75,13 @@ def _bare(array: Any, domain: Domain, what: str) -> Float[np.ndarray, "state act
     return values
 
 
-def _numbers(array: Any, what: str) -> np.ndarray:
+def real_numbers(array: Any, what: str) -> np.ndarray:
     try:
         values = np.asarray(array)
         if values.dtype.kind in "biufO" and values.size:
             values = values.astype(float, copy=False)
             return np.where(array.mask, np.nan, values) if np.ma.is_masked(array) else values
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{what} is not an array of real numbers. Give a number in every cell.")
 
@@ -150,7 +150,7 @@ class RewardColumn:
 
 
 def table_terms(source: Any, domain: Domain, what: str) -> list[Term]:
-    column = source if isinstance(source, RewardColumn) else _read(source, what)
+    column = reward_column(source, what)
     table = column.table
     if column.name in domain.axis and column.name != "reward":
         raise InputError(
@@ -176,7 +176,9 @@ def reward_values(table: Table, name: str) -> Float[np.ndarray, " row"]:
     )
 
 
-def _read(source: Any, what: str) -> RewardColumn:
+def reward_column(source: Any, what: str) -> RewardColumn:
+    if isinstance(source, RewardColumn):
+        return source
     if isinstance(source, pd.Series):
         source = source.to_frame("reward")
     try:

@@ -20,7 +20,7 @@ from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.known import MDP
-from bayes_irl.dynamics.model import DirichletModel, defaults_of, fit_model
+from bayes_irl.dynamics.model import DirichletModel, fit_model, model_of
 from bayes_irl.planning.host import converged, uniform_policy
 from bayes_irl.planning.planner import plan, policy_return
 from bayes_irl.planning.task import Task
@@ -74,7 +74,7 @@ def _plain_draws(inputs: Inputs, fitted: Fitted, draws: int) -> PerDraw:
 
 def _flat_draws(inputs: Inputs) -> PerDraw:
     """C under Dirichlet(1) on every row. It is a baseline, so it gets a fifth of the draws."""
-    settings, support = inputs.settings, defaults_of(inputs.model).support
+    settings, support = inputs.settings, model_of(inputs.model).settings.support
     draws = max(settings.draws // 5, math.ceil(1 / settings.delta) - 1)
     model = DirichletModel(1, 1, support, policy_by_stage=False)
     fitted = fit_model(

@@ -18,7 +18,7 @@ from bayes_irl.data.log import Log
 from bayes_irl.data.read.bins import rebinned
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
 from bayes_irl.dynamics.joint import Draw, Fitted
-from bayes_irl.dynamics.model import DirichletModel
+from bayes_irl.dynamics.model import model_of
 from bayes_irl.results.checks import notable
 from bayes_irl.results.verdicts import (
     difference,
@@ -115,8 +115,7 @@ def _check_mixing(mixing: Mixing, log: Log, horizon: int | None) -> Iterator[Che
 
 def check_model_fit(fitted: Fitted, problem: RewardProblem) -> list[Check]:
     """What is wrong with a sampler's draws, and the tests of what a `Dynamics` claims."""
-    faults = [Check(None, "sampler", False, np.nan, np.nan, np.nan, text) for text in fitted.faults]
-    return [*faults, *fitted.claims] if problem.needs_dynamics else faults
+    return [check for check in fitted.checks if problem.needs_dynamics or check.check == "sampler"]
 
 
 def _check_coverage(inputs: Inputs, found: Findings) -> Iterator[Check]:
@@ -188,7 +187,7 @@ def check_bins(
     """
     logs, settings, items = inputs.evidence.logs, inputs.settings, list(rewards.items())
     binned = logs[0].binned and logs[0].binned.keys() == logs[-1].binned.keys()
-    if not (binned and isinstance(inputs.model, DirichletModel) and isinstance(legal, str | None)):
+    if not (binned and model_of(inputs.model).default_rows and isinstance(legal, str | None)):
         return []
     verdict = verdicts(settled_interval(found.shortfalls.guard, settings), settings.threshold)
     portable = [_takes_any_bins(reward) for reward in rewards.values()]

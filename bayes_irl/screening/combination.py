@@ -93,7 +93,7 @@ class _Part:
 
 
 def _named(results: Any) -> dict[str, Result]:
-    if isinstance(results, Sequence) and not isinstance(results, str):
+    if isinstance(results, Sequence) and not isinstance(results, str | range):
         results = {f"result {number}": result for number, result in enumerate(results, 1)}
     if not isinstance(results, Mapping) or len(results) < 2:
         raise InputError('combine takes two or more results: combine({"dry": one, "wet": other}).')

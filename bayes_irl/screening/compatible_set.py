@@ -115,7 +115,7 @@ def compatible_set(
     tests = np.random.default_rng(0).random((batch_size(axes), axes))
     tests[: axes + 1] = np.eye(axes + 1, axes, -1)
     family = checked(tests)
-    ranges.refuse_columns(family.evidence.space)
+    ranges.refuse_columns(family.evidence.space, expert.covariates)
     sampling: Any = {"horizon": settings.horizon, "draws": settings.draws, "seed": settings.seed}
     fitted = fit_model(family.model, family.evidence, progress=progress, **sampling)
     notes = _check_family(family, fitted, ranges, tests)

@@ -6,21 +6,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl._util.threads import threads
-from bayes_irl.data.log import Log
+from bayes_irl.caty.estimates import check_start
+from bayes_irl.data.counts import first_rows
+from bayes_irl.data.log import Log, concatenate, take
 from bayes_irl.dynamics.evidence import Evidence, within_logs
 from bayes_irl.dynamics.model import (
     check_model,
-    defaults_of,
-    dynamics_of,
-    dynamics_stages,
     evidence_for,
+    model_of,
 )
-from bayes_irl.dynamics.program.program import Program
+from bayes_irl.dynamics.rules.dynamics import Dynamics
 from bayes_irl.results.settings import Settings
-from bayes_irl.rewards.batch import check_names
+from bayes_irl.rewards.covariates import holding, states_for
 from bayes_irl.rewards.factored import Rewards
 from bayes_irl.rewards.objectives import Objective
 from bayes_irl.rewards.problem import RewardProblem, pose
@@ -29,6 +30,10 @@ from bayes_irl.rewards.unshown import find_unshown
 from bayes_irl.uncertainty.options import Options
 
 _DRAWS_IN_TAIL = 5
+_LATE = (
+    "{:,} of the expert's {:,} episodes begin after stage 0. They inform the dynamics, and are not "
+    'judged. If each episode keeps its own clock, read the log with origin="first".'
+)
 
 
 class Inputs(NamedTuple):
@@ -54,7 +59,7 @@ def _check_size(evidence: Evidence, rewards: int, model: Any, options: Options) 
     check_limit(rewards, "rewards", "rewards")
     states, actions = evidence.space.shape
     horizon, rows = options.horizon or 1, sum(map(len, evidence.logs))
-    stages = dynamics_stages(model, options.horizon) or 1
+    stages = model_of(model).stages(options.horizon) or 1
     entries = stages * (10 * states * actions + min(rows, actions * states**2))
     if evidence.branches is not None:
         entries = len(evidence.branches.entries.row)
@@ -69,6 +74,26 @@ def _check_size(evidence: Evidence, rewards: int, model: Any, options: Options) 
     )
 
 
+def _formulas_of(model: Any) -> list[Any]:
+    """The model's formulas, which may name covariates."""
+    own = model_of(model)
+    if not isinstance(rules := own.dynamics, Dynamics):
+        return [own.settings.support]
+    parents = [f"`{name}`" for names in rules.given.values() for name in names]
+    return [*rules.next.values(), rules.terminated, *parents]
+
+
+def _holding(model: Any, columns: list[str]) -> Any:
+    """The model, told that these columns never change within an episode."""
+    own = model_of(model)
+    if own.default_rows:
+        return replace(model, support=holding(columns, model.support))
+    if not isinstance(rules := own.dynamics, Dynamics):
+        return model
+    kept = {name: f"`{name}`" for name in columns}
+    return replace(own.settings, dynamics=replace(rules, next=rules.next | kept))
+
+
 def pose_on_logs(
     expert: Log,
     rewards: Mapping[str, Any],
@@ -81,7 +106,10 @@ def pose_on_logs(
 ) -> tuple[Evidence, RewardProblem, Any]:
     """The logs over the model's states, the rewards over those, and the checked model."""
     model = check_model(model)
-    check_names(rewards)
+    expert, behavior, held = states_for(
+        rewards, [legal, *_formulas_of(model)], expert, behavior, options.horizon
+    )
+    model = _holding(model, held) if held else model
     evidence = evidence_for(model, expert, behavior, legal, options.horizon)
     _check_size(evidence, len(rewards), model, options)
     problem = pose(
@@ -93,7 +121,7 @@ def pose_on_logs(
         discount=options.discount,
         objective=objective,
     )
-    if isinstance(dynamics_of(model), Program | None):  # other models know their states
+    if not model_of(model).knows_states:
         problem = replace(problem, unshown=find_unshown(rewards, problem, evidence.pooled))
     elif evidence.branches is not None:
         logged, own = _within_logs(evidence, problem)
@@ -105,8 +133,40 @@ def check_inputs(
     expert: Log, rewards: Mapping[str, Any], settings: Settings, **given: Any
 ) -> Inputs:
     """`given` holds any of `behavior`, `legal` and `model`."""
-    posed = pose_on_logs(expert, rewards, settings, objective=settings.objective, **given)
-    return Inputs(*posed, settings)
+    evidence, problem, model = pose_on_logs(
+        expert, rewards, settings, objective=settings.objective, **given
+    )
+    check_start(evidence.expert, settings.horizon)
+    return Inputs(_from_the_start(evidence), problem, model, settings)
+
+
+def _from_the_start(evidence: Evidence) -> Evidence:
+    """The expert's episodes that begin after stage 0 move to the behavior log.
+
+    C is an average over episodes from their start, which these do not show.
+    """
+    log = evidence.expert
+    first = first_rows(log)
+    late = np.isin(np.arange(len(log.episodes)), log.episode[first[log.stage[first] > 0]])
+    if not late.any():
+        return evidence
+    expert = replace(
+        _episodes_of(log, ~late), notes=(*log.notes, _LATE.format(late.sum(), len(late)))
+    )
+    behavior = replace(_episodes_of(log, late), notes=())
+    if evidence.behavior is not None:
+        behavior = concatenate(evidence.behavior, behavior)
+    return replace(evidence, expert=expert, behavior=behavior)
+
+
+def _episodes_of(log: Log, keep: Bool[np.ndarray, " episode"]) -> Log:
+    part = take(log, keep[log.episode])
+    return replace(
+        part,
+        episodes=log.episodes[keep],
+        episode=(np.cumsum(keep) - 1)[part.episode],
+        clusters=None if log.clusters is None else log.clusters[keep],
+    )
 
 
 def without_rules(inputs: Inputs) -> Inputs:
@@ -114,9 +174,7 @@ def without_rules(inputs: Inputs) -> Inputs:
     wide, problem, model, settings = inputs
     if wide.branches is None:
         return inputs
-    return Inputs(
-        *_within_logs(wide, problem), replace(defaults_of(model), dynamics=None), settings
-    )
+    return Inputs(*_within_logs(wide, problem), model_of(model).without_dynamics, settings)
 
 
 def _within_logs(wide: Evidence, problem: RewardProblem) -> tuple[Evidence, RewardProblem]:

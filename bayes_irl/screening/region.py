@@ -1,8 +1,7 @@
 """The ranges that `compatible_set` searches, and what it returns: a table, words and a plot."""
 
-import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -21,9 +20,11 @@ from bayes_irl.data.space import Space
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.families import require_parameters
+from bayes_irl.rewards.objectives import is_pair
 from bayes_irl.screening.cutting_planes import TOLERANCE, Points, SearchState
 
 _MOST_PARAMETERS = 8
+_WIDEST = 1e100
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,8 +59,8 @@ class Ranges(NamedTuple):
             for number, point in enumerate(points)
         }
 
-    def refuse_columns(self, space: Space) -> None:
-        columns = Domain(space, None, np.ones(space.shape, bool)).labels
+    def refuse_columns(self, space: Space, covariates: Iterable[str]) -> None:
+        columns = [*Domain(space, None, np.ones(space.shape, bool)).labels, *covariates]
         if both := [name for name in self.names if name in columns]:
             self.formula.refuse(f"the parameter {both[0]!r} is also a column. Rename it.")
 
@@ -85,9 +86,10 @@ def check_ranges(reward: Any, parameters: Any) -> Ranges:
 
 
 def _is_range(ends: Any) -> bool:
-    if not isinstance(ends, list | tuple | np.ndarray) or np.array(ends, object).shape != (2,):
+    if not is_pair(ends) or not all(isinstance(end, Real) for end in ends):
         return False
-    return all(isinstance(end, Real) and math.isfinite(end) for end in ends) and ends[0] < ends[1]
+    low, high = ends
+    return bool(-_WIDEST <= low < high <= _WIDEST)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

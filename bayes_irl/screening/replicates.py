@@ -9,13 +9,12 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import cluster_ranks, count_starts
+from bayes_irl.data.counts import cluster_ranks, count_starts, first_rows
 from bayes_irl.data.log import Log, take
 from bayes_irl.dynamics.dirichlet.policy import dirichlet_policy
 from bayes_irl.dynamics.joint import Draw, Fitted
-from bayes_irl.dynamics.model import dynamics_of
+from bayes_irl.dynamics.model import model_of
 from bayes_irl.dynamics.predictive import cut_offs, simulate
-from bayes_irl.dynamics.program.program import Program
 from bayes_irl.dynamics.recounts import REPLICATES
 from bayes_irl.results.verdicts import reward_coordinate
 from bayes_irl.rewards.returns import Episodes, episodes
@@ -107,17 +106,26 @@ def replicate(inputs: Inputs, fitted: Fitted, length: Int[np.ndarray, " episode"
     )
 
 
+def _restarted(log: Log) -> Log:
+    """Each episode counted from its own first decision, so that it keeps its length."""
+    first = first_rows(log)
+    return replace(
+        log, stage=log.stage - np.repeat(log.stage[first], np.diff(first, append=len(log)))
+    )
+
+
 class LogSimulator:
     """The posterior of what made each log: the same dynamics, and its own policy and start."""
 
     def __init__(self, inputs: Inputs, fitted: Fitted, asked: str) -> None:
-        if isinstance(dynamics_of(inputs.model), Program):
+        if not model_of(inputs.model).cheap_to_refit:
             raise InputError(
                 f"{asked} refits the model many times, so it takes no NumPyro program."
             )
         self.evidence, self.horizon = inputs.evidence, inputs.settings.horizon
         space, behavior = self.evidence.space, self.evidence.behavior
-        self.played = [episodes(log, space, inputs.problem.task) for log in self.evidence.logs]
+        task = inputs.problem.task
+        self.played = [episodes(_restarted(log), space, task) for log in self.evidence.logs]
         self.fitted = [fitted]
         if behavior is not None:
             own = replace(self.evidence, expert=behavior)

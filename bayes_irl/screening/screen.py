@@ -16,7 +16,7 @@ from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.likelihood import likelihood_group
-from bayes_irl.dynamics.model import dynamics_stages
+from bayes_irl.dynamics.model import model_of
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.calibration import Calibration
@@ -166,7 +166,7 @@ def _coverage_group(inputs: Inputs, fitted: Fitted) -> xr.Dataset:
     """Under a `Dynamics`, `ruled` marks the pairs whose outcomes it knows, or has learned."""
     evidence, horizon, visits = inputs.evidence, inputs.settings.horizon, fitted.transitions.visits
     seen = count_transitions(
-        evidence.pooled, evidence.space, dynamics_stages(inputs.model, horizon)
+        evidence.pooled, evidence.space, model_of(inputs.model).stages(horizon)
     )
     counts = {
         "transitions": seen.visits.sum(axis=0),

@@ -75,6 +75,9 @@ def test_a_result_is_calibrated_on_draws_from_its_own_posterior():
     np.testing.assert_allclose(guarded["truth"], drawn.ravel(), atol=0.05)
     np.testing.assert_allclose(guarded["estimate"], guarded["truth"], atol=0.08)
     assert result.calibrate(repeats=1).table.index.unique("episodes").tolist() == [100]
+    for absurd in ({"repeats": 10**9}, {"episodes": 10**15}):
+        with pytest.raises(birl.InputError, match=next(iter(absurd))):
+            result.calibrate(**absurd)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +85,13 @@ def test_a_result_is_calibrated_on_draws_from_its_own_posterior():
     [
         ({"episodes": []}, "episodes is empty"),
         ({"episodes": [10, 2.5]}, "episodes"),
+        ({"repeats": 10**9}, "repeats must be .* at most 100000"),
+        ({"episodes": [10, 10**15]}, "Lower episodes="),
+        ({"episodes": range(1, 10**12)}, "limit of 1,000 sizes"),
+        ({"length": 10**9}, "Cut the episodes off sooner"),
+        ({"objective": np.zeros(2)}, "objective=.* is not known"),
+        ({"suboptimality": range(10**12)}, "must be a pair"),
+        ({"methods": {"mine": lambda *_: pd.Series("x", [*"abc"])}}, "numbers"),
         ({"horizn": 3}, "horizon"),
         ({"methods": {"caty": too_high}}, "other than"),
         ({"methods": {"mine": lambda *_: [1, 2, 3]}}, "must return a Series"),
