@@ -16,7 +16,7 @@ from bayes_irl.data.counts import (
     expert_rows,
 )
 from bayes_irl.data.labels import positions, unite
-from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, with_states
+from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, place, with_states
 from bayes_irl.data.space import Space, space_of
 from bayes_irl.dynamics.known import MDP, arrays_of
 from bayes_irl.dynamics.rules.branches import Branches, expand
@@ -195,7 +195,7 @@ def _refuse_impossible(log: Log, known: MDP) -> None:
         at = np.flatnonzero(wrong)[log.row[wrong].argmin()]
         result = "an ending" if log.next_state[at] == UNKNOWN else f"state {log.next_state[at]}"
         raise InputError(
-            f"{log.source}, row {log.row[at]}: action {log.action[at]} in state {log.state[at]} "
+            f"{place(log, at)}: action {log.action[at]} in state {log.state[at]} "
             f"leads to {result}, which has probability 0 in the MDP, as do {wrong.sum():,} of "
             "this log's transitions in all. Mend the row or the MDP, or leave model= out."
         )
@@ -205,7 +205,7 @@ def _refuse(log: Log, wrong: Bool[np.ndarray, " decision"], fault: str, argument
     if wrong.any():
         at = np.flatnonzero(wrong)[log.row[wrong].argmin()]
         raise InputError(
-            f"{log.source}, row {log.row[at]}: {fault} action "
+            f"{place(log, at)}: {fault} action "
             f"{label(log.actions, log.action[at])!r} in state "
             f"{label(log.states, log.state[at])!r}. Mend the row, or widen {argument}=."
         )
@@ -220,7 +220,7 @@ def _without_dead_ends(
         if (into := np.append(stuck, False)[log.next_state] & ~log.terminated).any():
             at = into.argmax()
             raise InputError(
-                f"{log.source}, row {log.row[at]}: the process goes on to state "
+                f"{place(log, at)}: the process goes on to state "
                 f"{label(log.states, log.next_state[at])!r}, where no action is legal. "
                 "Mark the row in terminated=, or widen legal=."
             )

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jax import Array
 from jaxtyping import Float
 from numpyro.distributions import Dirichlet
 
@@ -25,7 +26,7 @@ from bayes_irl.dynamics.likelihood import EpisodeLikelihood, likelihood_group
 from bayes_irl.dynamics.model import check_model, evidence_for, fit_model
 from bayes_irl.dynamics.predictive import simulate
 from bayes_irl.dynamics.recounts import predictive_groups
-from bayes_irl.uncertainty.draws import Stream, generator
+from bayes_irl.uncertainty.draws import Stream, generator, map_draws, seed_key
 from bayes_irl.uncertainty.rows import Recorded
 
 
@@ -50,6 +51,17 @@ def _own(part: Any, name: str) -> Any:
             f"Your model gives the {name}, so there is no Dirichlet row. Use sample()."
         )
     return part
+
+
+def _sites(shared: tuple, index: Array) -> tuple[Array, ...]:
+    joint, seed = shared
+    return joint.draw(seed, index)[1:]
+
+
+def _scores(shared: tuple, index: Array) -> Float[Array, " episode"]:
+    joint, seed, likelihood = shared
+    draw = joint.draw(seed, index)
+    return likelihood.log_prob(draw.probabilities, draw.policy)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,11 +156,11 @@ class Posterior:
         space, mean = self._evidence.space, self._fitted.mean
         size = sum(part.size for part in mean[1:])
         check_memory(16.0 * self._draws * size, f"{self._draws:,} draws", "Fit with fewer draws=.")
-        drawn = (self._fitted.draw(self._seed, index)[1:] for index in range(self._draws))
-        probabilities, policy, start = map(np.stack, zip(*drawn, strict=True))
+        shared = self._fitted.joint, seed_key(self._seed)
+        probabilities, policy, start = map_draws(_sites, shared, range(self._draws))
         axes = ("state", "action")
         variables = {
-            "transitions": (("entry",), probabilities),
+            "transitions": (("entry",), probabilities[:, : len(self.entries)]),
             "policy": (("stage", *axes), policy) if policy.shape[1] > 1 else (axes, policy[:, 0]),
             "start": (("state",), start),
         }
@@ -184,7 +196,7 @@ class Posterior:
         evidence, fitted, draws, seed = self._evidence, self._fitted, self._draws, self._seed
         likelihood = EpisodeLikelihood(evidence, fitted, self._horizon)
         check_memory(16.0 * draws * likelihood.episodes, "The likelihood", "Fit with fewer draws=.")
-        scores = np.stack([likelihood.of(*fitted.draw(seed, index)[1:3]) for index in range(draws)])
+        scores = map_draws(_scores, (fitted.joint, seed_key(seed), likelihood), range(draws))
         groups = dict(fitted.groups)
         if "observed_data" not in groups:
             prior = fitted.before_data()

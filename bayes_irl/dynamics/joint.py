@@ -17,7 +17,7 @@ from bayes_irl._util.compiled import compiled, our_modes
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
 from bayes_irl.dynamics.transitions import TransitionPosterior
 from bayes_irl.planning.kernel import Kernel, Layout
-from bayes_irl.uncertainty.draws import Stream, random_key
+from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, seed_key
 from bayes_irl.uncertainty.rows import DirichletRows, Recorded
 
 _MOST_SITES = 8
@@ -94,6 +94,10 @@ class Joint(NamedTuple):
         drawn: Any = self.layout.kernel(probabilities), probabilities, staged, start
         return Draw(*drawn)
 
+    def draw(self, seed: SeedKey, index: Any) -> Draw:
+        """The draw of this number, for a function that `map_draws` maps."""
+        return self.sample(draw_key(seed, int(Stream.MODEL), index), index)
+
 
 def bad_fit(message: str) -> Check:
     """A failed check of a model's fit, for a fault that has no figure."""
@@ -154,7 +158,7 @@ class Fitted:
     def draw(self, seed: int, index: int) -> Draw:
         """The draw of this number that `screen` plans in, in NumPy arrays."""
         with our_modes():
-            drawn = jax.device_get(self.joint.sample(random_key(seed, Stream.MODEL, index), index))
+            drawn = jax.device_get(self.joint.draw(seed_key(seed), index))
         return drawn._replace(
             probabilities=drawn.probabilities[: len(self.transitions.entries.row)]
         )

@@ -47,7 +47,8 @@ class MDP:
         shape, row, following, ends, probability, _, start = listed_model(env)
         mdp = from_cells(shape, row, following, ends, probability, start, cls)
         total = np.bincount(row, probability, np.prod(shape)).reshape(shape[1:])
-        for state, action in np.argwhere((abs(total - 1) > 1e-5) & mdp._space.goes_on[:, None]):
+        if (wrong := (abs(total - 1) > 1e-5) & mdp._space.goes_on[:, None]).any():
+            state, action = np.argwhere(wrong)[0]
             raise InputError(
                 f"P, state {state}, action {action}: the sum is {total[state, action]:.6g}. "
                 "Give probabilities that sum to 1."

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl._util.compiled import compiled, our_modes
 from bayes_irl.data.log import has_outcome
-from bayes_irl.dynamics.dirichlet.guesses import Lookup
+from bayes_irl.dynamics.dirichlet.guesses import SparseVector
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.planning.kernel import take
@@ -42,7 +42,7 @@ def _distinct_moves(evidence: Evidence, fitted: Fitted) -> tuple[np.ndarray, ...
     row, outcome, first = row[kinds.first], outcome[kinds.first], moved[kinds.first]
 
     cell = entries.row * (outcomes + 1) + entries.outcome
-    place = Lookup(np.sort(cell), np.argsort(cell))
+    place = SparseVector(np.sort(cell), np.argsort(cell))
     found = [place.get(row * (outcomes + 1) + which, -1) for which in (outcome, outcomes)]
     entry, shared = np.stack(found, axis=1), fitted.transitions.layout.empty.shared
     group = evidence.support.group[log.state[first], log.action[first]]

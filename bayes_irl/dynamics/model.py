@@ -27,6 +27,7 @@ import xarray as xr
 from bayes_irl._util.arguments import flag, number
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import count_starts
+from bayes_irl.data.log import Log, check_origin
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy, dirichlet_policy
 from bayes_irl.dynamics.evidence import Evidence, gather, with_rules
 from bayes_irl.dynamics.joint import Fitted
@@ -34,8 +35,7 @@ from bayes_irl.dynamics.known import MDP, arrays_of, check_stages, from_cells
 from bayes_irl.dynamics.program.fit import fit_program
 from bayes_irl.dynamics.program.program import Program
 from bayes_irl.dynamics.rules.dynamics import Dynamics
-from bayes_irl.dynamics.rules.factor_tables import described
-from bayes_irl.dynamics.rules.factored import factored_transitions
+from bayes_irl.dynamics.rules.fit import fit_rules
 from bayes_irl.dynamics.transitions import dirichlet_transitions, known_transitions
 from bayes_irl.uncertainty.rows import DirichletRows, Recorded
 
@@ -191,9 +191,8 @@ class _Ruled(Model):
         return with_rules(gather(expert, behavior, legal=legal), self.dynamics, legal, horizon)
 
     def fit(self, evidence: Evidence, policy: DirichletPolicy | None, how: _Sampling) -> Fitted:
-        transitions = factored_transitions(evidence.pooled, evidence)
-        fitted = Fitted(transitions, policy, DirichletRows(count_starts(evidence.expert)))
-        return described(fitted, evidence, how.draws, how.seed)
+        start = DirichletRows(count_starts(evidence.expert))
+        return fit_rules(evidence, policy, start, how.draws, how.seed)
 
     def stored(self) -> StoredModel:
         return {"kind": "Dynamics", "arguments": self.dynamics.arguments}, xr.Dataset()
@@ -232,7 +231,12 @@ def evidence_for(
     model: Any, expert: Any, behavior: Any, legal: Any, horizon: int | None
 ) -> Evidence:
     """The logs, over their own states or over all that the model has."""
-    return model_of(model).evidence(expert, behavior, legal, horizon)
+    own = model_of(model)
+    if isinstance(expert, Log):  # `gather` refuses anything else
+        check_origin(expert, horizon)
+    if isinstance(behavior, Log):
+        check_origin(behavior, own.stages(horizon))  # only its transitions count
+    return own.evidence(expert, behavior, legal, horizon)
 
 
 def fit_model(

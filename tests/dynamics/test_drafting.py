@@ -69,3 +69,16 @@ def test_an_ending_at_a_threshold_becomes_a_formula():
 def test_nothing_is_drafted_from_one_column_with_no_pattern():
     labels = np.random.default_rng(0).choice(list("pqr"), 100)
     assert draft_rules(shop.read([(0, label, "a") for label in labels], ["x"])) == ([], {})
+
+
+def test_the_draft_of_the_buses_names_the_parent_that_the_check_asks_for(shared_data):
+    path, columns = (
+        shared_data / "rust_bus/bus_engines.csv",
+        {"episode": "Bus_ID", "step": "period"},
+    )
+    log = birl.read_log(path, action="decision", terminated=False, where="group == 4", **columns)
+    arguments = draft_rules(log).arguments
+    assert arguments["given"] == {"state_step": ["state"]}
+    assert birl.fit(log, model=birl.Dynamics(**arguments), draws=4).notes == []
+    (note,) = birl.fit(log, model=birl.Dynamics(**arguments | {"given": {}}), draws=4).notes
+    assert "state_step depends on state" in note

@@ -1,5 +1,7 @@
 """The sampler against NumPyro's own, and simulation-based calibration."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -30,7 +32,6 @@ def dense_shortfall(transitions, policy, start, reward):
     return (start * (optimal - expert)).sum(axis=-1)
 
 
-@pytest.mark.slow
 def test_draws_of_c_agree_with_numpyros_dense_dirichlet():
     log, moves, choices = simulated(12), np.zeros((3, 2, 3)), np.zeros((3, 2))
     np.add.at(moves, (log.state, log.action, log.next_state), 1)
@@ -46,13 +47,13 @@ def test_draws_of_c_agree_with_numpyros_dense_dirichlet():
         assert stats.ks_2samp(ours, dense_shortfall(*dense, reward)).pvalue > LEVEL
 
 
-def ranks_look_uniform():
+def ranks_look_uniform(change=lambda posterior: posterior):
     """Truths from the flat prior, a log from each, and the true C's rank among 9 draws."""
     rng, ranks, start = np.random.default_rng(0), [], np.array([1.0, 0, 0])
     for seed in range(150):
         transitions, policy = rng.dirichlet(np.ones(3), (3, 2)), rng.dirichlet(np.ones(2), 3)
         log = birl.MDP(transitions, start).simulate(policy, episodes=8, horizon=HORIZON, seed=seed)
-        evidence, posterior, drawn = gather(log), fitted(log), []
+        evidence, posterior, drawn = gather(log), change(fitted(log)), []
         place = evidence.space, evidence.legal, evidence.support
         task = pose(rewards(), *place, horizon=HORIZON, discount=None).task
         for index in range(9):
@@ -69,15 +70,14 @@ def test_simulation_based_calibration():
     assert ranks_look_uniform()
 
 
-@pytest.mark.slow
-def test_calibration_catches_an_overconfident_sampler(monkeypatch):
-    honest = DirichletRows.sample
+def test_calibration_catches_an_overconfident_posterior():
+    def sharpened(posterior):
+        transitions, policy = posterior.transitions, posterior.policy
+        rows = DirichletRows(5 * transitions.rows.concentration, transitions.rows.row)
+        policy = policy._replace(counts=5 * policy.counts, prior=5 * policy.prior)
+        return replace(posterior, transitions=replace(transitions, rows=rows), policy=policy)
 
-    def broken(rows, key):
-        return honest(DirichletRows(5 * rows.concentration, rows.row), key)
-
-    monkeypatch.setattr(DirichletRows, "sample", broken)
-    assert not ranks_look_uniform()
+    assert not ranks_look_uniform(sharpened)
 
 
 def test_the_learned_prior_keeps_the_rate_of_endings():

@@ -8,9 +8,10 @@ import shop
 from scipy import stats
 
 import bayes_irl as birl
+from bayes_irl.dynamics.inspection import parts_of
 from bayes_irl.dynamics.model import evidence_for
 from bayes_irl.dynamics.rules.factored import factored_transitions
-from bayes_irl.dynamics.rules.independence import check_claims
+from bayes_irl.dynamics.rules.fit import check_rules
 
 
 def posterior(rules, log):
@@ -20,7 +21,7 @@ def posterior(rules, log):
 
 def failed(rules, log):
     evidence, found = posterior(rules, log)
-    return [c.message for c in check_claims(evidence.pooled, evidence.space, found) if not c.passed]
+    return [c.message for c in check_rules(evidence.pooled, evidence.space, found) if not c.passed]
 
 
 def moves(counts, **options):
@@ -105,3 +106,32 @@ def test_given_probabilities_are_tested():
     right, wrong = (birl.Dynamics({"x": "e"}, shocks={"e": {0: p, 1: 1 - p}}) for p in (0.7, 0.5))
     assert failed(right, log) == []
     assert "does not fit the probabilities given for e" in failed(wrong, log)[0]
+
+
+def yards(visits_to_west):
+    """Work in the north and the south yard succeeds 86 times in 100, and in the west it fails."""
+    rows = [(yard, made) for yard in ("north", "south") for made in [1] * 86 + [0] * 14]
+    frame = pd.DataFrame(rows + [("west", 0)] * visits_to_west, columns=["yard", "next_made"])
+    frame = frame.assign(episode=frame.index, made=0, action="work", next_yard="west")
+    columns = {"state": ["yard", "made"], "next_state": ["next_yard", "next_made"]}
+    rules = birl.Dynamics({"yard": "'west'"}, given={"made": ["yard"]})
+    return birl.fit(birl.read_log(frame, terminated=False, **columns), model=rules, draws=1000)
+
+
+def chance_in(yard, fit):
+    drawn = dict(parts_of(fit)[1].groups)["posterior"]["next_made"]
+    return drawn.sel(next_made_given=yard, next_made_value=1).to_numpy().ravel()
+
+
+def test_a_row_with_no_visit_borrows_nothing_and_is_named():
+    fit = yards(0)
+    assert stats.kstest(chance_in("west", fit), stats.beta(0.5, 0.5).cdf).pvalue > 1e-3
+    assert chance_in("north", fit).mean() == pytest.approx(0.86, abs=0.01)
+    (note,) = fit.notes
+    assert "never show next_made where yard = 'west'" in note
+
+
+def test_two_rows_that_agree_do_not_outweigh_the_one_visit_of_a_third():
+    fit = yards(1)
+    assert np.quantile(chance_in("west", fit), 0.05) < 0.1
+    assert fit.notes == []

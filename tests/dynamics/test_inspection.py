@@ -57,7 +57,6 @@ def assert_same_moments(ours, theirs, effective):
         assert (abs(one.mean(axis=0) - other.mean(axis=0)) <= 4.5 * error + 0.005).all()
 
 
-@pytest.mark.slow
 def test_the_program_the_draws_and_the_rows_are_one_distribution():
     """NUTS knows the program by its density alone, so it is a check of the sampler too."""
     posterior = birl.fit(LOG, horizon=3, model=birl.DirichletModel(policy_by_stage=True))
@@ -100,7 +99,6 @@ def test_an_episodes_likelihood_is_the_product_of_its_steps():
     assert found.item() == pytest.approx(np.log(probabilities).sum())
 
 
-@pytest.mark.slow
 def test_loo_matches_the_closed_form():
     def evidence(keep):
         moves, choices = np.zeros((3, 2, 3)), np.zeros((3, 2))

@@ -83,10 +83,18 @@ def test_a_declared_ending_ends_the_process_when_the_rules_reach_it():
     assert outcomes(reached(birl.Dynamics({"x": "x + 1"}), log))[2, "a"] == {(3, True)}
 
 
+def steps_to(limit):
+    value = steps = 0
+    while value < limit:
+        value, steps = value + 1 + value // 100, steps + 1
+    return steps
+
+
 @pytest.mark.parametrize(
     ("arguments", "states"),
     [
         ({"next": {"t": "min(t + 1, 450)", "x": "1"}}, 451),
+        ({"next": {"t": "min(t + 1 + t // 100, 1e6)", "x": "1"}}, steps_to(1e6) + 1),
         ({"next": {"t": "t + 1", "x": "1"}, "terminated": "t >= 450"}, 452),
     ],
 )
@@ -124,6 +132,11 @@ def test_arguments_survive_json():
         ({"next": COUNTS, "terminated": "t == 1"}, "row 1: .* goes on, but by the rules it ends"),
         ({"next": {"t": "t + e", "x": "x + e"}, "shocks": {"e": [0, 1]}}, "no single value"),
         ({"next": COUNTS | {"x": "min(x + 1, 1)"}}, "t has no bound.*horizon="),
+        ({"next": {"t": "min(t + 1, 1e9)", "x": "1"}}, "t has no bound that it meets within 100,0"),
+        (
+            {"next": {"t": "min(t + 1, 2)", "x": "max(x - 1, -1e6) if t > 1 else 1"}},
+            "x has no bound",
+        ),
     ],
 )
 def test_refusals(arguments, message):
@@ -163,3 +176,15 @@ def test_careers(shared_data):
     years = {c: f"{c} + (choice == '{c.removeprefix('x')}')" for c in columns[1:]}
     evidence = reached(birl.Dynamics({"age": "age + 1"} | years), log, horizon=11)
     assert np.count_nonzero(evidence.branches.stage >= 0) == 7007
+
+
+def test_episodes_that_start_late_are_refused_until_the_origin_is_given():
+    rows = [(0, t, t, 0, "a") for t in range(3)] + [(1, t, t, 5, "a") for t in (1, 2)]
+    frame = pd.DataFrame(rows, columns=["episode", "step", "t", "x", "action"])
+    options = {"state": ["t", "x"], "step": "step", "terminated": False}
+    rules = birl.Dynamics({"t": "t + 1", "x": "x"})
+    with pytest.raises(birl.InputError, match="origin=0"):
+        reached(rules, birl.read_log(frame, **options), horizon=3)
+    evidence = reached(rules, birl.read_log(frame, origin=0, **options), horizon=3)
+    stages = dict(zip(evidence.space.states, evidence.branches.own_stage, strict=True))
+    assert [stages[0, 0], stages[1, 5], stages[2, 5], stages[3, 5]] == [0, 1, 2, -1]

@@ -24,14 +24,14 @@ _WIDEST = 2**40
 Ints = Int[np.ndarray, " cell"]
 
 
-class Lookup(NamedTuple):
-    """A sparse vector."""
+class SparseVector(NamedTuple):
+    """The keys are sorted."""
 
     key: Int[np.ndarray, " entry"]
     value: Float[np.ndarray, " entry"]
 
     @classmethod
-    def summing(cls, key: np.ndarray, value: np.ndarray) -> "Lookup":
+    def summing(cls, key: np.ndarray, value: np.ndarray) -> "SparseVector":
         distinct, where = np.unique(key, return_inverse=True)
         return cls(distinct, np.bincount(where, value, len(distinct)))
 
@@ -66,7 +66,7 @@ class Guesses:
         self.state, self.action = np.divmod(seen.entries.row, actions)
         self.outcome, self.count, self.visits = seen.entries.outcome, seen.count, seen.visits[0]
         self.next_state, self.outcomes = space.next_state, len(space.next_state)
-        self.by_state = Lookup.summing(self.state * self.outcomes + self.outcome, self.count)
+        self.by_state = SparseVector.summing(self.state * self.outcomes + self.outcome, self.count)
         # Each row has one vote for each of its outcomes, so that busy rows do not drown the rest.
         votes = np.bincount(self.outcome, minlength=self.outcomes)
         spread = max(min(space.default_support.sum() / 2, np.count_nonzero(votes)), 1)
@@ -80,7 +80,7 @@ class Guesses:
         self.position = _positions(space.states)
         self.lands = np.isin(np.arange(self.outcomes), landing) & (self.position is not None)
         if self.position is not None:
-            self.landing = Lookup.summing(self.position, landing)
+            self.landing = SparseVector.summing(self.position, landing)
 
     def step(self, state: Ints, outcome: Ints) -> Ints:
         if self.position is None:
@@ -95,10 +95,10 @@ class ActionGuesses:
         self.common, mine = common, common.action == action
         self.state, self.outcome = common.state[mine], common.outcome[mine]
         self.count, self.visits = common.count[mine], common.visits[:, action]
-        self.own = Lookup(self.state * common.outcomes + self.outcome, self.count)
+        self.own = SparseVector(self.state * common.outcomes + self.outcome, self.count)
         self.by_outcome = np.bincount(self.outcome, self.count, common.outcomes)
         stepped = self.count * common.lands[self.outcome]
-        self.by_step = Lookup.summing(common.step(self.state, self.outcome), stepped)
+        self.by_step = SparseVector.summing(common.step(self.state, self.outcome), stepped)
         self.totals = np.stack(
             [
                 common.visits.sum(axis=1) - self.visits,

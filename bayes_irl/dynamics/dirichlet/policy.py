@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.data.counts import count_decisions
-from bayes_irl.dynamics.dirichlet.marginal import fit_concentration, log_marginal, sample_rows
+from bayes_irl.dynamics.dirichlet.prior import fit_concentration, log_marginal, sample_rows
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.uncertainty.rows import DirichletRows
 

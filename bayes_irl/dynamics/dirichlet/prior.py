@@ -1,22 +1,18 @@
-"""The prior over transition rows: learned from the log, or a fixed concentration.
+"""Dirichlet priors: fitted by the marginal likelihood of the counts, or of a fixed concentration.
 
-A row is short by construction: its seen outcomes, a few likely unseen ones, and one entry
-"elsewhere" with the rest of the base, which leads to a distribution that all rows share.
+A row of transitions is short by construction: its seen outcomes, a few likely unseen ones, and one
+entry "elsewhere" with the rest of the base, which leads to a distribution that all rows share.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import digamma, gammaln, softmax
 
 from bayes_irl.data.counts import Entries, TransitionCounts
-from bayes_irl.dynamics.dirichlet.guesses import ActionGuesses, Guesses, Lookup
-from bayes_irl.dynamics.dirichlet.marginal import (
-    MOST_CONCENTRATION,
-    fit_concentration,
-    fit_mixture,
-    sample_rows,
-)
+from bayes_irl.dynamics.dirichlet.guesses import ActionGuesses, Guesses, SparseVector
 from bayes_irl.dynamics.evidence import Evidence
 
 _UNSEEN = 8  # the most unseen outcomes that a row lists
@@ -24,6 +20,13 @@ _LEAST_BASE = 0.005  # an unseen outcome with less of the base than this goes to
 _MATCHING_STEPS = 4
 _INERTIA = 10  # arrivals; an outcome with far fewer keeps its base
 _DENSE_CELLS = 300_000  # up to here, a fixed concentration lists every outcome of every row
+MOST_CONCENTRATION = 10.0
+"""A larger κ would treat an estimated base as known."""
+
+_LEAST_CONCENTRATION = 1e-3
+_SPREAD = 3.0  # log κ is Normal(0, 3) beforehand, since rows with one visit say nothing about it
+_WEIGHT_COUNT = 0.5  # pseudo-count for each guess, so that none is ruled out
+_MOST_ENTRIES = 50_000  # enough to fit five numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +47,61 @@ def _assemble(
     cell = row * (len(shared) + 1) + outcome
     order = np.argsort(cell)
     order = order[concentration[order] > 0]
-    counts = Lookup(seen.entries.row * (len(shared) + 1) + seen.entries.outcome, seen.count)
+    counts = SparseVector(seen.entries.row * (len(shared) + 1) + seen.entries.outcome, seen.count)
     entries = Entries(row[order], outcome[order], seen.entries.shape)
     return Prior(entries, concentration[order], counts.get(cell[order]), shared)
+
+
+def log_marginal(
+    kappa: float,
+    base: Float[np.ndarray, " entry"],
+    count: Int[np.ndarray, " entry"],
+    total: Int[np.ndarray, " row"],
+) -> float:
+    """Log probability of the logged sequences, with each row drawn from Dirichlet(κ · base)."""
+    rows = gammaln(kappa) - gammaln(kappa + total)
+    return rows.sum() + (gammaln(kappa * base + count) - gammaln(kappa * base)).sum()
+
+
+def fit_concentration(
+    base: Float[np.ndarray, " entry"],
+    count: Int[np.ndarray, " entry"],
+    total: Int[np.ndarray, " row"],
+    most: float,
+) -> float:
+    def loss(log_kappa: float) -> float:
+        return (log_kappa / _SPREAD) ** 2 / 2 - log_marginal(np.exp(log_kappa), base, count, total)
+
+    bounds = np.log([_LEAST_CONCENTRATION, most])
+    return float(np.exp(minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-2}).x))
+
+
+def sample_rows(row: Int[np.ndarray, " entry"]) -> Int[np.ndarray, " kept"]:
+    """The entries of evenly spaced rows, few enough for a quick fit."""
+    rank = np.cumsum(np.diff(row, prepend=-1) > 0) - 1
+    return np.flatnonzero(rank % (1 + len(row) // _MOST_ENTRIES) == 0)
+
+
+def fit_mixture(
+    guess: Float[np.ndarray, "guess entry"],
+    count: Int[np.ndarray, " entry"],
+    total: Int[np.ndarray, " row"],
+) -> tuple[float, Float[np.ndarray, " guess"]]:
+    """κ, and the weights that mix the guesses into the base."""
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        kappa, weight = np.exp(point[0]), softmax(point[1:])
+        base = weight @ guess
+        slope = kappa * (digamma(kappa * base + count) - digamma(kappa * base))
+        by_kappa = slope @ base + kappa * (digamma(kappa) - digamma(kappa + total)).sum()
+        pull = weight * (guess @ slope) + _WEIGHT_COUNT
+        value = log_marginal(kappa, base, count, total) + _WEIGHT_COUNT * np.log(weight).sum()
+        gradient = np.append(by_kappa - point[0] / _SPREAD**2, pull - weight * pull.sum())
+        return (point[0] / _SPREAD) ** 2 / 2 - value, -gradient
+
+    bounds = [np.log([_LEAST_CONCENTRATION, MOST_CONCENTRATION]), *[(-15, 15)] * len(guess)]
+    point = minimize(loss, np.zeros(1 + len(guess)), jac=True, bounds=bounds, method="L-BFGS-B").x
+    return float(np.exp(point[0])), softmax(point[1:])
 
 
 def learned_prior(logged: TransitionCounts, evidence: Evidence) -> Prior:

@@ -10,13 +10,11 @@ from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl._util.compiled import our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.dynamics.coordinates import site_group
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.dynamics.joint import Fitted, bad_fit
-from bayes_irl.dynamics.program.nuts import given_chains, sampled_chains
-from bayes_irl.dynamics.program.program import Program
-from bayes_irl.dynamics.program.sites import PARTS, RECORDED, Recorder
-from bayes_irl.dynamics.program.tracing import Bound, Site
+from bayes_irl.dynamics.program.nuts import given_chains, sampled_chains, site_group
+from bayes_irl.dynamics.program.program import BoundProgram, Program, Site
+from bayes_irl.dynamics.program.sites import PARTS, RECORDED, SiteReader
 from bayes_irl.dynamics.recounts import predictive_groups
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.mcmc import SHORTEST_CHAIN, Chains, chain_checks
@@ -30,7 +28,7 @@ _TAKEN = (
 )
 
 
-def _checked_sites(bound: Bound) -> dict[str, Site]:
+def _checked_sites(bound: BoundProgram) -> dict[str, Site]:
     """The latent and the deterministic sites."""
     sites = bound.sites()
     for name, site in sites.items():
@@ -53,7 +51,7 @@ def _checked_sites(bound: Bound) -> dict[str, Site]:
     return {name: site for name, site in sites.items() if site.kind != "observed"}
 
 
-def _check_size(bound: Bound, sites: dict[str, Site], draws: int) -> None:
+def _check_size(bound: BoundProgram, sites: dict[str, Site], draws: int) -> None:
     kept = max(draws, CHAINS * SHORTEST_CHAIN)
     check_memory(
         8.0 * _COPIES * kept * sum(site.value.size for site in sites.values()),
@@ -72,8 +70,8 @@ def fit_program(
     seed: int,
     progress: bool | None,
 ) -> Fitted:
-    bound = Bound(program, evidence.counts(horizon))
-    recorder = Recorder(bound, evidence)
+    bound = BoundProgram(program, evidence.counts(horizon))
+    reader = SiteReader(bound, evidence)
     with our_modes():
         sites = _checked_sites(bound)
         if default.policy is None and sites.keys() & PARTS == {"policy"}:
@@ -82,10 +80,10 @@ def fit_program(
                 "would go unused. Record transitions in it, or leave model= out."
             )
         # One arbitrary point shows a wrong shape or sum before any time goes on sampling.
-        fitted = recorder.parts(default, {name: site.value[None] for name, site in sites.items()})
+        fitted = reader.parts(default, {name: site.value[None] for name, site in sites.items()})
         if not (latent := {name: site for name, site in sites.items() if site.kind == "latent"}):
             groups = predictive_groups(evidence, fitted, None, horizon, draws, seed)
-            checks = map(bad_fit, recorder.contradictions(fitted, bound.data))
+            checks = map(bad_fit, reader.contradictions(fitted, bound.data))
             return replace(fitted, groups=tuple(groups), checks=tuple(checks))
         _check_size(bound, sites, draws)
         key = jax.random.key(generator(seed, Stream.PROGRAM).integers(2**31))
@@ -98,7 +96,7 @@ def fit_program(
         drawn, statistics = chains.thinned(draws)
         if derived := [name for name in sites if name not in latent]:
             drawn |= bound.at(drawn, derived)
-        fitted = recorder.parts(default, drawn)
+        fitted = reader.parts(default, drawn)
         beforehand = bound.prior(keys[1:], list(sites))
 
     shown = [name for name in sites if name in latent or name not in RECORDED]
@@ -111,9 +109,9 @@ def fit_program(
         groups.append(("sample_stats", by_chain({k: ((), v) for k, v in statistics.items()}, {})))
     prior = None
     with suppress(InputError), np.errstate(all="ignore"):  # a vague prior may overflow
-        prior = None if beforehand is None else recorder.parts(default.before_data(), beforehand)
+        prior = None if beforehand is None else reader.parts(default.before_data(), beforehand)
     groups += predictive_groups(evidence, fitted, prior, horizon, draws, seed)
     checks = chain_checks(chains, mend=_MEND)
     faults = [check.message for check in checks if not check.passed]
-    faults += recorder.contradictions(fitted, bound.data)
+    faults += reader.contradictions(fitted, bound.data)
     return replace(fitted, groups=tuple(groups), checks=tuple(map(bad_fit, faults)))

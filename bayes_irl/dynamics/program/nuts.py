@@ -1,20 +1,31 @@
-"""Chains of a program's latent sites, from NUTS or from the user."""
+"""Chains of a program's latent sites, from NUTS or from the user, and their labels."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpyro.infer import MCMC
 
-from bayes_irl._util.arviz_data import CHAINS
-from bayes_irl.dynamics.coordinates import in_site_order
-from bayes_irl.dynamics.program.tracing import Bound, Site
+from bayes_irl._util.arviz_data import CHAINS, by_chain
+from bayes_irl.data.labels import levels
+from bayes_irl.data.space import Space
+from bayes_irl.dynamics.coordinates import coordinate
+from bayes_irl.dynamics.program.program import BoundProgram, Site, Values
 from bayes_irl.uncertainty.mcmc import STATISTICS, Chains, Tuning, run_nuts
 from bayes_irl.uncertainty.mcmc import mixing as mixing
 
+_RECORDED_AXES = {
+    "transitions": ("state", "action", "next_state"),
+    "policy": ("state", "action"),
+    "start": ("state",),
+}
 
-def sampled_chains(bound: Bound, key: jax.Array, draws: int, progress: bool | None) -> Chains:
+
+def sampled_chains(
+    bound: BoundProgram, key: jax.Array, draws: int, progress: bool | None
+) -> Chains:
     tuning = Tuning._make(getattr(bound.program, name) for name in Tuning._fields)
     with bound.blamed():
         chains = run_nuts(
@@ -28,7 +39,7 @@ def sampled_chains(bound: Bound, key: jax.Array, draws: int, progress: bool | No
     return chains
 
 
-def given_chains(bound: Bound, sites: dict[str, Site]) -> Chains:
+def given_chains(bound: BoundProgram, sites: dict[str, Site]) -> Chains:
     """The user's own draws of the latent `sites`. Draws with no chains are cut into four."""
     samples, statistics = bound.program.samples, {}
     if isinstance(samples, MCMC):
@@ -68,3 +79,66 @@ def given_chains(bound: Bound, sites: dict[str, Site]) -> Chains:
         chains = 1 if len(array) % CHAINS else CHAINS
         latent = {name: a.reshape(chains, -1, *a.shape[1:]) for name, a in latent.items()}
     return Chains(latent, {name: np.array(array) for name, array in statistics.items()})
+
+
+def _known_axes(states: pd.Index, actions: pd.Index) -> dict[tuple[Hashable, int], pd.Index]:
+    """The labels of an axis, by its name and size."""
+    columns = [column.unique() for column in (*levels(states), *levels(actions))]
+    whole = {"state": states, "next_state": states, "action": actions}
+    known = {(column.name, len(column)): column for column in columns}
+    return known | {(axis, len(labels)): labels for axis, labels in whole.items()}
+
+
+def _axes(name: str, site: Site) -> list[tuple[str, int]]:
+    """The name, or "", and the size of each of a site's axes."""
+    usual = (*_RECORDED_AXES.get(name, ()), *[""] * site.value.ndim)
+    return [(own or usual[i], site.value.shape[i]) for i, own in enumerate(site.axes)]
+
+
+def in_site_order(draws: xr.DataArray, name: str, site: Site, bound: BoundProgram) -> xr.DataArray:
+    """Labelled draws of a site, with their axes and labels in the order that the program uses."""
+    axes, known = _axes(name, site), _known_axes(bound.data.states, bound.data.actions)
+    draws = draws.transpose("chain", "draw", ..., missing_dims="ignore")
+    dims = [dim for dim in draws.dims if dim not in ("chain", "draw")]
+    if sorted(named := [axis for axis, _ in axes]) == sorted(map(str, dims)):
+        draws, dims = draws.transpose(..., *named), list(named)
+    for dim, (axis, size) in zip(dims, axes, strict=False):
+        given, numbers = pd.Index(draws[dim].to_numpy()).map(str), pd.RangeIndex(size)
+        # Unless the user named it, an axis numbered from 0 is in the program's own order.
+        named_as = [known[key] for key in ((dim, size), (axis, size)) if key in known]
+        choices = [numbers, *named_as] if (dim, size) not in known else [*named_as, numbers]
+        for labels in (*choices, *known.values()):
+            wanted = pd.Index(coordinate(labels)).map(str)
+            if given.is_unique and sorted(given) == sorted(wanted):
+                draws = draws.isel({dim: given.get_indexer(wanted)})
+                break
+        else:
+            if named_as and len(given) == size:
+                odd = given.difference(pd.Index(coordinate(named_as[0])).map(str))
+                raise bound.error(
+                    f"samples of {name!r} have labels along {dim!r} that are not the log's, such "
+                    f"as {[*odd, *given][0]!r}. Give draws for these states and actions."
+                )
+    return draws
+
+
+def site_group(
+    values: Values, sites: dict[str, Site], space: Space, taken: Collection[str]
+) -> xr.Dataset:
+    """An axis named state, action, next_state or after a column of the log gets those labels.
+
+    One with no name, or with a name that is in use for something else, is called <site>_dim_<n>.
+    """
+    known = _known_axes(space.states, space.actions)
+    variables, coords = {}, {}  # type: ignore[var-annotated]
+    for site, array in values.items():
+        name = site.replace("/", ".")  # netCDF takes no slash
+        dims: list[str] = []
+        for number, (axis, size) in enumerate(_axes(site, sites[site])):
+            clashes = axis in (*taken, *values, *dims, "") or "/" in axis
+            if clashes or len(coords.get(axis, range(size))) != size:
+                axis = f"{name}_dim_{number}"
+            coords[axis] = coordinate(known.get((axis, size), pd.RangeIndex(size)))
+            dims.append(axis)
+        variables[name] = (tuple(dims), array)
+    return by_chain(variables, coords)

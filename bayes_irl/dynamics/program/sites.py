@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy import sparse
 
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import Counts, Entries
 from bayes_irl.data.log import UNKNOWN
 from bayes_irl.dynamics.evidence import Evidence, label
 from bayes_irl.dynamics.joint import Fitted
-from bayes_irl.dynamics.program.tracing import Bound, Values
+from bayes_irl.dynamics.program.program import BoundProgram, Values
 from bayes_irl.dynamics.transitions import TransitionPosterior, trusted_transitions
 from bayes_irl.uncertainty.rows import Recorded
 
@@ -21,10 +22,10 @@ _SUM_TOLERANCE = 1e-5  # wide enough for float32 rows
 
 
 @dataclass(frozen=True, eq=False)
-class Recorder:
+class SiteReader:
     """Rows that nothing can reach, those of illegal pairs and of ending states, are not read."""
 
-    bound: Bound
+    bound: BoundProgram
     evidence: Evidence
 
     def parts(self, default: Fitted, values: Values) -> Fitted:
@@ -99,10 +100,10 @@ class Recorder:
         unread = np.flatnonzero(~playable)
         cell = np.append(row * (outcomes + 1) + outcome, unread * (outcomes + 1) + outcomes)
         cell, entry = np.unique(cell, return_inverse=True)
-        filled = (np.append(draw[used], np.ones(len(unread))) for draw in probabilities)
-        summed = np.stack([np.bincount(entry, draw, len(cell)) for draw in filled])
+        filled = np.pad(probabilities[:, used], ((0, 0), (0, len(unread))), constant_values=1)
+        summed = filled @ sparse.eye_array(len(cell), format="csr")[entry]
         entries = Entries(*np.divmod(cell, outcomes + 1), (1, *space.shape))
-        return trusted_transitions(entries, summed, space)
+        return trusted_transitions(entries, np.ascontiguousarray(summed), space)
 
     def _constant(self, values: Values, site: str) -> np.ndarray | None:
         if site not in values:
@@ -119,7 +120,7 @@ class Recorder:
         if "successors" not in values:
             unnamed = space.endings[space.endings == UNKNOWN]
             slots, axes = np.append(np.arange(states), unnamed), "state, action, next state"
-            hint = " The last column is for the endings that name no state." * len(unnamed)
+            hint = " The last column is for the endings that name no state." if len(unnamed) else ""
             hint += " For the sparse form, record successors too."
             self._shaped("transitions", probabilities, axes, (*space.shape, len(slots)), hint)
             return np.broadcast_to(slots, probabilities.shape[1:])

@@ -43,6 +43,7 @@ class Factor(NamedTuple):
     values: np.ndarray
     parents: tuple[str, ...]
     probability: Float[np.ndarray, " value"] | None = None  # None if it is learned
+    named_parents: bool = False  # whether `given` lists some
 
 
 class Column:
@@ -110,10 +111,10 @@ class Rules:
         check_memory(float(BYTES_PER_BRANCH * moves), what, mend)
 
     def _formulas(self, dynamics: Dynamics) -> dict[str, Formula]:
-        for name in (name for name in dynamics.next if name not in self.columns):
+        if unknown := [name for name in dynamics.next if name not in self.columns]:
             raise InputError(
-                f"Dynamics has a rule for {name!r}, which is no state column of the log. "
-                f"{suggest(name, self.columns)}"
+                f"Dynamics has a rule for {unknown[0]!r}, which is no state column of the log. "
+                f"{suggest(unknown[0], self.columns)}"
             )
         texts = {f"next_{name}": (name, text) for name, text in dynamics.next.items()}
         if dynamics.terminated is not None:
@@ -126,8 +127,8 @@ class Rules:
     def _factors(self, dynamics: Dynamics, learn_ending: bool) -> list[Factor]:
         pair, following = (*self.columns, *self.actions), [f"next_{c}" for c in self.columns]
         factors = [_shock(name, values) for name, values in dynamics.shocks.items()]
-        for name in {*dynamics.shocks, *following} & {*pair} | {*dynamics.shocks} & {*following}:
-            raise InputError(f"Dynamics: the name {name!r} has two meanings. Rename one of them.")
+        if twice := {*dynamics.shocks, *following} & {*pair} | {*dynamics.shocks} & {*following}:
+            raise InputError(f"Dynamics: the name {min(twice)!r} has two meanings. Rename one.")
         factors += [
             Factor(name, f"next_{name}", column.values, pair)
             for name, column in self.columns.items()
@@ -137,13 +138,16 @@ class Rules:
             parents = pair if UNKNOWN in self.space.endings else (*pair, *following)
             factors.append(Factor("terminated", "terminated", np.array([False, True]), parents))
         learned = [factor.name for factor in factors if factor.probability is None]
-        for name in (name for name in dynamics.given if name not in learned):
+        if unknown := [name for name in dynamics.given if name not in learned]:
             raise InputError(
-                f"Dynamics: given names {name!r}, but only a shock with no probabilities, a column "
-                "with no formula, or an ending that the log shows is learned. "
-                + (suggest(name, learned) if learned else "Remove it.")
+                f"Dynamics: given names {unknown[0]!r}, but only a shock with no probabilities, a "
+                "column with no formula, or an ending that the log shows is learned. "
+                + (suggest(unknown[0], learned) if learned else "Remove it.")
             )
-        return [f._replace(parents=tuple(dynamics.given.get(f.name, f.parents))) for f in factors]
+        for at, factor in enumerate(factors):
+            if (parents := dynamics.given.get(factor.name)) is not None:
+                factors[at] = factor._replace(parents=tuple(parents), named_parents=bool(parents))
+        return factors
 
     def _order(self, factors: Mapping[str, Factor]) -> list[str]:
         """Check every name, and put each after those that it needs."""
@@ -153,16 +157,16 @@ class Rules:
         for formula in self.formulas.values():
             formula.check(labels)
         for factor in factors.values():
-            for parent in (parent for parent in factor.parents if parent not in labels):
+            if unknown := [parent for parent in factor.parents if parent not in labels]:
                 raise InputError(
-                    f"Dynamics: given[{factor.name!r}] names {parent!r}, which is no column or "
-                    f"shock. {suggest(parent, labels)}"
+                    f"Dynamics: given[{factor.name!r}] names {unknown[0]!r}, which is no column or "
+                    f"shock. {suggest(unknown[0], labels)}"
                 )
         needs = {key: list(factor.parents) for key, factor in factors.items()}
         needs |= {key: sorted(formula.names) for key, formula in self.formulas.items()}
         used = {"terminated", *(name for names in needs.values() for name in names)}
-        for name in (key for key, f in factors.items() if f.name == key and key not in used):
-            raise InputError(f"Dynamics: no rule uses the shock {name!r}. Use it, or remove it.")
+        if idle := [key for key, f in factors.items() if f.name == key and key not in used]:
+            raise InputError(f"Dynamics: no rule uses the shock {idle[0]!r}. Use it, or remove it.")
         try:
             return list(TopologicalSorter(needs).static_order())
         except CycleError as error:

@@ -15,17 +15,19 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import Entries
+from bayes_irl.data.counts import Entries, count_starts
 from bayes_irl.data.labels import label_index, sort_labels
 from bayes_irl.data.log import UNKNOWN, Log, with_states
 from bayes_irl.data.space import Space
+from bayes_irl.dynamics.layout import lay_out
 from bayes_irl.dynamics.rules.applied import Codes, Factor, Rules
-from bayes_irl.dynamics.rules.contradictions import refuse_contradictions
 from bayes_irl.dynamics.rules.dynamics import Dynamics
-from bayes_irl.dynamics.rules.layers import closed_layout, own_stages
-from bayes_irl.dynamics.rules.reachable import Legal, Reached, reach
-from bayes_irl.planning.kernel import Layout
+from bayes_irl.dynamics.rules.reachable import Legal, Reached, reach, refuse_contradictions
+from bayes_irl.planning.kernel import Kernel, Layers, Layout
 from bayes_irl.rewards.cells import Classes, classes
+
+_WIDEST = 32  # outcomes of a pair; the pass is written out over them
+_BLOCKS_A_STAGE = 4  # so that at most a fifth of the work is padding
 
 
 class FactorTable(NamedTuple):
@@ -62,6 +64,11 @@ class Branches:
     def entry_rank(self) -> Int[np.ndarray, " entry"]:
         length = np.bincount(self.entries.row)
         return np.arange(len(self.entries.row)) - np.repeat(np.cumsum(length) - length, length)
+
+    @cached_property
+    def idle_by_kind(self) -> Bool[np.ndarray, "factor kind"]:
+        """The factors on which a pair's outcome does not depend."""
+        return self.idle(np.arange(len(self.rank)), self.rank)
 
     def idle(
         self, kind: Int[np.ndarray, " case"], result: Int[np.ndarray, "case branch"]
@@ -132,6 +139,7 @@ def _first_stages(
     """Every state that the logs name is followed at least once, so that its own rows are right."""
     stage = np.full(len(space.states), (horizon or 1) - 1)
     np.minimum.at(stage, logs[0].state, logs[0].stage)
+    stage[count_starts(logs[0]) > 0] = 0  # a plan starts there, even if no episode is at stage 0
     return np.where(space.goes_on, stage, -1)
 
 
@@ -232,3 +240,52 @@ def _parent(rules: Rules, reached: Reached, name: str) -> tuple[np.ndarray, pd.I
         at = codes[:, None, None] if name in columns else codes[reached.following]
     ranks, labels = sort_labels(labels)
     return ranks[at], labels
+
+
+def own_stages(
+    reached: Reached, legal: Bool[np.ndarray, "state action"], expert: Log, horizon: int | None
+) -> Int[np.ndarray, " state"] | None:
+    """The one stage at which each state is decided in, or -1. None if some state has several."""
+    stage = np.full(len(legal), -1)
+    states, now = np.unique(expert.state[expert.stage == 0]), 0
+    while len(states) and now < (horizon or np.inf):
+        stage[states] = now
+        arrives = np.zeros(len(stage), bool)
+        arrives[reached.following[states][legal[states, :, None] & ~reached.ended[states]]] = True
+        arrives[expert.state[expert.stage == now + 1]] = True  # an episode may start late
+        states, now = np.flatnonzero(arrives), now + 1
+        if (stage[states] >= 0).any():
+            return None
+    judged = expert.stage < (horizon or np.inf)
+    agrees = np.array_equal(stage[expert.state[judged]], expert.stage[judged])
+    return stage if agrees and judged.any() else None
+
+
+def closed_layout(
+    entries: Entries, outcomes: int, stage: Int[np.ndarray, " state"] | None
+) -> Layout:
+    """Each row's entries are its whole support. With `stage`, from `own_stages`, it has layers."""
+    length, shared = np.bincount(entries.row), np.ones(outcomes)
+    if stage is None or length.max() > _WIDEST:
+        return lay_out(entries, shared, closed=True)
+
+    def action_major(array: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(array.reshape(*entries.shape, -1).swapaxes(1, 2), np.int32)
+
+    slot, first = np.arange(length.max()), (np.cumsum(length) - length)[:, None]
+    used = slot < length[:, None]
+    entry = first + slot * used  # an unused slot repeats the first outcome, with probability 0
+    outcome = action_major(entries.outcome[entry])
+    empty = Kernel(outcome, None, shared, successors=outcome, layers=_blocks(stage))
+    return Layout(empty, (action_major((entry + 2) * used),))
+
+
+def _blocks(stage: Int[np.ndarray, " state"]) -> Layers:
+    states = np.argsort(stage, kind="stable")[np.count_nonzero(stage < 0) :]
+    count = np.bincount(stage[states])
+    size = -(-len(states) // (_BLOCKS_A_STAGE * len(count)))
+    blocks = -(-count // size)
+    padding = blocks * size - count
+    table = np.full((blocks.sum(), size), -1, np.int32)
+    table.ravel()[np.arange(len(states)) + (np.cumsum(padding) - padding)[stage[states]]] = states
+    return Layers(np.repeat(np.arange(len(count), dtype=np.int32), blocks), table)

@@ -1,8 +1,8 @@
 """A first draft of a `Dynamics`, from what a log's columns are seen to do.
 
 Each column is tried against a short list of patterns, simplest first. A formula is kept only if it
-gives every logged transition. For what is left to chance, parents are added one by one while they
-raise the marginal likelihood. A draft describes one log: only its owner knows if it is a law.
+gives every logged transition. For what is left to chance, parents are added one by one while the
+test of independence finds one. A draft describes one log: only its owner knows if it is a law.
 """
 
 import keyword
@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
-from scipy.special import gammaln
 
 from bayes_irl.data.formula import Formula
+from bayes_irl.data.labels import label_index, sort_labels
 from bayes_irl.data.log import UNKNOWN, Log, has_outcome
+from bayes_irl.dynamics.rules.independence import LEVEL, MOST_TRANSITIONS, dependences, indicators
 from bayes_irl.rewards.cells import classes, columns_of
 
 _LEAST_EVIDENCE = 5  # transitions for each number in a pattern
 _MOST_PIECES = 8
 _MOST_STEPS = 12
 _MOST_PARENTS = 4
-_GAIN = 3.0  # nats that a parent must add
 
 
 class Draft(NamedTuple):
@@ -168,11 +168,9 @@ def _by_action(table: _Table, name: str, action: str) -> str | None:
     for label in sorted(set(table.columns[action].tolist()), key=str):
         own = table.where(table.columns[action] == label).columns
         now, then = own[name], own[f"next_{name}"]
-        steps = (
-            np.unique(np.round(then - now.astype(float), 9))
-            if _numeric(now)
-            else [0] * bool((then == now).all())
-        )
+        steps: Any = [0] if (then == now).all() else []
+        if _numeric(now):
+            steps = np.unique(np.round(then - now.astype(float), 9))
         if len(steps) != 1 and len(set(then.tolist())) != 1:
             return None
         piece = ("step", steps[0]) if len(steps) == 1 else ("set", then[0])
@@ -195,7 +193,8 @@ def _random(
     """Add a shock for a column that takes a few different steps, or else name its parents."""
     then, shock = table.columns[f"next_{name}"], f"{name}_step"
     options = _steps(table, name, actions) if _numeric(then) and shock not in table.columns else []
-    for moving, step, formula in sorted(options, key=lambda option: np.ptp(option[1]))[:1]:
+    if options:
+        moving, step, formula = min(options, key=lambda option: np.ptp(option[1]))
         values = np.arange(step.min(), step.max() + 1)
         if len(values) <= min(_MOST_STEPS, len(np.unique(then)) / 2):
             now = table.columns[name]
@@ -244,10 +243,11 @@ def _ending(table: _Table, ended: np.ndarray, candidates: list[str], draft: dict
                 f"{_written(name)} >= {_literal(min(final))}",
                 f"{_written(name)} <= {_literal(max(final))}",
             ]
-        conditions += [_is_among(name, final)] * (len(final) <= _MOST_PIECES)
-        for condition in (condition for condition in conditions if table.gives(condition, ended)):
-            draft["terminated"] = condition
-            return f"The process ends exactly where {condition}."
+        if len(final) <= _MOST_PIECES:
+            conditions.append(_is_among(name, final))
+        if exact := [condition for condition in conditions if table.gives(condition, ended)]:
+            draft["terminated"] = exact[0]
+            return f"The process ends exactly where {exact[0]}."
     draft["given"]["terminated"] = parents = _parents(table, ended, candidates)
     return f"Endings follow no simple rule, and seem to depend on {_listed(parents)}."
 
@@ -257,25 +257,22 @@ def _listed(names: list[str]) -> str:
 
 
 def _parents(table: _Table, values: np.ndarray, candidates: list[str]) -> list[str]:
-    """Columns that predict the values, the most telling first."""
+    """Columns on which the values depend, by the check's own test, the most telling first."""
     if not len(values):
         return []
-    value = pd.factorize(values)[0]
-    base = np.bincount(value, table.counts) / table.counts.sum()
+    logged = np.repeat(np.arange(len(values)), table.counts)
+    logged = logged[:: 1 + len(logged) // MOST_TRANSITIONS]
 
-    def score(parents: list[str]) -> float:
-        row = classes(len(value), (table.columns[name] for name in parents)).of
-        cell = classes(len(value), (row, value))
-        count, total = np.bincount(cell.of, table.counts), np.bincount(row, table.counts)
-        kappa = np.array([[0.1], [1], [10]])
-        alpha = kappa * base[value[cell.first]]
-        rows = (gammaln(kappa) - gammaln(kappa + total)).sum(axis=1)
-        return float((rows + (gammaln(alpha + count) - gammaln(alpha)).sum(axis=1)).max())
+    def ranked(column: np.ndarray) -> Int[np.ndarray, " logged"]:
+        return sort_labels(label_index(column, None))[0][logged]
 
-    chosen: list[str] = []
-    while len(chosen) < min(_MOST_PARENTS, len(candidates)):
-        scores = {name: score([*chosen, name]) for name in candidates if name not in chosen}
-        if max(scores.values()) < score(chosen) + _GAIN:
+    residuals = indicators(ranked(values))
+    others = {name: ranked(table.columns[name]) for name in candidates}
+    chosen: dict[Any, np.ndarray] = {}
+    while len(chosen) < _MOST_PARENTS:
+        found = dependences(residuals, classes(len(logged), chosen.values()).of, others.items())
+        if not found or min(found).p_value * len(found) >= LEVEL:
             break
-        chosen.append(max(scores, key=scores.__getitem__))
-    return chosen
+        name: Any = min(found).column
+        chosen[name] = others.pop(name)
+    return list(chosen)

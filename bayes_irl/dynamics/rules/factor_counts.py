@@ -17,7 +17,7 @@ from scipy import sparse
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.log import Log, has_outcome, went_on
 from bayes_irl.data.space import Space
-from bayes_irl.dynamics.dirichlet.guesses import Lookup
+from bayes_irl.dynamics.dirichlet.guesses import SparseVector
 from bayes_irl.dynamics.rules.applied import FEWER_BRANCHES
 from bayes_irl.dynamics.rules.branches import Branches
 from bayes_irl.rewards.cells import classes, equal_rows
@@ -104,7 +104,9 @@ def events(log: Log, space: Space, cells: FactorCells) -> Events:
     listed, stride = np.isin(branches.entries.row, pair), branches.outcomes + 1
     place = branches.entries.row[listed] * stride + branches.entries.outcome[listed]
     outcome = space.outcome(log.next_state[used], log.terminated[used])
-    rank = Lookup(place, branches.entry_rank[listed]).get(pair[used] * stride + outcome, _WENT_ON)
+    rank = SparseVector(place, branches.entry_rank[listed]).get(
+        pair[used] * stride + outcome, _WENT_ON
+    )
 
     found = classes(len(used), [branches.kind[pair[used]], rank])
     kind, rank = branches.kind[pair[used[found.first]]], rank[found.first, None]

@@ -1,8 +1,9 @@
 """The posterior of a `Dynamics`: Dirichlet rows for its factors, and the transitions they imply.
 
-A factor's row has the prior Dirichlet(κ · base). If the factor has several rows and the log hides
-none of its values, the base is what the other rows did, and κ is fitted to the counts. Otherwise
-the base is even, and κ is 1.
+With R rows of a factor visited, a row has the prior Dirichlet(κ · base + even / R). The base is
+what the other rows did. κ is fitted to the counts, but is at most (R - 1) / 2: a few rows that
+agree say little of one more. The prior is Dirichlet(even) if the log hides some of the factor's
+values, and for a row with no visit under parents that the user named.
 """
 
 import copy
@@ -24,8 +25,9 @@ from bayes_irl._util.compiled import compiled
 from bayes_irl.data.labels import label_index
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.dirichlet.folds import fold_means
-from bayes_irl.dynamics.dirichlet.marginal import MOST_CONCENTRATION, fit_concentration
+from bayes_irl.dynamics.dirichlet.prior import MOST_CONCENTRATION, fit_concentration
 from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.rules.applied import Factor
 from bayes_irl.dynamics.rules.factor_counts import (
     NOTHING_HIDDEN,
     FactorCells,
@@ -201,9 +203,8 @@ class FactoredPosterior(TransitionPosterior):
         return np.maximum(1 / unseen - 1, 0).round(6)[self.cells.branches.kind]
 
     def _least_totals(self, counts: Float[np.ndarray, " cell"]) -> Float[np.ndarray, "kind branch"]:
-        cells, branches = self.cells, self.cells.branches
+        cells, idle = self.cells, self.cells.branches.idle_by_kind
         total = np.where(cells.given > 0, CERTAIN, np.bincount(cells.row, counts)[cells.row])
-        idle = branches.idle(np.arange(len(branches.rank)), branches.rank)
         return np.where(idle[..., None], CERTAIN, total[cells.of_branch]).min(0, initial=CERTAIN)
 
 
@@ -212,7 +213,7 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
     branches, cells = evidence.branches, FactorCells(evidence.branches)
     found = events(log, evidence.space, cells)
     shown, hides = shown_counts(found, cells), found.hidden.sum(axis=1) > 0
-    priors = map(_prior, cells.tables(shown), hides)
+    priors = map(_prior, (table.factor for table in branches.tables), cells.tables(shown), hides)
     before = np.concatenate([*(prior.ravel() for prior in priors), [0]])
     imputed = impute(hidden_patterns(found, cells), before + shown, cells, np.random.default_rng(0))
     rows = FactoredRows(FactorRows(before + shown, cells, imputed), cells)
@@ -233,12 +234,17 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
 
 
 def _prior(
-    count: Int[np.ndarray, "row value"], hidden: Bool[Any, ""]
+    factor: Factor, count: Int[np.ndarray, "row value"], hidden: Bool[Any, ""]
 ) -> Float[np.ndarray, "row value"]:
     even, total = 1 / count.shape[1], count.sum(axis=1)
-    if hidden or np.count_nonzero(total) < 2:
+    visited = np.count_nonzero(total)
+    if hidden or visited < 2:
         return np.full(count.shape, even)
     base = count.sum(axis=0) - count + even
     base /= base.sum(axis=1, keepdims=True)
-    seen = count > 0
-    return base * fit_concentration(base[seen], count[seen], total[total > 0], MOST_CONCENTRATION)
+    seen, most = count > 0, min(MOST_CONCENTRATION, (visited - 1) / 2)
+    kappa = fit_concentration(base[seen], count[seen], total[total > 0], most)
+    prior = kappa * base + even / visited
+    if factor.named_parents:
+        prior[total == 0] = even
+    return prior

@@ -1,15 +1,15 @@
-"""Does the log bear out what a `Dynamics` claims of its factors?
+"""One test of whether a factor depends on a column, for the check of rules and for their draft.
 
-A factor is said to depend on its parents alone. Each transition has a residual: what it says of the
-factor's value, less the row's probabilities. If the claim holds, residuals have mean 0 whatever the
-other columns are, even where the value is hidden. They are set against each other column, within
-rows, by the test of Cochran, Mantel and Haenszel: once over all rows, and once row by row, since
-effects in different rows may cancel. Each statistic is the smaller of two, with the test's own
-variance and with the residuals' empirical one. The first fails where values are hidden more in
-some states than in others, and the second where a value is rare.
+Each transition has a residual: what it says of the factor's value, less its row's probabilities.
+If the factor depends on its parents alone, residuals have mean 0 whatever the other columns are,
+even where the value is hidden. They are set against each other column, within rows, by the test of
+Cochran, Mantel and Haenszel: once over all rows, and once row by row, since effects in different
+rows may cancel. Each statistic is the smaller of two, with the test's own variance and with the
+residuals' empirical one. The first fails where values are hidden more in some states than in
+others, and the second where a value is rare.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,141 +17,62 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import chdtrc
 
-from bayes_irl._util.checks import Check
-from bayes_irl.data.labels import label_index, sort_labels
-from bayes_irl.data.log import Log
-from bayes_irl.data.space import Space
-from bayes_irl.dynamics.rules.applied import Factor
-from bayes_irl.dynamics.rules.factor_counts import Events, FactorCells, events
-from bayes_irl.dynamics.rules.factored import FactoredPosterior
-from bayes_irl.rewards.cells import columns_of
-
 LEVEL = 0.05
 """The share of logs in which some check fails, if all the claims hold."""
 
+MOST_TRANSITIONS = 200_000
+"""A longer log is thinned."""
+
 _MOST_LEVELS = 5  # a column or a factor with more values is cut into this many groups
 _LEAST_VISITS, _MOST_ROWS = 30, 50  # of the rows that are tested one by one
-_MOST_TRANSITIONS = 200_000
+
+Residuals = Float[np.ndarray, "transition group"]
+Codes = Int[np.ndarray, " transition"]
 
 
-class _Residuals(NamedTuple):
-    used: Int[np.ndarray, " transition"]  # positions in `Events.decision`
-    row: Int[np.ndarray, " transition"]
-    value: Float[np.ndarray, "transition group"]
+class Finding(NamedTuple):
+    """One test. The strongest finding sorts first, even where p-values have underflowed."""
+
+    p_value: float
+    weakness: float  # minus the statistic for each degree of freedom
+    column: str | None  # None for the test of given probabilities
 
 
-def check_claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[Check]:
-    cells, mean = posterior.cells, posterior.rows.factors.mean
-    found = events(log, space, cells)
-    stride = 1 + len(found.of) // _MOST_TRANSITIONS
-    found = found._replace(decision=found.decision[::stride], of=found.of[::stride])
-    tests: list[tuple[Factor, dict]] = []
-    for at, table in enumerate(cells.branches.tables):
-        residuals = _residuals(found, cells, mean, at)
-        if not len(residuals.used):
-            continue
-        if table.factor.probability is not None:
-            expected = _grouped(table.factor.probability[None], table.factor.probability[None])[0]
-            tests.append((table.factor, {None: _fit(residuals.value, expected)}))
-        others = _others(log, found, cells, at)
-        p_values = {name: _dependence(residuals, x[residuals.used]) for name, x in others}
-        tests.append((table.factor, {name: p for name, p in p_values.items() if p is not None}))
-    total = sum(len(p_values) for _, p_values in tests)
-    return [_claim(factor, p_values, total) for factor, p_values in tests if p_values]
-
-
-def _claim(factor: Factor, p_values: dict, tests: int) -> Check:
-    name = min(p_values, key=p_values.__getitem__)
-    p_value = min(p_values[name] * tests, 1.0)
-    check = "probabilities" if name is None else "independence"
-    if p_value >= LEVEL:
-        return Check(None, check, True, p_value, LEVEL, 1.0, "")
-    size = f"p = {p_value:.2g}" if p_value > 1e-12 else "p < 1e-12"
-    if name is None:
-        fault = f"The log does not fit the probabilities given for {factor.name} ({size})"
-        return Check(
-            None,
-            check,
-            False,
-            p_value,
-            LEVEL,
-            1.0,
-            f"{fault}: list its values alone, to learn them.",
-        )
-    mend = f"try given={{{factor.name!r}: {[*factor.parents, name]!r}}}"
-    if factor.probability is not None:
-        mend = f"list its values alone, and {mend}"
-    fault = (
-        f"In the log, {factor.key} depends on {name}, and the rules say that it does not ({size})"
-    )
-    return Check(
-        None, check, False, p_value, LEVEL, 1.0, f"{fault}, so the answer may be wrong: {mend}."
-    )
-
-
-def _grouped(
+def grouped(
     amount: Float[np.ndarray, "case value"], probability: Float[np.ndarray, "case value"]
 ) -> Float[np.ndarray, "case group"]:
     """Many values are merged into a few runs, which are about equally probable."""
     if amount.shape[1] <= _MOST_LEVELS:
         return amount
-    middle = probability.cumsum(axis=1) - probability / 2
-    group = np.minimum(middle * _MOST_LEVELS, _MOST_LEVELS - 1).astype(int)
+    group = _runs(probability)
     return np.stack([(amount * (group == g)).sum(axis=1) for g in range(_MOST_LEVELS)], axis=1)
 
 
-def _residuals(
-    found: Events, cells: FactorCells, mean: Float[np.ndarray, " cell"], at: int
-) -> _Residuals:
-    """For the transitions that bear on this factor, and show which row of it was read."""
-    shape = [table.shape[1] for table in cells.branches.tables]
-    weight = mean[found.cell].prod(axis=0) * found.fits + 1e-300 * found.fits
-    others = tuple(axis + 1 for axis in range(len(shape)) if axis != at)
-    said = weight.reshape(len(weight), *shape).sum(axis=others) / weight.sum(axis=1, keepdims=True)
-    row = (found.first_cell[at] - cells.first[at]) // shape[at]
-    rows = (found.cell[at] - cells.first[at]) // shape[at]
-    clear = ((rows == row[:, None]) | ~found.fits).all(axis=1) & ~found.idle[at]
-    expected = cells.tables(mean)[at][row]
-    used = np.flatnonzero(clear[found.of])
-    return _Residuals(
-        used, row[found.of[used]], _grouped(said - expected, expected)[found.of[used]]
-    )
+def _runs(probability: Float[np.ndarray, "*case value"]) -> Int[np.ndarray, "*case value"]:
+    middle = probability.cumsum(axis=-1) - probability / 2
+    return np.minimum(middle * _MOST_LEVELS, _MOST_LEVELS - 1).astype(int)
 
 
-def _others(
-    log: Log, found: Events, cells: FactorCells, at: int
-) -> Iterator[tuple[str, np.ndarray]]:
-    """What the factor is said not to depend on, by name, as a rank for each transition."""
-    tables = cells.branches.tables
-    pair = set()
-    for labels, default, codes in (
-        (log.states, "state", log.state),
-        (log.actions, "action", log.action),
-    ):
-        present, position = np.unique(codes[found.decision], return_inverse=True)
-        for name, column in columns_of(labels[present], default).items():
-            pair.add(name)
-            if name not in tables[at].factor.parents:
-                yield name, sort_labels(label_index(column, name))[0][position]
-    by_rule = cells.branches.idle(found.kind, cells.branches.rank[found.kind])
-    for other, (factor, _, _) in enumerate(tables):
-        # One that the log may hide says something of this factor, as one that follows from it does.
-        shown = (found.shown[other] | by_rule[other]).all()
-        apart = other < at or (other > at and pair.issuperset(factor.parents))
-        if shown and apart and factor.key not in (*tables[at].factor.parents, "terminated"):
-            value = (found.first_cell[other] - cells.first[other]) % len(factor.values)
-            yield factor.key, np.where(by_rule[other], -1, value)[found.of]
-
-
-def _dependence(residuals: _Residuals, rank: Int[np.ndarray, " transition"]) -> float | None:
-    """A p-value, or None if the other column never varies within a row."""
+def indicators(rank: Codes) -> Float[np.ndarray, "transition group"]:
+    """Which of a few levels each value is in. For a value that the log shows, it is a residual."""
     level = np.unique(rank, return_inverse=True)[1]
     if level.max() >= _MOST_LEVELS:
-        share = np.bincount(level) / len(level)
-        level = ((share.cumsum() - share / 2) * _MOST_LEVELS).astype(int)[level]
-    row = pd.factorize(residuals.row)[0]
+        level = _runs(np.bincount(level) / len(level))[level]
+    return np.eye(level.max() + 1)[level]
+
+
+def dependences(
+    residuals: Residuals, row: Codes, columns: Iterable[tuple[str, Codes]]
+) -> list[Finding]:
+    """A test against each column, given by name and as ranks, that varies within some row."""
+    row = pd.factorize(row)[0]
+    found = (_dependence(residuals, row, rank, name) for name, rank in columns)
+    return [finding for finding in found if finding is not None]
+
+
+def _dependence(residuals: Residuals, row: Codes, rank: Codes, name: str) -> Finding | None:
     visits = np.bincount(row)
-    x, r = (_centred(a, row, visits) for a in (np.eye(level.max() + 1)[level], residuals.value))
+    x, r = (_centred(a, row, visits) for a in (indicators(rank), residuals))
     x *= np.sqrt(visits / np.maximum(visits - 1, 1))[row, None]
     spreads = [_by_row(a[:, :, None] * a[:, None], row) for a in (x, r)]
     spreads[0] /= visits[:, None, None]
@@ -166,8 +87,11 @@ def _dependence(residuals: _Residuals, rank: Int[np.ndarray, " transition"]) -> 
     pooled = statistic(np.arange(len(visits)))
     largest = np.argsort(-visits)[: min(_MOST_ROWS, np.count_nonzero(visits >= _LEAST_VISITS))]
     apart = np.sum([(0, 0), *(statistic(one) for one in largest[:, None])], axis=0)
-    p_values = [chdtrc(freedom, size) for size, freedom in (pooled, apart) if freedom]
-    return min(p_values) * min(len(p_values), len(visits)) if p_values else None
+    tests = [(chdtrc(free, size), -size / free) for size, free in (pooled, apart) if free]
+    if not tests:
+        return None
+    p_value, weakness = min(tests)
+    return Finding(p_value * min(len(tests), len(visits)), weakness, name)
 
 
 def _by_row(values: np.ndarray, row: Int[np.ndarray, " transition"]) -> np.ndarray:
@@ -189,8 +113,9 @@ def _quadratic(total: np.ndarray, *variances: np.ndarray) -> tuple[float, int]:
     return min(size for size, _ in found), found[0][1]
 
 
-def _fit(residual: Float[np.ndarray, "transition group"], expected: np.ndarray) -> float:
+def goodness_of_fit(residuals: Residuals, probability: Float[np.ndarray, " value"]) -> Finding:
     """Pearson's test of given probabilities."""
-    null = len(residual) * (np.diag(expected) - np.outer(expected, expected))
-    size, freedom = _quadratic(residual.sum(axis=0), null, residual.T @ residual)
-    return float(chdtrc(freedom, size)) if freedom else 1.0
+    expected = grouped(probability[None], probability[None])[0]
+    null = len(residuals) * (np.diag(expected) - np.outer(expected, expected))
+    size, freedom = _quadratic(residuals.sum(axis=0), null, residuals.T @ residuals)
+    return Finding(float(chdtrc(freedom, size)) if freedom else 1.0, 0.0, None)

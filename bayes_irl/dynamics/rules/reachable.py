@@ -1,7 +1,8 @@
-"""The states that the rules reach from the logs, found stage by stage.
+"""The states that the rules reach from the logs, and the logged transitions that they forbid.
 
-With a horizon H, a state that is first reached at stage H is never decided in. It is kept, since a
-reward may depend on arriving there, but it is not followed further: its pairs stay where they are.
+States are found stage by stage. With a horizon H, a state that is first reached at stage H is never
+decided in. It is kept, since a reward may depend on arriving there, but it is not followed further:
+its pairs stay where they are.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from jaxtyping import Bool, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import LIMITS
+from bayes_irl.data.log import UNKNOWN, Log, has_outcome, place
 from bayes_irl.dynamics.rules.applied import Codes, Rules, Step
 from bayes_irl.rewards.cells import classes
 
@@ -28,6 +30,8 @@ _SMALLER = (
     "Lower the horizon, bound a column with min or max, round it to whole steps, or rule out "
     "actions with legal=."
 )
+_AT_ONCE = 2_000_000  # branches
+_LISTED = 6
 
 
 class Reached(NamedTuple):
@@ -121,9 +125,9 @@ class _Growth:
         suspect = stage > _PATIENCE or branches > _SUSPECT
         if self.horizon is None and suspect and self.runaway:
             raise InputError(
-                f"The rule for {self.runaway} runs away: {self.runaway} has no bound, so there is "
-                "no end of states. Give horizon=, bound it with min or max, or end the process "
-                "with terminated=."
+                f"The rule for {self.runaway} runs away: {self.runaway} has no bound that it "
+                f"meets within {LIMITS['stages']:,} steps, so there are too many states. Give "
+                "horizon=, bound it closer with min or max, or end the process with terminated=."
             )
         if stage == LIMITS["stages"]:
             raise InputError(f"The rules still find new states after {stage:,} steps. {_SMALLER}")
@@ -138,7 +142,7 @@ class _Growth:
 
     @cached_property
     def runaway(self) -> str | None:
-        """A column that still sets records after a long walk, and would from far beyond it.
+        """A column that still sets records after a long walk, and would at the limit on stages.
 
         This is a heuristic. The walk keeps, at each step, the new states that are furthest out.
         """
@@ -174,14 +178,86 @@ class _Growth:
         return np.stack([column[live] for column in codes], axis=1)
 
     def _unbounded(self, path: list[tuple[Codes, np.ndarray]], numeric: list[int]) -> str | None:
-        records = np.stack([record for _, record in path])
-        rising = np.flatnonzero(
-            records[_WALK // 2 :].max(axis=0) > records[: _WALK // 2].max(axis=0)
+        """A column that rises from anywhere, or is no faster where its pace would take it."""
+        half, records = _WALK // 2, np.stack([record for _, record in path])
+        pace = (records[half:].max(axis=0) - records[:half].max(axis=0)) / half
+        states, rising = np.concatenate([states for states, _ in path[half:]]), pace > 0
+        far = np.full(len(pace), _FAR)
+        beyond = self._rise_from(far, rising, states, numeric) > 0
+        if not beyond.any():
+            far = np.ceil(records.max(axis=0) + pace * LIMITS["stages"])
+            rise = self._rise_from(far, rising, states, numeric)
+            beyond = (rise > 0) & (rise <= 2 * np.diff(records[half:], axis=0).max(axis=0))
+        if not beyond.any():
+            return None
+        return list(self.rules.columns)[numeric[beyond.argmax() % len(numeric)]]
+
+    def _rise_from(
+        self, far: np.ndarray, rising: np.ndarray, states: Codes, numeric: list[int]
+    ) -> np.ndarray:
+        """How far each signed column that is `rising` can move on, once all of those are `far`."""
+        columns, states = list(self.rules.columns.values()), states.copy()
+        for side in np.flatnonzero(rising):
+            at, sign = numeric[side % len(numeric)], 1 if side < len(numeric) else -1
+            states[:, at] = columns[at].number(sign * far[[side]])
+        reached = self._signed(self._successors(states), numeric).max(axis=0, initial=-np.inf)
+        return np.where(rising, reached - far, 0)
+
+
+def refuse_contradictions(rules: Rules, log: Log) -> None:
+    """Every logged transition must have a branch that gives it."""
+    rows = np.flatnonzero(has_outcome(log))
+    rows = rows[np.argsort(log.row[rows], kind="stable")]
+    keys = (log.state, log.action, log.next_state, log.terminated)
+    distinct = classes(len(rows), (key[rows] for key in keys))
+    parts = np.array_split(
+        rows[distinct.first], 1 + len(distinct.first) * rules.branches // _AT_ONCE
+    )
+    possible = [np.any(_agreement(rules, log, part)[1].all(axis=0), axis=1) for part in parts]
+    wrong = rows[~np.concatenate(possible)[distinct.of]]
+    if len(wrong):
+        at = wrong[0]
+        action = ", ".join(
+            f"{k} = {v.tolist()[log.action[at]]!r}" for k, v in rules.actions.items()
         )
-        names, states = list(self.rules.columns), np.concatenate([s for s, _ in path[_WALK // 2 :]])
-        for side in rising:
-            at, far = numeric[side % len(numeric)], _FAR if side < len(numeric) else -_FAR
-            states[:, at] = self.rules.columns[names[at]].number(np.array([far]))
-        reached = self._signed(self._successors(states), numeric).max(axis=0, initial=0)
-        beyond = [names[numeric[side % len(numeric)]] for side in rising if reached[side] > _FAR]
-        return beyond[0] if beyond else None
+        raise InputError(
+            f"{place(log, at)}: after {action} in the state "
+            f"{rules.describe(rules.logged[log.state[at]])}, {_fault(rules, log, at)} "
+            f"The rules forbid {len(wrong):,} of this log's {len(rows):,} transitions."
+        )
+
+
+def _agreement(
+    rules: Rules, log: Log, rows: np.ndarray
+) -> tuple[Step, Bool[np.ndarray, "column row branch"]]:
+    """Where each branch agrees with the log: in each column, and last in whether it ended."""
+    following = log.next_state[rows]
+    step = rules.step(rules.logged[log.state[rows]], log.action[rows, None], np.ones((1, 1), bool))
+    agree = [
+        (codes[:, 0] == logged[:, None]) | (following == UNKNOWN)[:, None]
+        for codes, logged in zip(step.codes, rules.logged[following].T, strict=True)
+    ]
+    agree.append(step.ended[:, 0] == log.terminated[rows, None])
+    return step, np.stack([np.broadcast_to(a, (len(rows), rules.branches)) for a in agree])
+
+
+def _fault(rules: Rules, log: Log, at: int) -> str:
+    step, agree = _agreement(rules, log, np.array([at]))
+    columns = zip(rules.columns.items(), step.codes, rules.logged[log.next_state[at]], strict=True)
+    for ((name, column), codes, logged), fits in zip(columns, agree, strict=False):
+        if not fits.any():
+            labels, formula = column.labels(name).tolist(), rules.formulas[f"next_{name}"]
+            given = [repr(labels[code]) for code in dict.fromkeys(codes.ravel())]
+            listed = " or ".join(given if len(given) <= _LISTED else [*given[:_LISTED], "..."])
+            mend = "give its shock more values" if len(given) > 1 else "add a shock"
+            return (
+                f'the next {name} is {labels[logged]!r}, but the rule "{formula.text}" gives '
+                f"{listed}. Mend the row or the rule, or {mend}."
+            )
+    if agree[:-1].all(axis=0).any():
+        logged, ruled = ("ends", "goes on") if log.terminated[at] else ("goes on", "ends")
+        return f"the process {logged}, but by the rules it {ruled}. Mend the row, or terminated=."
+    return (
+        f"the next state is {rules.describe(rules.logged[log.next_state[at]])}, and no single "
+        "value of the shocks gives all of these. Mend the row, or give each rule its own shock."
+    )
