@@ -2,12 +2,14 @@
 
 import runpy
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import bayes_irl as birl
 from bayes_irl.cli.study import read_study
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -51,12 +53,20 @@ def test_a_raw_file_of_careers_gives_the_published_log(run, tmp_path, shared_dat
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "log.csv"), log)
 
 
-@pytest.mark.slow
 def test_gymnasium_task(run, capsys):
     found = run("gymnasium_task.py", "--episodes", 100, "--draws", 20)
     assert found["truth"]["reach the goal"] == pytest.approx(0, abs=1e-9)
     assert found["result"].table.loc["finish quickly", "verdict"] == "incompatible"
     assert "simulated" in capsys.readouterr().out
+
+
+def test_the_clinicians_of_icu_sepsis_fall_short_by_the_published_amount():
+    path = distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
+    with np.load(path) as data:
+        ward = birl.MDP(data["tx_mat"], data["d_0"], terminal=[713, 714, 715])
+        clinicians = data["expert_policy"]
+    found = birl.noncompatibility(ward, clinicians, {"survival": "next_state == 714"}, discount=1)
+    assert found.item() == pytest.approx(0.8751 - 0.7818, abs=2e-4)
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def states_for(
     """Both logs without covariates, and the names of those that have become state columns.
 
     `masks` are `legal` and the model's formulas, which may read them too. Each state is paired
-    with every value of the covariates, so a prize that only other people reached can still be missed.
+    with every value of the covariates, so that one person can miss a prize that others reached.
     """
     check_names(rewards)
     logs = [expert] if behavior is None else [expert, behavior]

@@ -80,6 +80,7 @@ def _fewest_cells(function: Function, domain: Domain, what: str) -> tuple[Cells,
     stage, pair, outcome = rows = _sample(domain)
     columns = _labels(domain, rows)
     expected = _call(function, columns, len(pair), domain, what)
+    _refuse_mixing_rows(function, columns, expected, domain, what)
     few = {name: labels[:: 1 + len(pair) // _PROBED] for name, labels in columns.items()}
     needed = _needed(function, few, domain, what)
     if "next_state" in needed and UNKNOWN in domain.next_state:
@@ -93,6 +94,20 @@ def _fewest_cells(function: Function, domain: Domain, what: str) -> tuple[Cells,
             if _same(found, expected):
                 return cells, values
     return _tabulate(function, axes, domain, what)
+
+
+def _refuse_mixing_rows(
+    function: Function, columns: dict[str, np.ndarray], whole: np.ndarray, domain: Domain, what: str
+) -> None:
+    """The rows are ours and not the log's, so a mean or a rank over them would mean nothing."""
+    size = (len(whole) + 1) // 2
+    half = _call(function, {name: own[:size] for name, own in columns.items()}, size, domain, what)
+    rounding = 1e-4 * abs(whole).max(where=np.isfinite(whole), initial=0)  # allows for float32
+    if not np.allclose(half, whole[:size], rtol=0, atol=rounding, equal_nan=True):
+        raise InputError(
+            f"{what} gives a row another number when it is called with other rows. Each number "
+            "must depend on its own row alone: write d.mileage / 90, not d.mileage.mean()."
+        )
 
 
 def _sample(domain: Domain) -> Rows:

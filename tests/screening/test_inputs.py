@@ -120,3 +120,23 @@ def test_a_prize_at_an_ending_that_no_log_shows_is_never_compatible():
     assert table["verdict"].tolist() == ["undecided", "compatible"]
     assert table.loc["goal", "upper"] == np.inf
     assert "an ending, which the logs never show" in table.loc["goal", "note"]
+
+
+@pytest.mark.parametrize("form", [lambda d: d.state - d.state.mean(), lambda d: d.state.rank()])
+def test_a_function_that_mixes_its_rows_is_refused(form):
+    with pytest.raises(birl.InputError, match="must depend on its own row alone"):
+        birl.noncompatibility(MDP, POLICY, {"r": form}, discount=0.5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"objective": np.zeros(2)},
+        {"suboptimality": pd.Series([2, 1], ["x", "y"])},
+        {"legal": 10**400},
+        {"forms": {"r": 10**400}},
+    ],
+)
+def test_absurd_arguments_are_refused(options):
+    with pytest.raises(birl.InputError):
+        screened(**options)

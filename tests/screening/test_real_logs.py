@@ -30,7 +30,7 @@ def buses(shared_data):
 
 
 def test_buses(buses, optimised):
-    result = buses(draws=200)
+    result = buses()
     table = result.table
     assert table["verdict"].tolist() == ["compatible"] * 2 + ["incompatible"] * 2
     assert table["estimate"].tolist() == pytest.approx([117.1, 154.2, 13_990, 2471], rel=0.2)
