@@ -189,7 +189,7 @@ class _Bounds:
         least, most = self.possible[0][:, live].min(axis=1), self.possible[1][:, live].max(axis=1)
         width = np.maximum(most[0] - least[0], 1e-300)
         stage = np.minimum(played.length, len(least) - 1)
-        left = ~played.whole * (self.task.discount**played.length)[:, None]
+        left = np.where(played.whole, 0, (self.task.discount**played.length)[:, None])
         ends, samples = [], len(stage) / self.largest
         for to, rest in ((WORST, least), (BEST, most)):
             scaled = np.clip(played.returns + left * rest[stage] - least[0], 0, width) / width

@@ -209,8 +209,7 @@ def classify(
         elsewhere = _OTHER_START if _start_differently(evidence.logs) else ""
         notes["note"] = [(warning + elsewhere).strip() for warning in warnings]
         found = found._replace(lowest=optimal, highest=optimal)
-    least = problem.shortfall(found.lowest, found.expert, unknown=0)
-    most = problem.shortfall(found.highest, found.expert)
+    least, most = problem.shortfall_range((found.lowest, found.highest), [found.expert] * 2)
     best = least_noncompatibility(least, most, allowed)
     worst = most_noncompatibility(least, most, allowed)
     columns = {

@@ -56,6 +56,11 @@ class RewardProblem:
         return horizon if discount == 1 else (1 - discount**horizon) / (1 - discount)
 
     @property
+    def playable(self) -> Bool[np.ndarray, "state action"]:
+        """The legal pairs of the states in which the process may go on."""
+        return self.task.allowed[0].T & self.space.goes_on[:, None]
+
+    @property
     def myopic(self) -> bool:
         """Whether only the first decision counts."""
         return self.task.horizon == 1 or self.task.discount == 0
@@ -143,7 +148,7 @@ def pose(
     refuse_rewards(problem, task.size > _LARGEST_REWARD, "is too large to add up. Scale it down.")
     if objective == "ratio":
         least = np.where(task.support[..., None], task.arrival, np.inf).min(axis=2)
-        earned = (task.pair + least[:, task.group])[:, (legal & space.goes_on[:, None]).T]
+        earned = (task.pair + least[:, task.group])[:, problem.playable.T]
         negative = earned.min(axis=(0, 1)) < -_ROUNDING * task.size
         refuse_rewards(problem, negative, 'can be negative, so objective="ratio" does not apply.')
     return problem

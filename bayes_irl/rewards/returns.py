@@ -51,6 +51,6 @@ def episodes(log: Log, space: Space, task: Task) -> Episodes:
     returns = total(task.pair, counted, log.action, log.state)
     returns += total(task.arrival, counted, group, outcome)
     closed = (count(closing) > 0)[:, None] & ~task.arrival[-1].any(axis=(0, 1))
-    returns += closed * total(task.pair, closing, log.action, log.state)
+    returns += np.where(closed, total(task.pair, closing, log.action, log.state), 0)
     length, ended = count(counted), count(counted & log.terminated) > 0
     return Episodes(returns, length, ended, (ended | (length == task.horizon))[:, None] | closed)

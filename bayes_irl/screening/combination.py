@@ -32,6 +32,7 @@ from bayes_irl.rewards.objectives import Entropy
 from bayes_irl.uncertainty.intervals import PerDraw, Span
 
 _RECHECKED = ("monte carlo", "agreement")  # about the table's numbers, and so made afresh
+_PLAIN = "noncompatibility"  # the posterior's name for the unguarded draws of C
 _ROUNDING = 1 + 1e-9
 
 
@@ -77,7 +78,7 @@ class _Part:
     def epsilon_posterior(self) -> float:
         anything = vacuous(len(self.order))
         found = Shortfalls(
-            drawn=self.drawn("noncompatibility"),
+            drawn=self.drawn(_PLAIN),
             cases=Span(self.drawn("best"), self.drawn("worst")),
             guard=noncompatibility_span(self.guard, self.result.settings),
             caty=Span(self.column("caty_best"), self.column("caty_worst")),
@@ -244,13 +245,15 @@ def combine(
     named = _named(results)
     for setting in ("scale", "objective"):
         _common(named, setting, "Screen them alike, so that their Cs can be compared.")
+    if threshold is None:
+        threshold = _common(named, "threshold", "Give threshold=.")
+    if delta is None:
+        delta = _common(named, "delta", "Give delta=.")
     first = next(iter(named.values()))
     settings = replace(
         first.settings,
-        threshold=_common(named, "threshold", "Give threshold=.")
-        if threshold is None
-        else threshold,
-        delta=_common(named, "delta", "Give delta=.") if delta is None else delta,
+        threshold=threshold,
+        delta=delta,
         draws=min(result.settings.draws for result in named.values()),
         suboptimality=(0, 0),  # the parts' Cs have allowed for theirs
     )
@@ -258,7 +261,7 @@ def combine(
     parts = [_Part(name, one, _order(name, one, names), share) for name, one in named.items()]
     drawn, best, worst, optimal, expert = (
         _paired(parts, name, settings.draws)
-        for name in ("noncompatibility", "best", "worst", "optimal_return", "expert_return")
+        for name in (_PLAIN, "best", "worst", "optimal_return", "expert_return")
     )
     certificates = [part.certificate or (vacuous(len(names)), np.inf) for part in parts]
     certified = _largest(bounds for bounds, _ in certificates)

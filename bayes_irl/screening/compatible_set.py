@@ -150,8 +150,7 @@ def _check_convex(settings: Settings) -> None:
 
 def _advantages(problem: RewardProblem, kernel: Kernel) -> Float[np.ndarray, "cell reward"]:
     """Q - V of random play, at each stage and playable pair."""
-    task = problem.task
-    pairs = task.allowed[0].T & problem.space.goes_on[:, None]
+    task, pairs = problem.task, problem.playable
     values = plan(task, kernel, uniform_policy(task), every_stage=True)
     stages = [
         (look_ahead(task, kernel, values, stage=stage).action_values - own[:, None])[pairs]

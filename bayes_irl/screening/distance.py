@@ -66,8 +66,7 @@ class _Canonical(NamedTuple):
 
 
 def _canonical(problem: RewardProblem, entries: Entries) -> _Canonical:
-    task, random = problem.task, uniform_policy(problem.task)
-    pairs = task.allowed[0].T & problem.space.goes_on[:, None]
+    task, random, pairs = problem.task, uniform_policy(problem.task), problem.playable
     rows, outcomes = pairs.size, task.support.shape[1]
     anywhere = Entries(np.arange(rows), np.full(rows, outcomes), (1, *problem.space.shape))
     even = kernel_of(lay_out(anywhere, np.ones(outcomes)), np.ones(rows))

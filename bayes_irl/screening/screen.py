@@ -77,8 +77,8 @@ def screen(
         legal: The actions that can be played, as a formula or an (S, A) mask.
         uncovered: What the logs have not shown may be anything in the support ("bound"), is as
             the model guesses ("prior"), or is closed to the optimal policy ("forbid").
-        model: A `DirichletModel`, a known `MDP` or a NumPyro program. By default, Dirichlet
-            rows whose prior is learned from the logs.
+        model: A `DirichletModel`, a `Dynamics`, a known `MDP` or a NumPyro program. By default,
+            Dirichlet rows whose prior is learned from the logs.
         objective: "return", "ratio" or `Entropy(temperature)`.
         progress: Whether to show a progress bar. By default, on long runs in a terminal.
         executor: Any `concurrent.futures` executor, to share out the draws.
@@ -98,9 +98,8 @@ def screen(
     check_executor(executor)
     progress = check_progress(progress)
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
-    few = (
-        settings.draws * sum(len(log.episodes) for log in inputs.evidence.logs) <= _MOST_LIKELIHOODS
-    )
+    episodes = sum(len(log.episodes) for log in inputs.evidence.logs)
+    few = settings.draws * episodes <= _MOST_LIKELIHOODS
     with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
         found = find_shortfalls(inputs, likelihood=few, executor=executor, progress=progress)
         checks = check_bins(inputs, found, rewards, legal, executor)
