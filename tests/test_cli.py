@@ -1,12 +1,15 @@
+import copy
 import io
 import json
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +18,11 @@ from results import world
 
 import bayes_irl as birl
 from bayes_irl import cli
+from bayes_irl._util.checks import check_table, make_check
 from bayes_irl.cli import commands, demo
 from bayes_irl.cli.study import read_inference_study, read_study
+from bayes_irl.inference.result import restored_inference
+from bayes_irl.results.store import read_file
 
 
 @pytest.fixture
@@ -74,7 +80,15 @@ def test_each_group_gets_its_own_verdicts_and_files(run, monkeypatch):
 def test_ctrl_c_in_the_last_group_leaves_the_old_files_of_every_group(run, monkeypatch):
     def report(_, path):
         if path.stem == "result_b":
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
+
+    def leave(status):
+        """The process would end here, so nothing may be left to clean up."""
+        left.update({path.name: path.read_text() for path in Path("here").iterdir()})
+        sys.exit(status)
+
+    left = {}
+    monkeypatch.setattr(os, "_exit", leave)
 
     saved = birl.load(Path(__file__).parent / "screening/samples/version_1.nc")
     monkeypatch.setattr(birl, "screen", lambda *_, **__: saved)
@@ -82,11 +96,58 @@ def test_ctrl_c_in_the_last_group_leaves_the_old_files_of_every_group(run, monke
     write_study(world.frame().assign(who=["a"] * 120 + ["b"] * 120), 'by = "who"')
     os.mkdir("here")
     Path("here/result_a.csv").write_text("old")
-    status, _, err = run("screen study.toml --out here")
-    assert (status, "Wrote" in err) == (130, False)
-    assert {path.name: path.read_text() for path in Path("here").iterdir()} == {
-        "result_a.csv": "old"
-    }
+    with pytest.raises(SystemExit, match="130"):
+        run("screen study.toml --out here")
+    assert left == {"result_a.csv": "old"}
+
+
+def test_ctrl_c_inside_a_callback_stops_the_command(tmp_path):
+    """Python drops an exception that arises in a callback of the collector, and JAX has one."""
+    script = (
+        "import gc, signal; from bayes_irl.cli import commands;"
+        "gc.disable(); gc.callbacks.append(lambda *_: signal.raise_signal(signal.SIGINT));"
+        "commands._study = lambda _: (gc.collect(), print('went on'));"
+        "commands.main(['infer', 'study.toml'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
+
+
+@pytest.mark.parametrize("job", ["screen", "infer"])
+def test_every_failed_check_reaches_every_output(run, monkeypatch, job):
+    """The screen has more notes than are printed, and the fit's own notes lack the failures."""
+    faults = [make_check(None, name, False, 2, 0, 1, fault=f"Bad {name}.") for name in ("x", "y")]
+    if job == "screen":
+        many = [make_check(None, "x", False, 2, 0, 1, fault=f"Also {n}.") for n in range(20)]
+        result = world.made_up([0, 3], [1, 4], checks=[faults[0], *many, faults[1]])
+    else:
+        saved = read_file(Path(__file__).parent / "inference/samples/version_1.nc")
+        saved.estimation = replace(saved.estimation, checks=check_table(faults))
+        result = restored_inference(saved)
+    monkeypatch.setattr(birl, job, lambda *_, **__: result)
+    write_study(world.frame())
+    with Path("study.toml").open("a") as file:
+        file.write('[infer]\nreward = "a*action"\nparameters = "a"\n')
+    _, text, err = run(f"{job} study.toml --out here")
+    assert "Failed checks: x, y." in text and "Failed checks: x, y." in err
+    (page,), (sheet,), (data,) = (Path("here").glob(f"*.{x}") for x in ("html", "csv", "json"))
+    page = page.read_text(encoding="utf-8")
+    assert "Failed checks: x, y." in page
+    monkeypatch.setattr(type(result), "report", None)
+    notes = [*pd.read_csv(sheet)["note"], *(row["note"] for row in json.loads(data.read_text()))]
+    quiet = run(f"{job} study.toml --format csv")[2]
+    for output in (text, result._repr_html_(), page, quiet, *notes):
+        assert "Bad x." in output and "Bad y." in output
+
+
+def test_no_command_writes_over_the_log(run):
+    write_study(world.frame())
+    shutil.copy(Path(__file__).parent / "screening/samples/version_1.nc", "saved.nc")
+    before = Path("log.csv").read_bytes()
+    shutil.copy("log.csv", "result.csv")
+    for line in ("report saved.nc --out log.csv", "screen study.toml --log result.csv --out ."):
+        assert run(line)[0] == 2
+    assert Path("log.csv").read_bytes() == Path("result.csv").read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -195,7 +256,7 @@ def test_the_demo_shows_both_jobs_beside_the_truth(run, monkeypatch, demonstrate
     for kind in (birl.Result, birl.Inference):
         monkeypatch.setattr(kind, "report", lambda _, path, **__: path.touch())
     status, out, _ = run("demo --out here")
-    last = {line[:11].strip(): line.split()[-1] for line in out.splitlines() if line}
+    last = {line.split("  ")[0]: line.split()[-1] for line in out.splitlines() if line}
     assert status == 0
     assert float(last["cheap parts"]) == pytest.approx(truth["cheap parts"], rel=0.01)
     assert last["price"] == "12"
@@ -228,8 +289,10 @@ def test_infer_gives_the_answer_that_python_gives(run, demonstrated):
     log, _, (found, what_if, _) = demonstrated
     log.to_frame().to_csv("log.csv", index=False)
     Path("study.toml").write_text(INFER.format(by="actions = [0, 1, 2]", vary=""))
-    status, out, _ = run("infer study.toml --out here")
+    status, out, err = run("infer study.toml --out here")
     assert status == 0
+    assert "The .nc file holds the logs' decisions" in err
+    assert Path("here/inference.nc").stat().st_mode & 0o777 == 0o600
     assert out.startswith(f"{found}\n\nWhat if price = price/2?")
 
     saved = birl.load("here/inference.nc")
@@ -265,8 +328,9 @@ def test_groups_are_fitted_apart_unless_a_parameter_varies(run, monkeypatch, dem
 
     def infer(expert, **options):
         experts.append(expert)
-        own = groups if options.get("vary") else None
-        return SimpleNamespace(table=found.table, groups=own, what_if=lambda **_: what_if)
+        own = copy.copy(found)
+        own.groups, own.what_if = groups if options.get("vary") else None, lambda **_: what_if
+        return own
 
     monkeypatch.setattr(birl, "infer", infer)
     log.to_frame()[:80].assign(who=["a"] * 40 + ["b"] * 40).to_csv("log.csv")

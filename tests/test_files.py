@@ -1,15 +1,17 @@
-"""A write that fails or is interrupted leaves the old files as they were."""
+"""Writing loses no old file and exposes no decisions, and reading refuses what is not whole."""
 
 import itertools
 import os
 from pathlib import Path
 
 import pytest
+import xarray as xr
 
 import bayes_irl as birl
 from bayes_irl._util.files import replacing, together
 
 SAMPLE = Path(__file__).parent / "screening/samples/version_1.nc"
+INFERENCE = Path(__file__).parent / "inference/samples/version_1.nc"
 
 
 def contents(folder):
@@ -67,3 +69,65 @@ def test_a_folder_in_the_way_is_kept_and_nothing_is_written(tmp_path):
     with pytest.raises(birl.InputError, match="b cannot be written: it is a folder"):
         write_all(tmp_path)
     assert [path.name for path in tmp_path.rglob("*")] == ["b", "inner"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640])
+@pytest.mark.parametrize("sample", [SAMPLE, INFERENCE])
+def test_saving_keeps_an_old_files_mode(tmp_path, sample, mode):
+    path = tmp_path / "kept.nc"
+    path.write_bytes(b"old")
+    path.chmod(mode)
+    birl.load(sample).save(path)
+    assert path.stat().st_mode & 0o777 == mode
+
+
+def test_a_new_file_of_decisions_is_its_owners_alone(tmp_path):
+    before = os.umask(0o022)
+    try:
+        birl.load(SAMPLE).save(tmp_path / "screen.nc")
+        birl.load(INFERENCE).save(tmp_path / "decisions.nc")
+    finally:
+        os.umask(before)
+    modes = {path.stem: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert modes == {"screen": 0o644, "decisions": 0o600}
+
+
+@pytest.mark.parametrize("method", ["save", "report"])
+@pytest.mark.parametrize("sample", [SAMPLE, INFERENCE])
+def test_a_log_is_never_replaced(tmp_path, sample, method):
+    write, log = getattr(birl.load(sample), method), b"episode,state,action\n1,0,0\n"
+    (tmp_path / "log.csv").write_bytes(log)
+    (tmp_path / "link.nc").symlink_to("log.csv")
+    for name in ("log.csv", "link.nc"):
+        with pytest.raises(birl.InputError, match="may be a log"):
+            write(tmp_path / name)
+    assert (tmp_path / "log.csv").read_bytes() == log
+
+
+@pytest.mark.parametrize("method", ["save", "report"])
+def test_a_file_of_our_own_is_replaced_whatever_its_name(tmp_path, method):
+    path = tmp_path / "latest"
+    getattr(birl.load(SAMPLE), method)(path)
+    first = path.read_bytes()
+    getattr(birl.load(INFERENCE), method)(path)
+    assert path.read_bytes() != first
+
+
+@pytest.mark.parametrize("path", [None, 3, b"result.nc", "a\0b"])
+def test_load_needs_a_path(path):
+    with pytest.raises(birl.InputError, match="Give the path"):
+        birl.load(path)
+
+
+@pytest.mark.parametrize("again", [False, True])
+@pytest.mark.parametrize(
+    ("sample", "group"),
+    [(SAMPLE, "posterior"), (SAMPLE, "coverage"), (INFERENCE, "fit"), (INFERENCE, "posterior")],
+)
+def test_a_file_that_lacks_a_group_is_refused(tmp_path, sample, group, again):
+    if again:
+        birl.load(sample).save(sample := tmp_path / "again.nc")
+    tree = xr.load_datatree(sample, engine="h5netcdf")
+    tree.drop_nodes(group).to_netcdf(tmp_path / "part.nc", engine="h5netcdf")
+    with pytest.raises(birl.InputError, match="not a whole result"):
+        birl.load(tmp_path / "part.nc")

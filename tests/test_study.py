@@ -129,11 +129,27 @@ def test_a_file_reaches_every_option_that_it_can_hold():
     assert options(birl.read_rewards) - {"source"} == keys(schema.TableKeys) - {"path"}
     elsewhere = {"expert", "behavior", "rewards", "progress", "executor"}
     assert options(birl.screen) - elsewhere == keys(schema.ScreenKeys) - {"temperature"}
-    assert options(birl.infer) - elsewhere == keys(schema.InferKeys)
-    assert options(birl.Inference.what_if) - {"self"} == keys(schema.WhatIfKeys)
+    assert options(birl.infer) - elsewhere <= keys(schema.InferKeys)
+    assert options(birl.Inference.what_if) - {"self"} <= keys(schema.WhatIfKeys)
     assert options(Dynamics) == keys(schema.DynamicsKeys)
     assert options(birl.DirichletModel) - {"dynamics"} == keys(schema.DirichletKeys)
     assert options(birl.Program) - {"samples"} == keys(schema.ProgramKeys) - {"program"}
+
+
+def test_the_keys_of_infer_and_what_if_go_straight_through(folder):
+    (folder / "new.toml").write_text(
+        '[log]\npath = "visits.csv"\nepisode = "patient"\nstate = []\naction = "dose"\n'
+        'covariates = ["fever"]\nterminated = false\nmissing = { dose = ["?"] }\n'
+        '[infer]\nreward = "a*fever"\nparameters = "a"\nvary = "a"\ntypes = 2\n'
+        '[what_if]\noutcomes = { b = "1" }\nparameters = { a = [1, 2] }\nover = 12\nby = "stage"\n'
+    )
+    study = read_inference_study(folder / "new.toml")
+    given = {"reward": "a*fever", "parameters": "a", "vary": "a", "types": 2}
+    assert study.options == given | {"model": None}
+    given = {"outcomes": {"b": "1"}, "parameters": {"a": [1, 2]}, "over": 12, "by": "stage"}
+    assert study.changes == [given | {"model": None}]
+    log = study.experts[None]
+    assert (len(log.states), list(log.covariates)) == (1, ["fever"])
 
 
 def test_another_log_is_found_from_the_working_directory(folder, tmp_path, monkeypatch):
@@ -237,7 +253,7 @@ def test_a_missing_program_is_named(folder, old, new, message):
         ('\nreward = "-heat*(f', '\nrewards = "-heat*(f', r"\[infer\].*Did you mean 'reward'"),
         ("vary =", "threshold =", r"\[infer\].*belongs under \[screen\]"),
         ("discount =", "discont =", r"\[screen\].*Did you mean 'discount'"),
-        ('by = "ward"\n', "", "vary needs groups"),
+        ('over = "long-run"', "over = 1.5", r"\[what_if\].*a whole number of decisions"),
         ('over = "long-run"', 'over = "long run"', r"\[what_if\].*Did you mean 'long-run'"),
         ('outcomes = { hot = "fever >= 38" }', "", "Give outcomes"),
         ('hot = "fever >= 38"', 'hot = "fever = 38"', "outcome 'hot'.*a single ="),

@@ -1,7 +1,10 @@
-"""Numbers as people read them."""
+"""Numbers and text as people read them."""
 
 import math
 import unicodedata
+
+WIDTH = 80
+"""The columns that printed text fills."""
 
 
 def figure(value: float, digits: int = 3) -> str:

@@ -3,8 +3,9 @@
 import argparse
 import io
 import os
+import signal
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ import platformdirs
 
 import bayes_irl as birl
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.files import replacing, together
+from bayes_irl._util.files import discard_drafts, replacing, together
 
 _OUT = "write {0}.nc, {0}.html (the report), {0}.csv and {0}.json into this folder"
-_Answer = tuple[Any, list[dict[str, Any]], dict[str, Any]]  # the arguments of `write_files`
+_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    before = signal.signal(signal.SIGINT, _stop)
     try:
         arguments.run(arguments)
     except InputError as error:
@@ -32,9 +34,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         _say("bayes-irl: The memory ran out. Use fewer rows, states, rewards or draws.")
         return 2
-    except KeyboardInterrupt:
-        return 130
+    finally:
+        signal.signal(signal.SIGINT, before)
     return 0
+
+
+def _stop(*_: object) -> None:
+    """Ctrl-C exits at once. A KeyboardInterrupt would be lost if it arose in a callback of JAX."""
+    try:
+        discard_drafts()
+    finally:
+        os._exit(_INTERRUPTED)
 
 
 def _keep_compiled_programs() -> None:
@@ -85,11 +95,12 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--where", metavar="FORMULA", help="the rows to keep")
     inspect.add_argument("--out", metavar="STUDY.toml", type=_path, help="write the draft here")
 
-    for name, run, purpose, stem in (
-        ("screen", _screen, "give a verdict on each reward of a study file", "result"),
-        ("infer", _infer, "find the parameters of a study file's reward, and what-if", "inference"),
+    for name, purpose, stem in (
+        ("screen", "give a verdict on each reward of a study file", "result"),
+        ("infer", "find the parameters of a study file's reward, and what-if", "inference"),
     ):
-        job = command(name, run, purpose)
+        job = command(name, _study, purpose)
+        job.set_defaults(job=name, stem=stem)
         job.add_argument("study", metavar="STUDY.toml", type=_path, help="the study file")
         job.add_argument("--log", metavar="FILE", type=_path, help="use this as the expert's log")
         job.add_argument("--out", metavar="DIR", type=_path, help=_OUT.format(stem))
@@ -105,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _demo(arguments: argparse.Namespace) -> None:
     from bayes_irl.cli import demo
-    from bayes_irl.results.exports import estimate_rows, reserve, rows_of, write_files
+    from bayes_irl.results.exports import reserve, rows_of, write_files
 
     out = arguments.out
     stems = [reserve(out, [None], [], stem)[None] for stem in ("result", "inference") if out]
@@ -115,13 +126,9 @@ def _demo(arguments: argparse.Namespace) -> None:
     _show(f"\n{(screened := demo.screen_prices(log))}")
     _show(f"\n{(inferred := demo.infer_prices(log))}")
     if stems:
-        found, what_if = inferred.found, inferred.what_if
-        rows = estimate_rows(found.table, None, {what_if.change: what_if.table})
         with together():
-            written = [
-                write_files(screened.result, rows_of(screened.result), stems[0]),
-                write_files(found, rows, stems[1], what_if=what_if),
-            ]
+            pairs = zip((screened.result, inferred.found), stems, strict=True)
+            written = [write_files(result, rows_of(result), stem) for result, stem in pairs]
         _say("\n".join(written))
 
 
@@ -147,72 +154,54 @@ def _inspect(arguments: argparse.Namespace) -> None:
     _say(f"Wrote {out}. Fill in the lines that start with #.")
 
 
-def _screen(arguments: argparse.Namespace) -> None:
-    from bayes_irl.cli.study import read_study
-    from bayes_irl.results.exports import rows_of
-
-    study = read_study(arguments.study, arguments.log)
-
-    def answer(group: Hashable, name: str | None, show: Callable[[object], None]) -> _Answer:
-        log = study.experts[group]
-        _say(f"Screening {len(log):,} decisions of {log.source}.")
-        show(result := study.screen(group))
-        return result, rows_of(result, name), {}
-
-    _each_group(arguments, study, "result", answer)
-
-
-def _infer(arguments: argparse.Namespace) -> None:
-    from bayes_irl.cli.study import read_inference_study
-    from bayes_irl.results.exports import estimate_rows
-
-    study = read_inference_study(arguments.study, arguments.log)
-
-    def answer(group: Hashable, name: str | None, show: Callable[[object], None]) -> _Answer:
-        expert = study.experts[group]
-        logs = list(expert.values()) if isinstance(expert, dict) else [expert]
-        whose = f"{len(logs):,} groups" if len(logs) > 1 else logs[0].source
-        _say(f"Fitting the reward to {sum(map(len, logs)):,} decisions of {whose}.")
-        show(found := study.infer(group))
-        what_ifs = study.what_ifs(found)
-        for what_if in what_ifs.values():
-            show(f"\n{what_if}")
-        tables = {change: what_if.table for change, what_if in what_ifs.items()}
-        return found, estimate_rows(found.table, found.groups, tables, name), {"what_if": what_ifs}
-
-    _each_group(arguments, study, "inference", answer)
-
-
-def _each_group(
-    arguments: argparse.Namespace, study: Any, stem: str, answer: Callable[..., _Answer]
-) -> None:
+def _study(arguments: argparse.Namespace) -> None:
     """Print each group's answer as it comes. The files of `--out` appear once all are done."""
-    from bayes_irl.results.exports import as_csv, as_json, group_name, reserve, write_files
+    from bayes_irl.cli.study import read_inference_study, read_study
+    from bayes_irl.results import exports
 
+    read = read_study if arguments.job == "screen" else read_inference_study
+    study, out = read(arguments.study, arguments.log), arguments.out
     for note in study.file.notes:
         _say(note)
-    stems = reserve(arguments.out, study.experts, study.file.files, stem) if arguments.out else {}
-    show = _show if arguments.format == "table" else lambda _: None
+    stems = exports.reserve(out, study.experts, study.file.files, arguments.stem) if out else {}
+    printed = arguments.format == "table"
+    show = _show if printed else lambda _: None
     rows, written = [], []
     with together():
         for number, (group, log) in enumerate(study.experts.items()):
-            name = None if group is None else group_name(group)
-            if name is not None:
-                show("\n" * (number > 0) + f"== {log.source} ==")
-            result, own, options = answer(group, name, show)
-            if stems:
-                written.append(write_files(result, own, stems[group], **options))
+            if number:
+                show("")
+            if group is not None:
+                show(f"== {log.source} ==")
+            _say(study.doing(group))
+            result = study.answer(group, show)
+            _warn(result.checks, printed)
+            own = exports.rows_of(result, None if group is None else exports.group_name(group))
             rows += own
+            if stems:
+                written.append(exports.write_files(result, own, stems[group]))
     for message in written:
         _say(message)
-    if arguments.format != "table":
-        _show((as_csv if arguments.format == "csv" else as_json)(rows), end="")
+    if not printed:
+        _show((exports.as_csv if arguments.format == "csv" else exports.as_json)(rows), end="")
+
+
+def _warn(checks: Any, printed: bool) -> None:
+    """Name the failed checks, with their messages unless those have just been `printed`."""
+    from bayes_irl._util.checks import failed_names, failures
+
+    if names := failed_names(checks):
+        _say(names)
+    if not printed:
+        for message in failures(checks)["message"].unique():
+            _say(f"- {message}")
 
 
 def _report(arguments: argparse.Namespace) -> None:
     result = birl.load(arguments.result)
     out = arguments.out or arguments.result.with_suffix(".html")
-    if out.resolve() == arguments.result.resolve():
+    if os.path.exists(out) and out.samefile(arguments.result):
         raise InputError(f"The report would replace {out}. Give --out another name.")
     result.report(out)
+    _warn(result.checks, printed=False)
     _show(out)

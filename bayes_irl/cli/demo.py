@@ -1,6 +1,5 @@
 """`bayes-irl demo`: both jobs on a simulated log, whose true answers are known."""
 
-from textwrap import fill
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +7,14 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import logsumexp, softmax
 
-from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.known import MDP
 from bayes_irl.inference.infer import infer
 from bayes_irl.inference.result import Inference
 from bayes_irl.results.estimation import WhatIf
+from bayes_irl.results.rendering import Block, Notes, Table, as_text
 from bayes_irl.results.result import Result
-from bayes_irl.results.text import WIDTH, brief_table, columns_of, conditions, headline
+from bayes_irl.results.text import brief_table, headline
 from bayes_irl.screening.exact import noncompatibility
 from bayes_irl.screening.screen import screen
 
@@ -23,13 +22,13 @@ _REPLACE, _PATCH = 1, 2
 _LEVELS, _HORIZON, _EPISODES, _THRESHOLD = 6, 20, 1000, 8
 _WEAR, _PRICE, _DRAWS = 1, 12, 400
 _PRICES = {"true costs": (_PRICE, 12), "cheap parts": (1, 12), "cheap patch": (_PRICE, 1)}
-STORY = fill(
+_STORY = (
     f"A simulated machine wears out, and each day costs its wear, 0 to {_LEVELS - 1}. Its keeper "
     f"may run it, replace it at a price of {_PRICE}, or patch it. The keeper plans well, with some "
     f"noise, and never patches. All that follows comes from a log of {_EPISODES:,} episodes; the "
-    "true values are shown only for comparison.",
-    WIDTH,
+    "true values are shown only for comparison."
 )
+STORY = as_text([_STORY])
 _MORAL = (
     "C is how far the keeper falls short of the best policy for a reward. No log of this keeper "
     "can settle cheap patch, because none shows whether a patch works."
@@ -75,18 +74,18 @@ class ScreenedPrices(NamedTuple):
 
     def __str__(self) -> str:
         prices = [
-            f"  {name:<13}replacing costs {replace}, patching {patch}"
+            f"{name}: replacing costs {replace}, patching {patch}"
             for name, (replace, patch) in _PRICES.items()
         ]
-        rows = brief_table(self.result).assign(**{"true C": self.truth.map(figure).to_numpy()})
-        blocks = [
+        rows = brief_table(self.result).assign(**{"true C": self.truth.to_numpy()})
+        blocks: list[Block] = [
             "1. Which of these prices could the keeper have had in mind? (screen)",
-            "\n".join(prices),
-            fill(f"{headline(self.result)} ({conditions(self.result.settings)})", WIDTH),
-            "\n".join(columns_of(rows)),
-            fill(_MORAL, WIDTH),
+            Notes(prices),
+            headline(self.result),
+            Table(rows),
+            _MORAL,
         ]
-        return "\n\n".join(blocks)
+        return as_text(blocks)
 
 
 def screen_prices(log: Log) -> ScreenedPrices:
@@ -106,15 +105,14 @@ class Inferred(NamedTuple):
     table: pd.DataFrame
 
     def __str__(self) -> str:
-        head, *rows = self.table.map(figure).to_string(col_space=8).splitlines()
-        blocks = [
+        blocks: list[Block] = [
             "2. What do wear and replacing cost the keeper? (infer)",
-            "\n".join([head, *rows[:2]]),
+            Table(self.table[:2]),
             "3. How many replacements would an episode have at half the price? (what_if)",
-            "\n".join([head, *rows[2:]]),
+            Table(self.table[2:]),
             "Each of lower and upper is wrong in about 5% of logs.",
         ]
-        return "\n\n".join(blocks)
+        return as_text(blocks)
 
 
 def infer_prices(log: Log) -> Inferred:
@@ -125,6 +123,7 @@ def infer_prices(log: Log) -> Inferred:
     what_if = found.what_if(
         {"replacements": f"action == {_REPLACE}"}, parameters={"price": "price/2"}
     )
+    found.what_ifs[what_if.change] = what_if
     table, outcome = found.table[["lower", "median", "upper"]].copy(), what_if.table.iloc[0]
     for side in ("before", "after"):
         table.loc[side] = [outcome[f"{side}_lower"], outcome[side], outcome[f"{side}_upper"]]

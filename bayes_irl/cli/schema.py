@@ -47,6 +47,10 @@ class ReadingKeys(Keys):
     step: Columns = None
     next_state: Columns = None
     cluster: Columns = None
+    covariates: Columns = None
+    alternative: Columns = None
+    weight: Columns = None
+    origin: Any = None
     terminated: Annotated[bool | str | None, "true, false, or a column or formula in quotes"] = None
     where: Text = None
     states: Listed = None
@@ -87,6 +91,9 @@ class InferKeys(Keys):
     discount: NumberOrName = None
     temperature: NumberOrName = None
     vary: Annotated[str | list[str] | None, 'a list of parameters, as in ["a"]'] = None
+    types: Number = None
+    shares: Annotated[str | list[str] | None, 'a list of formulas, as in ["age > 40"]'] = None
+    derive: Annotated[dict[str, str] | None, 'names and formulas, as in { ratio = "a/b" }'] = None
     delta: Number = None
     draws: Number = None
     seed: Number = None
@@ -98,7 +105,12 @@ class WhatIfKeys(Keys):
     outcomes: Annotated[Section, 'what to add up, as in { stops = "action == 1" }']
     parameters: Pairs = None
     reward: Text = None
-    over: Text = None
+    over: Annotated[str | int | None, "text in quotes, or a whole number of decisions"] = None
+    columns: Pairs = None
+    start: Text = None
+    by: Text = None
+    welfare: Text = None
+    assume: Text = None
     legal: Any = None
     model: Part = None
 
@@ -150,9 +162,12 @@ _HOMES = {
 
 
 def checked(section: Section, schema: type[Keys]) -> Section:
-    """The section with None for each [], or msgspec's complaint in a user's words."""
+    """The keys that are given, or msgspec's complaint in a user's words.
+
+    [] stands for None, except that `state = []` is a log of one state.
+    """
     refuse_unknown(section, schema)
-    values = {key: None if value == [] else value for key, value in section.items()}
+    values = {key: None if x == [] and key != "state" else x for key, x in section.items()}
     try:
         msgspec.convert(values, schema)
     except msgspec.ValidationError as error:
@@ -165,8 +180,9 @@ def checked(section: Section, schema: type[Keys]) -> Section:
 
 
 def refuse_unknown(section: Section, schema: type[Keys]) -> None:
-    for key in (key for key in section if key not in schema.__struct_fields__):
-        raise InputError(f"There is no key {key!r} here. {_mend(key, schema)}")
+    for key in section:
+        if key not in schema.__struct_fields__:
+            raise InputError(f"There is no key {key!r} here. {_mend(key, schema)}")
 
 
 def _mend(key: str, schema: type[Keys]) -> str:

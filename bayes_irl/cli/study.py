@@ -1,7 +1,7 @@
 """The two jobs of a study file: its arguments for `screen`, and those for `infer` and `what_if`."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,13 @@ class Study:
             expert = self.experts[group]
             return birl.screen(expert, self.rewards, behavior=self.behavior, **self.options)
 
+    def doing(self, group: Hashable) -> str:
+        return f"Screening {_decisions(self.experts[group])}."
+
+    def answer(self, group: Hashable, show: Callable[[object], None]) -> birl.Result:
+        show(result := self.screen(group))
+        return result
+
 
 @dataclass(frozen=True, eq=False)
 class InferenceStudy:
@@ -52,8 +59,26 @@ class InferenceStudy:
         for number, change in enumerate(self.changes, 1):
             with self.file.section("what_if"):
                 answer = found.what_if(**change)
-            answers[answer.change + f" ({number})" * (answer.change in answers)] = answer
+            name = f"{answer.change} ({number})" if answer.change in answers else answer.change
+            answers[name] = answer
         return answers
+
+    def doing(self, group: Hashable) -> str:
+        return f"Fitting the reward to {_decisions(self.experts[group])}."
+
+    def answer(self, group: Hashable, show: Callable[[object], None]) -> "birl.Inference":
+        """The fit, with the answers in its `what_ifs`."""
+        show(found := self.infer(group))
+        found.what_ifs.update(self.what_ifs(found))
+        for what_if in found.what_ifs.values():
+            show(f"\n{what_if}")
+        return found
+
+
+def _decisions(expert: Any) -> str:
+    logs = list(expert.values()) if isinstance(expert, dict) else [expert]
+    whose = f"{len(logs):,} groups" if len(logs) > 1 else logs[0].source
+    return f"{sum(map(len, logs)):,} decisions of {whose}"
 
 
 def _place(file: StudyFile, group: Hashable) -> str:
@@ -85,20 +110,20 @@ def read_inference_study(
     with file.section("infer" if "model" in keys else "screen"):
         options["model"] = file.model(options.get("model"))
     with file.section("what_if") as keys:
-        sections = keys if isinstance(keys, list) else [keys] * ("what_if" in file.sections)
-        changes = [_change(section, file) for section in sections]
+        sections = keys if isinstance(keys, list) else [keys]
+        changes = [_change(own, file) for own in sections] if "what_if" in file.sections else []
+    experts: dict[Hashable, Any]
     experts, behavior = file.logs(log)
-    if options.get("vary"):
-        if None in experts:
-            raise InputError(f"{file.path.name}, [infer]: vary needs groups. Give by under [log].")
-        return InferenceStudy(file, {None: experts}, behavior, options, changes)
+    if options.get("vary") and None not in experts:
+        experts = {None: experts}
     return InferenceStudy(file, experts, behavior, options, changes)
 
 
 def _change(section: Section, file: StudyFile) -> dict[str, Any]:
     """What can be checked without the fit is checked now, so that a slip costs no long run."""
     change = checked(section, schema.WhatIfKeys)
-    choice(change.get("over", "episode"), "over", ("episode", "long-run"))
+    if isinstance(over := change.get("over"), str):
+        choice(over, "over", ("episode", "long-run", "log"))
     for name, text in change["outcomes"].items():
         Formula(str(text), f"outcome {name!r}")
     return change | {"model": file.model(change.get("model"))}
@@ -123,8 +148,8 @@ def _rewards(section: Section, file: StudyFile) -> dict[str, Any]:
     for name, entry in section.items():
         with within(repr(name)):
             made = _entry(name, entry, file)
-        for twice in sorted(made.keys() & rewards.keys()):
-            raise InputError(f"Two rewards are named {twice!r}. Rename one.")
+        if twice := made.keys() & rewards.keys():
+            raise InputError(f"Two rewards are named {min(twice)!r}. Rename one.")
         rewards |= made
     return rewards
 

@@ -158,10 +158,10 @@ def _refuse_shared_rows(
     for path, name in zip(files, file_names(files), strict=True):
         if same := names.get(path.resolve()):
             taken = np.concatenate([rows(log, same) for log in experts])
-            for row in np.intersect1d(rows(behavior, name), taken)[:1]:
+            if len(both := np.intersect1d(rows(behavior, name), taken)):
                 raise InputError(
-                    f"{name}, row {row} is in the expert's log too, and would count twice. Give "
-                    "another path, or keep the two apart with where."
+                    f"{name}, row {both[0]} is in the expert's log too, and would count twice. "
+                    "Give another path, or keep the two apart with where."
                 )
 
 

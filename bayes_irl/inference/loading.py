@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from bayes_irl.results.netcdf import read_file
+from bayes_irl._util.errors import InputError
 from bayes_irl.results.result import Result
-from bayes_irl.results.storage import read_result
+from bayes_irl.results.store import SavedScreen, read_file
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -14,10 +14,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     Args:
         path: The netCDF file. Loading runs no code from it.
     """
-    stored = read_file(path)
-    if stored.kind == "result":
-        return Result(read_result(stored))
-    from bayes_irl.inference.result import Inference  # NumPyro is slow to import
-    from bayes_irl.inference.storage import read_inference
+    saved = read_file(path)
+    if isinstance(saved, SavedScreen):
+        return Result(saved.record)
+    from bayes_irl.inference.result import restored_inference  # NumPyro is slow to import
 
-    return Inference(*read_inference(stored))
+    try:
+        return restored_inference(saved)
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} lacks a part of its inference. Save it again.") from error

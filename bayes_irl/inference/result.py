@@ -1,8 +1,10 @@
 """What `infer` returns."""
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from copy import deepcopy
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import jax
@@ -16,14 +18,14 @@ from bayes_irl.data.labels import positions
 from bayes_irl.data.log import UNKNOWN, Log
 from bayes_irl.dynamics.evidence import label
 from bayes_irl.inference.question import Environment, Fit, Question, evidence_of, fit_dynamics
-from bayes_irl.inference.storage import Unsaved, stored_inference
 from bayes_irl.inference.what_if import what_if
-from bayes_irl.results.estimation import Estimation, WhatIf, blocks_as_html, blocks_as_text
-from bayes_irl.results.netcdf import write_file
+from bayes_irl.results.estimation import Estimation, WhatIf, report
+from bayes_irl.results.rendering import Block, Shown
+from bayes_irl.results.store import SavedInference, Unsaved, saved_inference, write_file
 from bayes_irl.rewards.parametric import call_reward
 
 
-class Inference:
+class Inference(Shown):
     """A reward's parameters, how sure they are, and what follows. `infer` and `load` make one.
 
     Attributes:
@@ -47,7 +49,8 @@ class Inference:
         self._estimation, self._fit, self._question = estimation, fit, question
         self._environment, self.what_ifs = environment, dict(what_ifs)
         self.table, self.checks = estimation.table.copy(), estimation.checks.copy()
-        self.groups = None if estimation.groups is None else estimation.groups.copy()
+        self.groups, self.spread = deepcopy(estimation.groups), deepcopy(estimation.spread)
+        self.types, self.membership = deepcopy(estimation.types), deepcopy(estimation.membership)
         self.log_likelihood = estimation.log_likelihood
 
     @cached_property
@@ -82,9 +85,12 @@ class Inference:
             if groups is not None:
                 raise InputError("Parameters vary by group, so pass {group: log}.")
             return self._predicted(log, 0)
+        if not log:
+            raise InputError("predict takes a log, or a dictionary of at least one log.")
         known = [] if groups is None else groups.tolist()
-        for key in (key for key in log if known and key not in known):
-            raise InputError(f"There is no group {key!r}. {suggest(key, known)}")
+        for key in log:
+            if known and key not in known:
+                raise InputError(f"There is no group {key!r}. {suggest(key, known)}")
         parts = [self._predicted(x, known.index(key) if known else 0) for key, x in log.items()]
         return pd.concat(parts, keys=[*map(_flat, log)], names=["group"])
 
@@ -157,37 +163,47 @@ class Inference:
         """Write a netCDF file for `load`. It holds the logs too, so that `what_if` still works.
 
         Args:
-            path: The file. If writing is interrupted, an old one stays whole.
-            what_if: Results of `what_if` to keep with it: one, a list, or a mapping from names.
+            path: The file. A new one is readable by its owner alone. If writing is interrupted,
+                an old one stays whole.
+            what_if: Results of `what_if` to keep beside those in `what_ifs`: one, a list, or a
+                mapping from names.
         """
-        named = self._with(what_if)
-        write_file(stored_inference(self._estimation, self._fit, self._question, named), path)
+        question = {name: x for name, x in vars(self._question).items() if name != "priors"}
+        parts = {"question": question, "fit": self._fit._asdict()}
+        write_file(saved_inference(self._estimation, self._with(what_if), **parts), path)
 
     def report(self, path: str | os.PathLike[str] | None = None, what_if: Any = None) -> str:
         """One self-contained HTML page.
 
         Args:
             path: A file to write the page to.
-            what_if: Results of `what_if` to show in it: one, a list, or a mapping from names.
+            what_if: Results of `what_if` to show beside those in `what_ifs`, as for `save`.
         """
-        from bayes_irl.results.estimation_page import report
-
         return report(self._estimation, self._with(what_if), path)
 
     def _with(self, given: Any) -> dict[str, WhatIf]:
+        """`what_ifs` and those given. One without a name takes the first number that is free."""
         if given is None:
             return self.what_ifs
         if not isinstance(given, Mapping):
-            given = dict(enumerate(given if isinstance(given, list | tuple) else [given], 1))
-        for found in (found for found in given.values() if not isinstance(found, WhatIf)):
-            raise InputError(f"what_if= takes what .what_if returns, not {type(found).__name__}.")
-        return {str(name): found for name, found in given.items()}
+            listed = given if isinstance(given, list | tuple) else [given]
+            kept = set(map(id, self.what_ifs.values()))
+            free = (number for number in count(1) if str(number) not in self.what_ifs)
+            given = {next(free): found for found in listed if id(found) not in kept}
+        for found in given.values():
+            if not isinstance(found, WhatIf):
+                kind = type(found).__name__
+                raise InputError(f"what_if= takes what .what_if returns, not {kind}.")
+        return self.what_ifs | {str(name): found for name, found in given.items()}
 
-    def __repr__(self) -> str:
-        return blocks_as_text(self._estimation.blocks())
+    def _blocks(self) -> Iterable[Block]:
+        return self._estimation.blocks()
 
-    def _repr_html_(self) -> str:
-        return blocks_as_html(self._estimation.blocks())
+
+def restored_inference(saved: SavedInference) -> Inference:
+    asked = saved.part("question")
+    question = Question(**asked, priors=(None,) * len(asked["names"]))
+    return Inference(saved.estimation, Fit(**saved.part("fit")), question, saved.what_ifs)
 
 
 def _saved(part: Any) -> Any:

@@ -1,16 +1,15 @@
 """The answer to "how many more episodes?"."""
 
 from dataclasses import dataclass
-from textwrap import fill
 
 import pandas as pd
 
-from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize
+from bayes_irl.results.rendering import Block, Shown, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Advice:
+class Advice(Shown):
     """The further episodes that met the goal in at least four of five simulated futures.
 
     Both numbers are None if no simulated amount did. `pairs` then lists any uncovered pairs that
@@ -23,6 +22,5 @@ class Advice:
     pairs: pd.DataFrame
     message: str
 
-    def __repr__(self) -> str:
-        pairs = [self.pairs.head(10).to_string(float_format=figure)] if len(self.pairs) else []
-        return "\n".join([fill(self.message, 80), *pairs])
+    def _blocks(self) -> list[Block]:
+        return [self.message, Table(self.pairs.head(10))] if len(self.pairs) else [self.message]

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from textwrap import fill
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_irl._util.wording import figure
+from bayes_irl.results.rendering import Block, Shown, Table
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import difference
 
@@ -20,7 +19,7 @@ _LEGEND = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Calibration:
+class Calibration(Shown):
     """How each method did on simulated logs.
 
     Attributes:
@@ -62,11 +61,11 @@ class Calibration:
 
     def plot(self) -> Any:
         """A Matplotlib figure of the error, both ends' misses and the width, by the log's size."""
-        from bayes_irl.results.calibration_plot import plot  # Matplotlib is slow to import
+        from bayes_irl.results.plots import calibration  # Matplotlib is slow to import
 
-        return plot(self.summary(), self.settings.delta)
+        return calibration(self.summary(), self.settings.delta)
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[Block]:
         sizes = self.runs["repeat"].nunique(), self.runs["reward"].nunique()
-        shown = self.summary().dropna(axis=1, how="all").to_string(float_format=figure)
-        return f"{shown}\n\n{fill(_LEGEND.format(*sizes, self.settings.delta), 80)}"
+        shown = self.summary().dropna(axis=1, how="all")
+        return [Table(shown), _LEGEND.format(*sizes, self.settings.delta)]

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from bayes_irl.results.result import Result
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = {"compatible": "#0072b2", "undecided": "#e69f00", "incompatible": "#d55e00"}
-INK, GREY = "#222222", "#b4b4b4"
-COLOURS["trivial"] = GREY
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+BLUE, INK, GREY = PALETTE[0], "#222222", "#b4b4b4"
+COLOURS = {"compatible": BLUE, "undecided": PALETTE[4], "incompatible": PALETTE[1], "trivial": GREY}
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for all text that users wrote
 MOST_NAMED = 40
 _LONGEST = 44
@@ -37,6 +37,11 @@ _EAST_ASIAN_FONTS = (
 
 
 class _Figure(Figure):
+    def add_subplot(self, *place: Any, **options: Any) -> Any:
+        axes = super().add_subplot(*place, **options)
+        axes.spines[["top", "right"]].set_visible(False)
+        return axes
+
     def draw(self, renderer: Any) -> None:
         """Matplotlib's own font has no East Asian letters, so those fall back on the system's."""
         installed = set(fontManager.get_font_names())
@@ -58,15 +63,26 @@ def new_figure(height: float) -> Figure:
 
 def new_axes(height: float) -> tuple[Figure, Axes]:
     made = new_figure(height)
-    axes = made.add_subplot()
-    axes.spines[["top", "right"]].set_visible(False)
-    return made, axes
+    return made, made.add_subplot()
 
 
-def legend(made: Figure, handles: list[Any]) -> None:
-    made.legend(
-        handles=handles, loc="outside lower center", ncols=4, frameon=False, fontsize="small"
-    )
+def new_panels(
+    count: int, columns: int, height: float, margin: float = 0.5
+) -> tuple[Figure, list[Axes]]:
+    """`count` panels of this height, in rows of at most `columns`."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    made = new_figure(margin + height * rows)
+    panels = [made.add_subplot(rows, columns, 1 + at) for at in range(count)]
+    for axes in panels:
+        axes.tick_params(labelsize="small")
+    return made, panels
+
+
+def legend(made: Figure, handles: list[Any], columns: int = 4) -> None:
+    style: dict[str, Any] = {"ncols": columns, "frameon": False, "fontsize": "small"}
+    for text in made.legend(handles=handles, loc="outside lower center", **style).get_texts():
+        text.set(**PLAIN)
 
 
 def short(label: Any) -> str:

@@ -1,8 +1,7 @@
 """Plots of what `infer` and `what_if` found."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,25 +13,13 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bayes_irl._util.wording import figure
 from bayes_irl.results import drawing
-from bayes_irl.results.drawing import GREY, INK, PLAIN, short
+from bayes_irl.results.drawing import BLUE, GREY, INK, PALETTE, PLAIN, short
+from bayes_irl.results.estimation import Estimation, WhatIf, measure
 
-if TYPE_CHECKING:
-    from bayes_irl.results.estimation import Estimation, WhatIf
-
-_PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # Okabe and Ito's
+_MOST_ACTIONS = 5
+_MOST_INTERVALS = 20
 _MOST_BINNINGS = 8
 _MOST_PANELS = 12
-
-
-def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
-    columns = min(columns, count)
-    rows = -(-count // columns)
-    made = drawing.new_figure(0.5 + height * rows)
-    panels = [made.add_subplot(rows, columns, 1 + at) for at in range(count)]
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(labelsize="small")
-    return made, panels
 
 
 def _few_figures(axes: Axes) -> None:
@@ -46,17 +33,17 @@ def _shown_actions(table: pd.DataFrame) -> list[str]:
     if len(chosen) == 2:
         return [chosen.idxmin()]
     worst = table.loc[table["p"].idxmin(), "action"]
-    shown = {worst, *chosen.drop(worst).nlargest(len(_PALETTE) - 1).index}
+    shown = {worst, *chosen.drop(worst).nlargest(_MOST_ACTIONS - 1).index}
     return [action for action in chosen.index if action in shown]
 
 
 def choices(estimation: Estimation) -> Figure:
     """Each action's logged share of the decisions, in bins, beside the range that is predicted."""
     table = estimation.choices
-    colours = dict(zip(_shown_actions(table), _PALETTE, strict=False))
+    colours = dict(zip(_shown_actions(table), PALETTE, strict=False))
     kept = table.groupby("by", sort=False)["p"].min().nsmallest(_MOST_BINNINGS).index
     table = table[table["by"].isin(kept) & table["action"].isin(list(colours))]
-    made, panels = _panels(len(kept), 2, 3.0)
+    made, panels = drawing.new_panels(len(kept), 2, 3.0)
     for axes, (by, part) in zip(panels, table.groupby("by", sort=False), strict=True):
         bins = part.sort_values("order")["bin"].unique().tolist()
         for at, (action, colour) in enumerate(colours.items()):
@@ -83,15 +70,13 @@ def choices(estimation: Estimation) -> Figure:
         *(Patch(color=c, label=f"action {short(action)}") for action, c in colours.items()),
     ]
     drawing.legend(made, handles)
-    for text in made.legends[0].get_texts():
-        text.set(**PLAIN)
     return made
 
 
 def parameters(estimation: Estimation) -> Figure:
     """A histogram of each parameter's draws, over its interval and its maximum likelihood."""
     table = estimation.table.iloc[:_MOST_PANELS]
-    made, panels = _panels(len(table), 3, 1.9)
+    made, panels = drawing.new_panels(len(table), 3, 1.9)
     for axes, (name, row) in zip(panels, table.iterrows(), strict=True):
         draws = estimation.tree["posterior"][name].to_numpy().ravel()
         ends = row[["lower", "upper"]].to_numpy(float)
@@ -99,7 +84,7 @@ def parameters(estimation: Estimation) -> Figure:
         counts, edges = np.histogram(draws, 30, tuple(span))
         axes.stairs(counts / counts.max(), edges, fill=True, color=GREY, lw=0)
         left, right = np.where(np.isfinite(ends), ends, span)
-        axes.hlines(-0.08, left, right, _PALETTE[0], lw=5)
+        axes.hlines(-0.08, left, right, BLUE, lw=5)
         axes.plot(row["median"], -0.08, "o", color=INK, mfc="white", ms=5)
         axes.axvline(row["mle"], color=INK, ls="--", lw=1)
         axes.set(yticks=[], ylim=(-0.18, 1.05))
@@ -108,11 +93,36 @@ def parameters(estimation: Estimation) -> Figure:
         _few_figures(axes)
     handles = [
         Patch(color=GREY, label="posterior draws"),
-        Line2D([], [], color=_PALETTE[0], lw=5, label="lower to upper"),
+        Line2D([], [], color=BLUE, lw=5, label="lower to upper"),
         Line2D([], [], color=INK, marker="o", mfc="white", ls="", label="median"),
         Line2D([], [], color=INK, ls="--", lw=1, label="maximum likelihood"),
     ]
     drawing.legend(made, handles)
+    return made
+
+
+def intervals(table: pd.DataFrame) -> Figure:
+    """A panel for each parameter, with a row for each type or group, or else one panel.
+
+    The parameter is the index's last level. Of many rows, evenly spaced ranks are shown.
+    """
+    table = table.assign(median=table["median"].fillna(table["mle"]))
+    parts = [("", table)]
+    if table.index.nlevels > 1:
+        parts = [(name, own.droplevel(-1)) for name, own in table.groupby(level=-1, sort=False)]
+    parts = parts[:_MOST_PANELS]
+    rows = min(max(len(own) for _, own in parts), _MOST_INTERVALS)
+    made, panels = drawing.new_panels(len(parts), 3, 0.7 + 0.22 * rows, margin=0.1)
+    for axes, (name, own) in zip(panels, parts, strict=True):
+        if len(own) > rows:
+            axes.set_title(f"{rows} of {len(own):,}, in order", fontsize="small")
+            own = own.sort_values("median").iloc[np.linspace(0, len(own) - 1, rows, dtype=int)]
+        axes.hlines(range(len(own)), own["lower"], own["upper"], BLUE, lw=5)
+        axes.plot(own["median"], range(len(own)), "o", color=INK, mfc="white", ms=5)
+        drawing.name_rows(axes, own.index)
+        axes.set_ylabel(short(own.index.name or ""), **PLAIN)
+        axes.set_xlabel(short(name), **PLAIN)
+        _few_figures(axes)
     return made
 
 
@@ -127,19 +137,53 @@ def _interval(axes: Axes, at: int, row: Any, side: str, colour: str) -> None:
 
 def what_if(found: WhatIf) -> Figure:
     """A row for each outcome: its level before and after, and its change against zero."""
-    table = found.table.iloc[:_MOST_PANELS]
-    made, panels = _panels(2 * len(table), 2, 1.5)
-    for (name, row), level, change in zip(table.iterrows(), panels[::2], panels[1::2], strict=True):
-        _interval(level, 0, row, "before", GREY)
-        _interval(level, 1, row, "after", _PALETTE[0])
-        _interval(change, 0, row, "change", _PALETTE[0])
-        change.axvline(0, color=INK, ls="--", lw=1)
-        for axes, names in ((level, ["before", "after"]), (change, ["change"])):
-            drawing.name_rows(axes, names)
-            axes.set_ylim(len(names) - 0.5, -0.9 if axes is level else -0.6)
-            axes.margins(x=0.12)
-            _few_figures(axes)
-        unit = "sum over an episode" if found.over == "episode" else "long-run mean"
-        level.set_xlabel(f"{short(name)} ({unit})", **PLAIN)
-    made.suptitle(f"What if {short(found.change)}?", **PLAIN)
+    curves = found.table.index.nlevels > 1
+    outcomes = found.table.index.unique("outcome")[:_MOST_PANELS]
+    made, panels = drawing.new_panels(2 * len(outcomes), 2, 2.8 if curves else 1.5)
+    for name, level, change in zip(outcomes, panels[::2], panels[1::2], strict=True):
+        rows = found.table[found.table.index.get_level_values("outcome").isin([name])]
+        if curves:
+            lines = _curves(level, change, rows.droplevel("outcome"))
+        else:
+            _bars(level, change, rows.iloc[0])
+        level.set_title(short(name), fontsize="medium", loc="left", **PLAIN)
+    if curves:
+        drawing.legend(made, lines)
+    made.suptitle(f"What if {short(found.change)}? ({measure(found.over)})", **PLAIN)
     return made
+
+
+def _bars(level: Axes, change: Axes, row: pd.Series) -> None:
+    _interval(level, 0, row, "before", GREY)
+    _interval(level, 1, row, "after", BLUE)
+    _interval(change, 0, row, "change", BLUE)
+    change.axvline(0, color=INK, ls="--", lw=1)
+    for axes, names in ((level, ["before", "after"]), (change, ["change"])):
+        drawing.name_rows(axes, names)
+        axes.set_ylim(len(names) - 0.5, -0.9 if axes is level else -0.6)
+        axes.margins(x=0.12)
+        _few_figures(axes)
+
+
+def _curves(level: Axes, change: Axes, rows: pd.DataFrame) -> list[Line2D]:
+    """Curves along the index's last level, one for each value of the levels before it."""
+    *others, along = range(rows.index.nlevels)
+    names = short(tuple(rows.index.names[:-1]))
+    parts = rows.groupby(level=others, sort=False) if others else [((), rows)]
+    lines = [Line2D([], [], color=INK, ls=":", label="before")]
+    for (key, own), colour in zip(parts, cycle(PALETTE)):
+        x = own.index.get_level_values(along)
+        x = x if x.dtype.kind in "iuf" else x.map(short)
+        level.plot(x, own["before"], color=INK, ls=":")
+        for axes, side in ((level, "after"), (change, "change")):
+            axes.fill_between(x, own[f"{side}_lower"], own[f"{side}_upper"], fc=colour, alpha=0.25)
+            axes.plot(x, own[side], color=colour, marker="o", ms=3)
+        label = f"after, {names} = {short(key)}" if others else "after"
+        lines.append(Line2D([], [], color=colour, marker="o", ms=3, label=label))
+    change.axhline(0, color=INK, ls="--", lw=1)
+    change.set_title("change", fontsize="medium", loc="left")
+    for axes in (level, change):
+        axes.set_xlabel(short(rows.index.names[along]), **PLAIN)
+        for text in axes.get_xticklabels():
+            text.set(**PLAIN)
+    return lines

@@ -1,5 +1,6 @@
 """Why a reward got its verdict, in the log's own labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,14 @@ import xarray as xr
 
 from bayes_irl._util.wording import figure
 from bayes_irl.data.labels import levels, sort_labels
+from bayes_irl.results.rendering import Block, Shown, Table
 
 _SHOWN = 5
 _NEVER = "never logged there"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Shown):
     """One reward on the posterior-mean model, in the log's labels and the screen's scale.
 
     `losses` has the decisions at which the expert falls behind, largest first; its `loss` column
@@ -37,8 +39,8 @@ class Explanation:
     uncovered: pd.DataFrame
     by_column: pd.DataFrame
 
-    def __repr__(self) -> str:
-        head = (
+    def _blocks(self) -> Iterator[Block]:
+        yield (
             f"{self.reward}: the expert falls short by {figure(self.shortfall)} on the mean model"
         )
         differs = self.witness.dropna().query("action != expert_action")
@@ -51,13 +53,10 @@ class Explanation:
             "Where the witness acts otherwise": differs,
             "Uncovered pairs that drive the worst case": self.uncovered,
         }
-        shown = [
-            f"{title} ({min(_SHOWN, len(rows))} of {len(rows):,}):\n"
-            + rows.head(_SHOWN).to_string(float_format=figure)
-            for title, rows in parts.items()
-            if len(rows)
-        ]
-        return "\n\n".join([head, *shown])
+        for title, rows in parts.items():
+            if len(rows):
+                yield f"{title} ({min(_SHOWN, len(rows))} of {len(rows):,}):"
+                yield Table(rows.head(_SHOWN))
 
 
 def pair_frame(

@@ -6,51 +6,76 @@ import json
 import math
 import re
 import tempfile
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from bayes_irl._util.checks import failures
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.files import replacing, together
+from bayes_irl.results.estimation import by_side, further_tables
 from bayes_irl.results.result import Result
 
 Row = dict[str, Any]
 _SUFFIXES = (".nc", ".csv", ".json", ".html")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _LONGEST_NAME = 40  # characters, of up to four bytes each
+_FIGURES = ("quantity", "median", "lower", "upper", "mle", "se", "note")
 
 
-def rows_of(result: Result, group: str | None = None) -> list[Row]:
+def rows_of(result: Any, group: str | None = None) -> list[Row]:
+    """The table of a `Result`, or all the estimates and what-ifs of an `Inference`."""
     lead = {} if group is None else {"group": group}
-    named = zip(result.table.index, result.table.to_dict("records"), strict=True)
-    return [lead | {"reward": str(name)} | row for name, row in named]
+    if isinstance(result, Result):
+        named = zip(result.table.index, result.table.to_dict("records"), strict=True)
+        return [lead | {"reward": str(name)} | row for name, row in named]
+    rows = _estimate_rows(result.table, "{}")
+    for table in further_tables(result):
+        rows += _estimate_rows(table.frame, table.quantity)
+    for name, what_if in result.what_ifs.items():
+        sides = by_side(what_if)
+        order = sorted(
+            range(sides.index.nlevels - 1), key=lambda at: sides.index.names[at] == "outcome"
+        )
+        own = _estimate_rows(sides.reorder_levels([*order, -1]), "{} {}")
+        rows += [{"what_if": name} | row for row in own]
+    failed = failures(result.checks)["message"].tolist()
+    for row in rows:
+        note = row.get("note") or ""
+        row["note"] = " ".join([*(text for text in failed if text not in note), note]).strip()
+    return [lead | row for row in rows]
 
 
-def estimate_rows(
-    table: pd.DataFrame,
-    groups: pd.DataFrame | None,
-    what_ifs: Mapping[str, pd.DataFrame],
-    group: str | None = None,
-) -> list[Row]:
-    """A row for each parameter, each group's parameter, and each side of each outcome."""
-    rows = [{"quantity": name} | row for name, row in table.to_dict("index").items()]
-    for (own, name), row in ({} if groups is None else groups.to_dict("index")).items():
-        rows.append({"group": group_name(own), "quantity": name} | row)
-    for change, outcomes in what_ifs.items():
-        rows += [
-            {"what_if": change, "quantity": f"{name} {side}", "median": row[side]}
-            | {"lower": row[f"{side}_lower"], "upper": row[f"{side}_upper"], "note": row["note"]}
-            for name, row in outcomes.to_dict("index").items()
-            for side in ("before", "after", "change")
-        ]
-    rows = rows if group is None else [row | {"group": group} for row in rows]
-    lead = [key for key in ("group", "what_if") if any(key in row for row in rows)]
+def _estimate_rows(frame: pd.DataFrame, quantity: str) -> list[Row]:
+    """The index's last levels fill in `quantity`, and each level before them is a column."""
+    lead = frame.index.nlevels - quantity.count("{}")
+    columns = [f"by {name}" if name in _FIGURES else name for name in frame.index.names[:lead]]
+    labels = frame.index.tolist() if frame.index.nlevels > 1 else zip(frame.index.tolist())
     return [
-        {key: None if pd.isna(row.get(key)) else row[key] for key in (*lead, "quantity", *table)}
-        for row in rows
+        dict(zip(columns, map(_label, own), strict=False))
+        | {"quantity": quantity.format(*own[lead:])}
+        | {name: None if pd.isna(value) else value for name, value in row.items()}
+        for own, row in zip(labels, frame.to_dict("records"), strict=True)
     ]
+
+
+def _label(label: Any) -> Any:
+    return label if isinstance(label, float) else group_name(label)
+
+
+def _aligned(rows: list[Row]) -> list[Row]:
+    """The rows with the same keys: first those that say which row it is, and the note last."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    leads = dict.fromkeys(key for row in rows for key in takewhile(_is_lead, row))
+    order = sorted(leads | keys, key=lambda key: (key != "group", key == "note"))
+    return [{key: row.get(key) for key in order} for row in rows]
+
+
+def _is_lead(key: str) -> bool:
+    return key not in ("reward", "quantity")
 
 
 def group_name(group: Hashable) -> str:
@@ -63,7 +88,7 @@ def as_csv(rows: list[Row]) -> str:
     def cell(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
-    text = io.StringIO()
+    rows, text = _aligned(rows), io.StringIO()
     csv.writer(text, lineterminator="\n").writerow(rows[0])
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(cell, row.values()) for row in rows)
@@ -77,7 +102,7 @@ def as_json(rows: list[Row]) -> str:
         endless = isinstance(value, float) and not math.isfinite(value)
         return json.dumps(value) if endless else value
 
-    strict = [{name: cell(value) for name, value in row.items()} for row in rows]
+    strict = [{name: cell(value) for name, value in row.items()} for row in _aligned(rows)]
     return json.dumps(strict, indent=2, allow_nan=False) + "\n"
 
 
@@ -99,9 +124,9 @@ def reserve(
             name = f"{base}_{number}"
         taken.add(name.casefold())
         stems[group] = folder / name
-    inputs = {path.resolve() for path in keep}
+    inputs = [path for path in keep if path.exists()]
     for path in (own.with_suffix(suffix) for own in stems.values() for suffix in _SUFFIXES):
-        if path.resolve() in inputs:
+        if path.exists() and any(map(path.samefile, inputs)):
             raise InputError(f"--out would replace {path}, which is an input. Use another folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -113,16 +138,16 @@ def reserve(
     return stems
 
 
-def write_files(result: Any, rows: list[Row], stem: Path, **options: Any) -> str:
-    """Write the result, its table and its report, all or none, and say what was written.
-
-    `options` go to the result's `save` and `report`.
-    """
+def write_files(result: Any, rows: list[Row], stem: Path) -> str:
+    """Write the result, its table and its report, all or none, and say what was written."""
     with together():
-        result.save(stem.with_suffix(".nc"), **options)
+        result.save(stem.with_suffix(".nc"))
         for suffix, text in ((".csv", as_csv(rows)), (".json", as_json(rows))):
             with replacing(stem.with_suffix(suffix)) as draft:
                 # Excel needs the byte-order mark to read accents, and some programs trip on it.
                 draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
-        result.report(stem.with_suffix(".html"), **options)
-    return f"Wrote {stem}.html, .nc, .csv and .json."
+        result.report(stem.with_suffix(".html"))
+    wrote = f"Wrote {stem}.html, .nc, .csv and .json."
+    if isinstance(result, Result):
+        return wrote
+    return f"{wrote} The .nc file holds the logs' decisions: share the others if those are private."

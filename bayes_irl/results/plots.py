@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+import xarray as xr
+from jaxtyping import Bool, Float, Int
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, LogLocator, PercentFormatter
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.wording import figure
+from bayes_irl.data.labels import sort_labels
 from bayes_irl.results import drawing
-from bayes_irl.results.coverage import coverage
 from bayes_irl.results.drawing import COLOURS, GREY, INK, MOST_NAMED, PLAIN, short
-from bayes_irl.results.prose import kinds
 from bayes_irl.results.record import record_of
+from bayes_irl.results.text import kinds
 
 if TYPE_CHECKING:
     from bayes_irl.results.result import Result
@@ -30,6 +33,19 @@ __all__ = ["checks", "coverage", "estimates", "grid", "losses", "thresholds"]
 
 _MOST_BARS = 10
 _MARKERS = {"compatible": "o", "undecided": "s", "incompatible": "X", "trivial": "D"}
+_MOST_STATES = 400  # with more, a state is thinner than a pixel
+_MOST_COLUMNS = 12
+_UNLOGGED = "#f6d9a8"
+_CALIBRATION_PANELS = {
+    "error": "mean absolute error",
+    "width": "width of the interval",
+    "miss_lower": "lower end above the truth",
+    "miss_upper": "upper end below the truth",
+}
+_METHOD_MARKERS = "vs^oDPX*"  # so that the lines also differ in grey print
+
+Seen = Int[np.ndarray, "label action"]
+Playable = Bool[np.ndarray, "label action"]
 
 
 def _rows(result: Result, rewards: Any, each: float) -> tuple[Figure, Axes, pd.DataFrame]:
@@ -80,14 +96,16 @@ def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
     endless = row[np.isinf(table["upper"].to_numpy())]
     axes.plot([edge] * len(endless), endless, marker=">", ms=1.4 * dot, **marks)
     drawing.label_x(axes, drawing.name_of_c(result))
-    handles = [
+    handles: list[Any] = [
         *(Line2D([], [], color=c, lw=5, label=name) for name, c in COLOURS.items() if c in colours),
         _threshold(axes, result),
         Line2D([], [], marker="o", mfc="white", label="estimate", **marks),
-        *[Patch(color=GREY, alpha=0.5, label="posterior draws")] * named,
         Line2D([], [], color=INK, lw=1, marker="|", label="CATY, best to worst"),
-        *[Line2D([], [], marker=">", label="no upper bound", **marks)] * bool(len(endless)),
     ]
+    if named:
+        handles.insert(-1, Patch(color=GREY, alpha=0.5, label="posterior draws"))
+    if len(endless):
+        handles.append(Line2D([], [], marker=">", label="no upper bound", **marks))
     drawing.legend(made, handles)
     return made
 
@@ -195,8 +213,9 @@ def grid(result: Result, x: str | None = None, y: str | None = None) -> Figure:
 def _grid_points(result: Result, x: str | None, y: str | None) -> tuple[pd.DataFrame, list[str]]:
     parameters = _varying_parameters(result)
     names = parameters.columns.tolist()
-    for name in (name for name in (x, y) if name is not None and name not in names and names):
-        raise InputError(f"No parameter {name!r} varies. {suggest(name, names)}")
+    for name in (x, y):
+        if names and name is not None and name not in names:
+            raise InputError(f"No parameter {name!r} varies. {suggest(name, names)}")
     for pair in ([a, b] for a in names if x in (a, None) for b in names if y in (b, None)):
         points = parameters[pair].set_axis(["x", "y"], axis=1).dropna()
         if pair[0] != pair[1] and len(points):
@@ -213,7 +232,9 @@ def checks(result: Result) -> Figure:
     fit = fit.assign(off=((fit["value"] - fit["low"] - half) / half).fillna(0).clip(-3, 3))
     total, fit = len(fit), fit.loc[fit["off"].abs().nlargest(_MOST_BARS).index].sort_index()
     counts = found.groupby("check", sort=False)["passed"].agg(["sum", "size"])
-    heights = [0.6 + 0.25 * len(counts), *[0.9 + 0.25 * len(fit)] * bool(total)]
+    heights = [0.6 + 0.25 * len(counts)]
+    if total:
+        heights.append(0.9 + 0.25 * len(fit))
     made = drawing.new_figure(sum(heights) + 0.2)
     panels = made.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     _tally(panels[0], counts)
@@ -240,6 +261,99 @@ def _fit(axes: Axes, fit: pd.DataFrame, total: int) -> None:
     drawing.name_rows(axes, fit["check"].mask(returns, "return: " + fit["reward"].map(str)))
     axes.set_xticks([-3, 0, 3], ["far below", "the model's range", "far above"])
     axes.set_xlim(-3.2, 3.2)
-    axes.spines[["top", "right"]].set_visible(False)
     some = f" (the {len(fit)} furthest of {total:,})" if len(fit) < total else ""
     axes.set_title(f"Logged means against simulated logs{some}", fontsize="medium", loc="left")
+
+
+def coverage(result: Result) -> Figure:
+    """How many outcomes the logs hold for each state and action.
+
+    States of several columns get a panel for each column, which sums over the other columns.
+    """
+    states, actions = record_of(result).labels_of("coverage")
+    counts = record_of(result).tree["coverage"].to_dataset()
+    playable = counts["playable"].to_numpy()
+    seen = counts["transitions"].to_numpy() * playable
+    columns = [states.get_level_values(at) for at in range(min(states.nlevels, _MOST_COLUMNS))]
+    tables = [_by_value(column, seen, playable, states.nlevels > 1) for column in columns]
+    across = min(len(tables), 2)
+    made, panels = drawing.new_panels(len(tables), 2, 0.8 + 0.15 * min(len(actions), 25), 1.3)
+    scale = LogNorm(1, max(10, *(table[1].max() for table in tables)))
+    for at, (axes, table) in enumerate(zip(panels, tables, strict=True)):
+        image = _panel(axes, *table, scale, most=12 if across == 1 else 8)
+        if at % across:
+            axes.set_yticks([])
+        else:
+            drawing.name_cells(axes, "y", actions)
+            axes.set_ylabel(short(tuple(actions.names)), **PLAIN)
+    ticks, words = LogLocator(numticks=5), FuncFormatter(lambda value, _: figure(value))
+    bar = made.colorbar(image, ax=made.axes, label="logged outcomes", ticks=ticks, format=words)
+    bar.minorticks_off()
+    _summarise(made, counts, seen, tables)
+    return made
+
+
+def _by_value(
+    column: pd.Index, seen: Seen, playable: Playable, merge: bool
+) -> tuple[pd.Index, Seen, Playable]:
+    """The values at which something can be played, and the totals at each."""
+    rank, labels = sort_labels(column) if merge else (np.arange(len(column)), column)
+    totals = np.zeros((2, len(labels), seen.shape[1]), int)
+    for total, table in zip(totals, (seen, playable), strict=True):
+        np.add.at(total, rank, table)
+    order, name = np.flatnonzero(totals[1].any(axis=1)), short(column.name)
+    if len(order) > _MOST_STATES:
+        order = order[np.argsort(-totals[0, order].sum(axis=1), kind="stable")]
+        name += f" ({len(order):,}, most visited first)"
+    return labels[order].rename(name), totals[0, order], totals[1, order] > 0
+
+
+def _panel(
+    axes: Axes, labels: pd.Index, seen: Seen, playable: Playable, scale: LogNorm, most: int
+) -> Any:
+    cells: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
+    axes.imshow(playable.T, ListedColormap([GREY, _UNLOGGED]), vmin=0, vmax=1, **cells)
+    blues = ListedColormap(colormaps["Blues"](np.linspace(0.25, 1, 64)))
+    image = axes.imshow(np.ma.masked_equal(seen.T, 0), blues, scale, **cells)
+    drawing.name_cells(axes, "x", labels, most)
+    axes.set_xlabel(labels.name, **PLAIN)
+    return image
+
+
+def _summarise(made: Figure, counts: xr.Dataset, seen: Seen, tables: list[tuple]) -> None:
+    """One state to a cell needs only a legend. Otherwise the title counts the pairs."""
+    pairs, logged = int(counts["playable"].sum()), np.count_nonzero(seen)
+    label = f"uncovered: {pairs - logged:,} of {pairs:,} pairs"
+    if len(tables) > 1 or "ruled" in counts:
+        label, title = "never logged", f"The logs cover {logged:,} of {pairs:,} state-action pairs"
+        if "ruled" in counts:
+            ruled = int(counts["ruled"].sum())
+            title += f", and the rules cover {'all ' if ruled == pairs else ''}{ruled:,}"
+        made.suptitle(title, fontsize="medium")
+    legal = all(table[2].all() for table in tables)
+    illegal = [] if legal else [Patch(color=GREY, label="illegal")]
+    drawing.legend(made, [Patch(color=_UNLOGGED, label=label), *illegal])
+
+
+def calibration(summary: pd.DataFrame, delta: float) -> Figure:
+    """The methods' errors, misses and widths. `summary` is indexed by method and episodes."""
+    made = drawing.new_figure(5.6)
+    panels, sizes = made.subplots(2, 2, sharex=True), summary.index.unique("episodes")
+    for axes, (column, title) in zip(panels.flat, _CALIBRATION_PANELS.items(), strict=True):
+        styles = cycle(zip(("#999999", *drawing.PALETTE, INK), _METHOD_MARKERS, strict=True))
+        for method, rows in summary[column].groupby("method", observed=True):
+            colour, marker = next(styles)
+            label = short(method)
+            axes.plot(sizes, rows, color=colour, marker=marker, ms=5, lw=1.4, label=label)
+        axes.set_xscale("log")
+        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+        axes.set_ylabel(title)
+        if column.startswith("miss"):
+            allowed = axes.axhline(delta, color=INK, ls="--", lw=0.8, label=f"δ = {delta:g}")
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.set_xlabel("episodes in the expert's log")
+        elif ((summary[column] > 0) & np.isfinite(summary[column])).any():
+            axes.set_yscale("log", nonpositive="mask")
+    drawing.legend(made, [*panels[0, 0].lines, allowed], columns=6)
+    return made

@@ -13,15 +13,16 @@ import xarray as xr
 
 from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.arviz_data import to_arviz
-from bayes_irl._util.checks import Check
+from bayes_irl._util.checks import check_table
 from bayes_irl._util.errors import InputError
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.calibration import Calibration
 from bayes_irl.results.explanation import Explanation, explain, pair_frame
 from bayes_irl.results.record import HoldsRecord
+from bayes_irl.results.rendering import Block, Shown
 from bayes_irl.results.settings import Settings
-from bayes_irl.results.storage import write_result
-from bayes_irl.results.text import as_html, as_text
+from bayes_irl.results.store import SavedScreen, write_file
+from bayes_irl.results.text import blocks, report
 from bayes_irl.results.verdicts import Shortfalls, make_pac
 
 _OWN_GROUPS = ("table", "guard", "coverage", "explanation", "parameters")
@@ -40,7 +41,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(HoldsRecord):
+class Result(HoldsRecord, Shown):
     """Verdicts on a set of rewards, and all that they rest on. `screen` and `load` make one."""
 
     _source: Source | None = None  # is not saved
@@ -72,9 +73,7 @@ class Result(HoldsRecord):
     @cached_property
     def checks(self) -> pd.DataFrame:
         """One row for each check and reward. `reward` is "" where a check concerns them all."""
-        names = self._record.names.tolist()
-        rows = [("" if c.reward is None else names[c.reward], *c[1:]) for c in self._record.checks]
-        return pd.DataFrame(rows, columns=Check._fields)
+        return check_table(self._record.checks, self._record.names)
 
     @cached_property
     def coverage(self) -> pd.DataFrame:
@@ -157,19 +156,14 @@ class Result(HoldsRecord):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file for `load`. If this is interrupted, an old file stays whole."""
-        write_result(self._record, path)
+        write_file(SavedScreen(self._record), path)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> str:
         """One self-contained HTML page, which is also written to `path` if one is given."""
-        from bayes_irl.results.page import report  # Matplotlib is slow to import
-
         return report(self, path)
 
-    def __repr__(self) -> str:
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        return as_html(self)
+    def _blocks(self) -> list[Block]:
+        return blocks(self)
 
 
 def source_of(result: Result) -> Source | None:

@@ -1,11 +1,11 @@
 """The options of a screen, checked once and stored with its result."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from bayes_irl._util.arguments import choice, number
 from bayes_irl.dynamics.model import check_model
-from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, check_suboptimality
+from bayes_irl.rewards.objectives import Objective, check_objective, check_suboptimality
 from bayes_irl.uncertainty.options import Options
 
 
@@ -35,17 +35,6 @@ class Settings(Options):
         With a least suboptimality above 0, either end can make an end of C's interval wrong.
         """
         return self.delta / 2 if self.suboptimality[0] > 0 else self.delta
-
-    def to_dict(self) -> dict[str, Any]:
-        """As JSON holds them. An entropy objective becomes {"temperature": ...}."""
-        return asdict(self) | {"suboptimality": list(self.suboptimality)}
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Settings":
-        known = {name: stored[name] for name in cls.__dataclass_fields__}
-        if isinstance(known["objective"], dict):
-            known["objective"] = Entropy(**known["objective"])
-        return cls(**known)
 
 
 def describe_model(model: Any) -> str:

@@ -1,50 +1,165 @@
-"""A result in 80 columns, and in a notebook."""
+"""A screen in words and blocks: what it prints, and its report."""
 
 from __future__ import annotations
 
-from html import escape
-from textwrap import fill
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bayes_irl._util.checks import failed_names, failures
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.wording import WIDTH as WIDTH
 from bayes_irl._util.wording import figure
-from bayes_irl.results.prose import next_step
 from bayes_irl.results.record import record_of
+from bayes_irl.results.rendering import (
+    Block,
+    Finding,
+    Folded,
+    Notes,
+    Pairs,
+    Plot,
+    Table,
+    Text,
+    as_page,
+    caution,
+    section,
+)
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import Entropy
 
 if TYPE_CHECKING:
     from bayes_irl.results.result import Result
 
-WIDTH = 80
 _MOST_ROWS = 40
 _MOST_NOTES = 12
-_MOST_NAMES = 4
+_MOST_IN_NOTE = 4
+_MOST_IN_FINDING = 8
+_MOST_EXPLAINED = 3
+_ROWS_IN_VIEW = 12  # of a report's table
 _LEGEND = (
     "C is how far the expert falls short of the best policy for a reward. Quote estimate for it; "
     "verdicts come from lower and upper. CATY is the frequentist best to worst."
 )
+_UNCOVERED = {
+    "bound": "An action that the logs never show in a state may lead to any outcome that the "
+    "model allows.",
+    "prior": "Where the logs never show an action in a state, the model's guess is trusted.",
+    "forbid": "The expert is compared only with policies that keep to logged actions.",
+}
+
+
+def kinds(table: pd.DataFrame) -> pd.Series:
+    """Verdicts, with trivial rewards set apart: theirs is no finding."""
+    return table["verdict"].mask(table["trivial"], "trivial")
+
+
+def answer(result: Result) -> str:
+    counts, total = kinds(result.table).value_counts(), len(result.table)
+    verbs = {
+        "compatible": ("fits the expert's decisions", "fit the expert's decisions"),
+        "incompatible": ("is ruled out", "are ruled out"),
+        "undecided": ("is undecided", "are undecided"),
+        "trivial": ("cannot be tested", "cannot be tested"),
+    }
+    if total == 1:
+        return f"The reward {verbs[counts.index[0]][0]}."
+    if len(counts) == 1:
+        return f"{'Both' if total == 2 else f'All {total:,}'} rewards {verbs[counts.index[0]][1]}."
+    parts = [f"{n:,} {forms[int(n > 1)]}" for k, forms in verbs.items() if (n := counts.get(k))]
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return f"Of {total:,} rewards, {listed}."
+
+
+def findings(result: Result) -> list[Finding]:
+    settings = result.settings
+    limit = f"{settings.threshold:,.10g}"
+    limit += " on the relative scale" if settings.scale == "relative" else ""
+    limit += " of the best return" if settings.objective == "ratio" else ""
+    target = "its allowed shortfall" if any(settings.suboptimality) else "the best policy"
+    meanings = {
+        "compatible": f"The expert comes within {limit} of {target}. It could have been "
+        "optimising such a reward, which does not prove that it was.",
+        "incompatible": f"The expert misses {target} by more than {limit}.",
+        "undecided": "The logs allow either answer. This is no evidence for the reward, and "
+        "none against it.",
+        "trivial": "All policies tie, so the verdict says nothing about the expert.",
+    }
+    table, found = result.table.sort_values("estimate", kind="stable"), []
+    for kind, meaning in meanings.items():
+        if names := [str(name) for name in table.index[kinds(table) == kind]]:
+            found.append(
+                Finding(kind, names[:_MOST_IN_FINDING], len(names[_MOST_IN_FINDING:]), meaning)
+            )
+    return found
+
+
+def _next_step(result: Result) -> str:
+    """A pointer to `rank`, where it applies and the threshold has left most rewards standing."""
+    left = kinds(result.table).isin(["compatible", "undecided"]).sum()
+    if left < 2 or 2 * left <= len(result.table) or "coverage" not in record_of(result).tree:
+        return ""
+    return "To choose among the rewards that are left, use birl.rank, which needs no threshold."
+
+
+def definition(settings: Settings) -> str:
+    """What C is, under these settings."""
+    shortfall = "the return of the best policy for a reward, less the expert's return"
+    if isinstance(settings.objective, Entropy):
+        shortfall += f", each with {settings.objective.temperature:g} times its entropy added"
+    elif settings.objective == "ratio":
+        shortfall = "the share of the best policy's return that the expert misses"
+    text = f"The shortfall is {shortfall}."
+    if settings.scale == "relative":
+        text += " It is scaled so that 0 is optimal and 1 is no better than random play."
+    if any(settings.suboptimality):
+        allowed = "{:g} to {:g}".format(*settings.suboptimality)
+        return f"{text} C is its distance from the allowed range, {allowed}."
+    return text.replace("The shortfall", "The shortfall, C,", 1)
+
+
+def assumptions(settings: Settings) -> list[str]:
+    ahead = "until the process ends" if settings.discount == 1 else "without a time limit"
+    if settings.horizon is not None:
+        ahead = "for 1 decision" if settings.horizon == 1 else f"for {settings.horizon:,} decisions"
+    weighed = "no discount" if settings.discount == 1 else f"a discount of {settings.discount:.10g}"
+    return [
+        "The logged state holds all that the expert acted on and all that decides what happens "
+        "next. If the expert saw more than the log shows, a verdict can be wrong.",
+        "Episodes are independent, or their clusters are, and the dynamics are the same in all. If "
+        "they come from different policies, C is their average.",
+        f"The expert plans {ahead}, with {weighed}.",
+        "Nothing is earned after an ending. An episode that was only cut off goes on unseen.",
+        _UNCOVERED[settings.uncovered],
+        f"Each end of an interval is meant to be wrong in about {100 * settings.delta:g}% of logs, "
+        "for each reward by itself. That rate comes from simulation and is no theorem. The "
+        "certified bounds are proved, for all rewards at once, and are wider.",
+    ]
 
 
 def headline(result: Result) -> str:
-    counts = result.table["verdict"].value_counts()
-    kinds = [
+    counts, settings = result.table["verdict"].value_counts(), result.settings
+    parts = [
         f"{counts[v]:,} {v}" for v in ("compatible", "undecided", "incompatible") if v in counts
     ]
-    return f"{', '.join(kinds)} at threshold {result.settings.threshold:g}"
+    return f"{', '.join(parts)} at threshold {settings.threshold:g} ({_conditions(settings)})"
 
 
-def conditions(settings: Settings) -> str:
-    """The settings that a reader needs to make sense of C."""
+def _objective(settings: Settings) -> str:
     objective = settings.objective
-    named = f"entropy at {objective.temperature:g}" if isinstance(objective, Entropy) else objective
+    return f"entropy at {objective.temperature:g}" if isinstance(objective, Entropy) else objective
+
+
+def _conditions(settings: Settings) -> str:
+    """The settings that a reader needs to make sense of C."""
     parts = {
         f"horizon {settings.horizon}": settings.horizon is not None,
         f"discount {settings.discount:g}": settings.discount != 1 or settings.horizon is None,
         "suboptimality {:g} to {:g}".format(*settings.suboptimality): any(settings.suboptimality),
         "relative scale": settings.scale == "relative",
-        f"objective {named}": objective != "return",
+        f"objective {_objective(settings)}": settings.objective != "return",
         f"uncovered {settings.uncovered}": settings.uncovered != "bound",
         f"delta {settings.delta:g}": True,
     }
@@ -52,81 +167,133 @@ def conditions(settings: Settings) -> str:
 
 
 def brief_table(result: Result) -> pd.DataFrame:
-    """The main columns, as text."""
+    """The main columns."""
     table = result.table
     best, worst = table["caty_best"].map(figure), table["caty_worst"].map(figure)
-    columns = {
-        "verdict": table["verdict"] + table["trivial"].map({True: "*", False: ""}),
-        **{name: table[name].map(figure) for name in ("estimate", "lower", "upper")},
-        "CATY": best.where(best == worst, best + " to " + worst),
-    }
-    return pd.DataFrame(columns).set_axis([str(name) for name in table.index])
+    brief = table[["verdict", "estimate", "lower", "upper"]].assign(
+        verdict=table["verdict"].mask(table["trivial"], table["verdict"] + "*"),
+        CATY=best.where(best == worst, best + " to " + worst),
+    )
+    return brief.set_axis(pd.Index([str(name) for name in table.index], name="reward"))
 
 
-def grouped_notes(result: Result) -> list[str]:
-    """Each sentence once, after the names of the rewards that it concerns."""
-    names, about = [str(name) for name in result.table.index], {}  # type: ignore[var-annotated]
+def _grouped_notes(result: Result) -> dict[str, str]:
+    """Each sentence once, and how it reads after the names of the rewards that it concerns."""
+    names = [str(name) for name in result.table.index]
+    about: dict[str, list[str]] = {}
     for name, sentences in zip(names, record_of(result).notes, strict=True):
         for sentence in sentences:
             about.setdefault(sentence, []).append(name)
 
     def whose(some: list[str]) -> str:
-        rest = f" and {len(some) - _MOST_NAMES:,} more" if len(some) > _MOST_NAMES else ""
-        return "" if len(some) == len(names) else f"{'; '.join(some[:_MOST_NAMES])}{rest}: "
+        rest = f" and {len(some) - _MOST_IN_NOTE:,} more" if len(some) > _MOST_IN_NOTE else ""
+        return "" if len(some) == len(names) else f"{'; '.join(some[:_MOST_IN_NOTE])}{rest}: "
 
     ordered = sorted(about.items(), key=lambda item: len(item[1]) < len(names))
-    return [whose(some) + sentence for sentence, some in ordered]
+    return {sentence: whose(some) + sentence for sentence, some in ordered}
 
 
-def _shown(result: Result) -> tuple[pd.DataFrame, list[str], list[str]]:
-    """The rows, the lines under them and the notes, each cut to a readable length."""
-    rows, notes, under = brief_table(result), grouped_notes(result), [_LEGEND]
+def _few_notes(result: Result) -> list[str]:
+    """The first notes, and beyond them the first of each check that failed."""
+    notes = _grouped_notes(result)
+    kept = {
+        *list(notes)[:_MOST_NOTES],
+        *failures(result.checks).groupby("check")["message"].first(),
+    }
+    shown = [note for sentence, note in notes.items() if sentence in kept]
+    if len(shown) < len(notes):
+        shown.append(f"{len(notes) - len(shown):,} more are in the note column.")
+    return shown
+
+
+def blocks(result: Result) -> list[Block]:
+    """What is printed, cut to a readable length."""
+    rows, under = brief_table(result), [_LEGEND]
     if len(rows) > _MOST_ROWS:
         under.insert(0, f"These are the {_MOST_ROWS} of {len(rows):,} rewards with the least C.")
-        rows = rows.iloc[result.table["estimate"].to_numpy().argsort(kind="stable")[:_MOST_ROWS]]
+        rows = rows.sort_values("estimate", kind="stable").head(_MOST_ROWS)
     if result.table["trivial"].any():
         under.append("* marks a trivial reward.")
     if (result.table["verdict"] == "undecided").any():
         under.append("Undecided means that the logs allow either answer.")
-    under += filter(None, [next_step(result)])
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more are in the note column."]
-    return rows, under, notes
+    legend = " ".join([*under, _next_step(result)])
+    failed = failed_names(result.checks)
+    return [headline(result), Table(rows), legend, failed, Notes(_few_notes(result))]
 
 
-def columns_of(rows: pd.DataFrame, left: int = 1) -> list[str]:
-    """Aligned lines of text cells. The first `left` columns are words, and the rest numbers."""
-    widths = [max(len(str(name)), *map(len, rows[name])) for name in rows]
-    names = ["reward", *(" ".join(name.split()) for name in rows.index)]
-    room = min(max(map(len, names)), max(WIDTH - sum(widths) - 2 * len(widths), 6))
-    lines = []
-    for name, cells in zip(names, [list(rows), *rows.to_numpy().tolist()], strict=True):
-        if len(name) > room:  # a name of its own line is never cut, so two never look alike
-            lines.append(fill(name, WIDTH))
-        padded = [
-            f"{cell:{'<' if at < left else '>'}{width}}"
-            for at, (cell, width) in enumerate(zip(cells, widths, strict=True))
-        ]
-        lines.append("  ".join([f"{name if len(name) <= room else '':<{room}}", *padded]))
-    return lines
+def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
+    question = "Which rewards could this expert have been optimising?"
+    return as_page(question, answer(result), _report(result), path)
 
 
-def as_text(result: Result) -> str:
-    rows, under, notes = _shown(result)
-    blocks = [
-        fill(f"{headline(result)} ({conditions(result.settings)})", WIDTH),
-        "\n".join(columns_of(rows)),
-        fill(" ".join(under), WIDTH),
-        "\n".join(fill(note, WIDTH, initial_indent="- ", subsequent_indent="  ") for note in notes),
-    ]
-    return "\n\n".join(block for block in blocks if block)
+def _report(result: Result) -> Iterator[Block]:
+    about, settings = dict(record_of(result).about), result.settings
+    formulas, versions = about.pop("rewards", {}), about.pop("versions", {})
+    yield from findings(result)
+    yield _next_step(result)
+    yield from caution(result.checks)
+    source = f"From {about['expert']}. " if "expert" in about else ""
+    yield Text(f"{source}Conditions: {_conditions(settings)}.", "aside")
 
+    rows = brief_table(result).assign(verdict=kinds(result.table).to_numpy())
+    legend = f"{definition(settings)} Lower and upper are the ends of an interval for C."
+    if len(rows) > _ROWS_IN_VIEW:
+        legend += f" The table scrolls through all {len(rows):,} rewards, least C first."
+    yield from section("The numbers", legend, Table(rows.sort_values("estimate", kind="stable")))
+    for title, caption, *figures in _plots(result):
+        yield from section(title, caption, *(Plot(made, title) for made in figures))
+    yield from section("Warnings", Notes([*_grouped_notes(result).values()] or ["There are none."]))
+    yield from section("Assumptions", Notes(assumptions(settings)))
 
-def as_html(result: Result) -> str:
-    rows, under, notes = _shown(result)
-    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(headline(result))}</b> '
-        f"({escape(conditions(result.settings))})</p>{rows.to_html()}"
-        f"<p>{escape(' '.join(under))}</p><ul>{items}</ul></div>"
+    options = vars(settings) | {"objective": _objective(settings)}
+    yield from section("Data and settings", Pairs(about), Pairs(options))
+    if formulas:
+        yield Folded("The rewards' formulas", [Pairs(formulas)], len(formulas) <= _ROWS_IN_VIEW)
+    yield Folded("Every column of the table", [Table(result.table)])
+    thresholds = (
+        "If CATY errs by at most epsilon, the strict threshold accepts no incompatible reward, and "
+        "the lenient one rejects no compatible one."
     )
+    pac = {key: value for key, value in result.pac.items() if "accepted" not in key}
+    yield Folded("PAC thresholds for CATY's estimates", [thresholds, Pairs(pac)])
+    yield Text(f"Screened with {', '.join(map(' '.join, versions.items()))}.", "aside")
+
+
+def _plots(result: Result) -> Iterator[tuple[Any, ...]]:
+    """A title, a caption and figures, for each plot that this result has the numbers for."""
+    from bayes_irl.results import plots  # Matplotlib is slow to import
+
+    yield (
+        "How far the expert falls short",
+        "The coloured bar runs from lower to upper, and it alone decides the verdict: wholly left "
+        "of the threshold is compatible, wholly right of it incompatible. The dot is the "
+        "best single figure. The posterior and CATY, a frequentist method, are two more opinions.",
+        plots.estimates(result),
+    )
+    with suppress(InputError):  # no two parameters vary
+        caption = "The lighter a cell, the closer the expert is to optimal for its reward."
+        yield "Over the parameters", caption, plots.grid(result)
+    caption = "Read along a row for the verdict that each threshold would give."
+    yield "At other thresholds", caption, plots.thresholds(result)
+    groups = record_of(result).tree.children if record_of(result).labels is not None else {}
+    if "explanation" in groups and (doubted := _doubted(result)):
+        yield (
+            "Where the expert loses",
+            "The decisions that cost the expert most on the mean model, and the best action "
+            f"there, for up to {_MOST_EXPLAINED} of the rewards that fit worst.",
+            *(plots.losses(result, name) for name in doubted),
+        )
+    if "coverage" in groups:
+        caption = "The logs cannot show where an uncovered pair leads."
+        yield "What the logs cover", caption, plots.coverage(result)
+    caption = (
+        "These are rules of thumb, and each failure has a warning below. A logged mean outside "
+        "the model's range shows a bad fit, as when the state leaves out something that matters."
+    )
+    yield "Checks", caption, plots.checks(result)
+
+
+def _doubted(result: Result) -> list[Any]:
+    """The rewards with the highest lower bounds, among those that are not compatible."""
+    open_or_out = result.table.query("verdict != 'compatible'")
+    return open_or_out["lower"].nlargest(_MOST_EXPLAINED).index.tolist()

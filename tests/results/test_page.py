@@ -5,9 +5,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from results import world
+from results.world import made_up
 
 import bayes_irl as birl
-from bayes_irl.results import prose
+from bayes_irl.results import text
 
 
 class Page(HTMLParser):
@@ -64,7 +65,7 @@ def test_the_page_refers_to_nothing_outside_itself(page):
     assert "@import" not in page.html
 
 
-def test_many_rewards_with_infinite_bounds_and_no_states(made_up):
+def test_many_rewards_with_infinite_bounds_and_no_states():
     lower = np.linspace(0, 50, 200)
     a, b = np.divmod(np.arange(200), 10)
     page = Page(made_up(lower, np.where(b == 3, np.inf, lower + 1), {"a": a, "b": b}).report())
@@ -76,17 +77,17 @@ def test_many_rewards_with_infinite_bounds_and_no_states(made_up):
 @pytest.mark.parametrize(
     ("c", "words"), [(0, "fits the expert's decisions"), (np.inf, "ruled out")]
 )
-def test_one_reward_at_threshold_zero(made_up, c, words):
+def test_one_reward_at_threshold_zero(c, words):
     page = Page(made_up([c], [c], threshold=0).report())
     assert any(text.startswith("The reward") and words in text for text in page.texts)
 
 
-def test_one_verdict_for_all(made_up):
-    assert prose.answer(made_up([0] * 3, [5] * 3)) == "All 3 rewards are undecided."
+def test_one_verdict_for_all():
+    assert text.answer(made_up([0] * 3, [5] * 3)) == "All 3 rewards are undecided."
 
 
-def test_the_words_follow_the_settings(made_up):
+def test_the_words_follow_the_settings():
     result = made_up([0], [1], suboptimality=(0, 0.5), scale="relative", uncovered="forbid")
-    assert "within 2 on the relative scale of its allowed" in prose.findings(result)[0].meaning
-    assert "allowed range, 0 to 0.5" in prose.definition(result.settings)
-    assert "keep to logged actions" in " ".join(prose.assumptions(result.settings))
+    assert "within 2 on the relative scale of its allowed" in text.findings(result)[0].meaning
+    assert "allowed range, 0 to 0.5" in text.definition(result.settings)
+    assert "keep to logged actions" in " ".join(text.assumptions(result.settings))

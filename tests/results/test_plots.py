@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from matplotlib._pylab_helpers import Gcf
 from results import world
+from results.world import made_up
 
 import bayes_irl as birl
 
 plots = birl.plots
 
 
-def test_estimates_draws_each_interval_and_the_threshold(made_up):
+def test_estimates_draws_each_interval_and_the_threshold():
     result = made_up([0, 1, 3], [1, np.inf, 5])
     (axes,) = plots.estimates(result, ["r2", "r1"]).axes
     edge = axes.get_xlim()[1]
@@ -24,7 +25,7 @@ def test_estimates_draws_each_interval_and_the_threshold(made_up):
 
 
 @pytest.mark.parametrize("threshold", [0.5, 2, 4, 5.3])
-def test_thresholds_shows_the_verdict_that_each_threshold_gives(made_up, threshold):
+def test_thresholds_shows_the_verdict_that_each_threshold_gives(threshold):
     ends = [0, 1, 3], [1, np.inf, 5]
     areas = plots.thresholds(made_up(*ends)).axes[0].collections
     shown = [
@@ -50,7 +51,7 @@ def test_losses_shows_the_costly_decisions(screened):
     assert "loses nothing" in plots.losses(screened, "零 θ").get_suptitle()
 
 
-def test_grid_puts_each_reward_in_its_cell(made_up):
+def test_grid_puts_each_reward_in_its_cell():
     c = [1, 2, 3, 4, 0.5, 9]
     result = made_up(c, c, {"a": [1, 1, 5, 5, 5, np.nan], "b": [7, 8, 7, 8, 8, np.nan]})
     assert plots.grid(result).axes[0].images[0].get_array().tolist() == [[1, 3], [2, 0.5]]
@@ -66,7 +67,7 @@ def test_checks_counts_the_passes(screened):
     assert len(fit.collections[0].get_offsets()) == 1 + len(world.REWARDS)
 
 
-def test_a_plot_that_a_result_cannot_give_says_so(made_up):
+def test_a_plot_that_a_result_cannot_give_says_so():
     result = made_up([0], [1])
     for plot in (plots.coverage, plots.grid, lambda result: plots.losses(result, "r0")):
         with pytest.raises(birl.InputError):

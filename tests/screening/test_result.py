@@ -161,16 +161,27 @@ def test_files_that_cannot_be_used_are_named(result, tmp_path):
         birl.load(path)
 
 
-def test_a_version_1_file_opens_whole():
-    """The sample and its figures were written by release 0.1.0. Never write them again."""
-    result, kept = (
-        birl.load(SAMPLES / "version_1.nc"),
-        json.loads((SAMPLES / "version_1.json").read_text()),
-    )
+@pytest.mark.parametrize("again", [False, True])
+@pytest.mark.parametrize("sample", ["version_1", "version_1_estimate"])
+def test_a_version_1_file_opens_whole(tmp_path, sample, again):
+    """Each release wrote one sample and its figures. Never write them again."""
+    result = birl.load(SAMPLES / f"{sample}.nc")
+    if again:
+        result.save(tmp_path / "again.nc")
+        result = birl.load(tmp_path / "again.nc")
+    kept, names = json.loads((SAMPLES / f"{sample}.json").read_text()), result.table.index
     assert result.table[list(kept["table"])].to_dict("list") == kept["table"]
     assert result.pac.epsilon_posterior == kept["epsilon_posterior"]
     assert result.checks["check"].tolist() == kept["checks"]
-    assert result.explain("a").shortfall == pytest.approx(kept["shortfall"])
-    assert result.compare("a", "b") == kept["compare"]
-    assert result.settings.horizon == HORIZON
-    assert "<html" in result.report()
+    assert result.explain(names[0]).shortfall == pytest.approx(kept["shortfall"])
+    assert result.compare(*names[:2]) == kept["compare"]
+    options = {"version_1": (HORIZON, "return"), "version_1_estimate": (None, birl.Entropy(0.5))}
+    assert (result.settings.horizon, result.settings.objective) == options[sample]
+    assert again or "<html" in result.report()
+
+
+def test_the_first_releases_file_gets_the_estimate_that_the_docs_state():
+    table = birl.load(SAMPLES / "version_1.nc").table
+    floor = xr.load_datatree(SAMPLES / "version_1.nc", engine="h5netcdf")["guard"]["floor"]
+    halfway = (np.median(floor.clip(0), axis=0) + table["posterior"]) / 2
+    np.testing.assert_allclose(table["estimate"], halfway.clip(table["lower"], table["upper"]))
