@@ -267,11 +267,15 @@ def _joint_files(logs: Sequence[Log]) -> pd.Categorical | None:
     """Each decision's own file or source, so that `place` still names it."""
     if all(log.file is None and log.source == logs[0].source for log in logs):
         return None
-    names = [
-        np.full(len(log), log.source, object) if log.file is None else np.asarray(log.file, object)
-        for log in logs
-    ]
-    return pd.Categorical(np.concatenate(names))
+    numbers: dict[str, int] = {}
+    codes = []
+    for log in logs:
+        own, files = np.zeros(len(log), int), [log.source]
+        if log.file is not None:
+            own, used = pd.factorize(log.file.codes)
+            files = log.file.categories[used].tolist()
+        codes.append(np.array([numbers.setdefault(name, len(numbers)) for name in files], int)[own])
+    return pd.Categorical.from_codes(np.concatenate(codes), list(numbers))
 
 
 def _joint_clusters(logs: Sequence[Log]) -> pd.Index | None:

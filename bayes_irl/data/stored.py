@@ -15,7 +15,7 @@ from bayes_irl.data.log import CODES, Binned, Log, index_of
 
 _LABELS = ("states", "actions", "episodes", "clusters")
 _FLAGS = ("source", "declared_states", "declared_actions", "endings_show_later")
-_AXES = dict.fromkeys((*CODES, "weight"), ("decision",))
+_AXES: dict[str, tuple[str, ...]] = dict.fromkeys((*CODES, "weight"), ("decision",))
 _AXES |= dict.fromkeys(("offered", "action_row"), ("decision", "alternative"))
 
 # The labels that JSON lacks, under their tags: the type, its plain form, and the way back.
@@ -102,7 +102,8 @@ def stored_log(log: Log) -> tuple[dict[str, Any], xr.Dataset]:
 def restored_log(plain: dict[str, Any], arrays: xr.Dataset | xr.DataTree) -> Log:
     """The log that `stored_log` stored."""
     held = {str(name): array.to_numpy() for name, array in arrays.data_vars.items()}
-    fields = {name: plain[name] for name in _FLAGS} | {name: held.get(name) for name in _AXES}
+    fields: dict[str, Any] = {name: plain[name] for name in _FLAGS}
+    fields |= {name: held.get(name) for name in _AXES}
     fields |= {name: plain[name] and read_index(plain[name]) for name in _LABELS}
     covariates = {}
     for number, (name, texts) in enumerate(plain.get("covariates", ())):

@@ -184,8 +184,8 @@ def covariate_column(
     if holds_numbers(table.frame[name]):
         values = number_column(table, name)
         stored = table.stored.get(name, {})
-        codes = [_plain_number(stored.get(code, plain(code)), table) for code in missing]
-        absent = np.isin(values, [code for code in codes if isinstance(code, Real)])
+        given = [_plain_number(stored.get(code, plain(code)), table) for code in missing]
+        absent = np.isin(values, [float(code) for code in given if isinstance(code, Real)])
         return np.where(absent, np.nan, values), ()
     cells = _available(distinct_cells(table, name, missing)).values
     numbers = sum(not numerals.is_word(cell) or cell in _INFINITE for cell in cells)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ from bayes_irl.data.read.request import (
     holds,
     open_source,
     orders_of,
-    refuse_closing_na,
+    refuse_na,
     refuse_strays,
     request_of,
 )
@@ -150,53 +150,43 @@ def read_logs(
     table, request = open_source(source, request_of(arguments))
     what = f"{table.source}, with {len(table):,} rows,"
     check_memory(_BYTES_PER_ROW * len(table), what, "Read fewer rows at a time.")
-    episodes, groups, clock, kept = _keys(table, request)
     orders = orders_of(table, request, [*request.state, *request.action, *request.covariates])
-    seen = None
+    keys, seen = _keys(table, request), None
     if request.chosen:
-        rows_kept = table if kept.all() else table.take(np.flatnonzero(kept))
-        alternative = _labels(rows_kept, [request.action], request, "actions")
-        steps = [] if clock is None else [clock.time]
-        keys = [episodes.codes, groups.codes, *steps]
-        at, kept, seen = by_decision(table, request, keys, kept, alternative)
-        table, episodes, groups = table.take(at), episodes.take(at), groups.take(at)
-        clock = clock and clock._replace(time=clock.time[at], known=clock.known[at])
-    order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
-    if request.order_unstated:
-        spared = [*request.state, *request.action, *request.next_state]
-        names = [n for n in table.frame if n not in spared and TIMES.search(heading_key(n))]
-        question_order(table, names, episodes, order)
-    if table.file is not None:
-        order = order._replace(notes=order.notes + _across_files(table, request, episodes, order))
-    rows, notes = _code(table, request, episodes, order, seen)
-    groups = groups.take(order.position)
-    bounds = np.searchsorted(groups.codes, np.arange(len(groups.labels) + 1))
-    columns = (episodes, groups, rows.cluster, rows.state, rows.action)
+        table, keys, seen = _one_row_each(table, request, keys)
+    order = _order(table, request, keys)
+    rows, notes = _code(table, request, keys.episodes, order, seen)
+    groups = keys.groups.take(order.position)
+    columns = (keys.episodes, groups, rows.cluster, rows.state, rows.action)
     found = [note for column in columns if column is not None for note in column.notes]
-    logs, notes = {}, tuple(dict.fromkeys([*table.notes, *found, *notes, *order.notes]))
-    shared: dict[str, Any] = {
-        "orders": orders,
-        "endings_show_later": _endings_show_later(table, request, rows),
-        "first_steps": None
-        if request.origin is not None
-        else _first_steps(rows, groups, order, clock),
-    }
+    notes = tuple(dict.fromkeys([*table.notes, *found, *notes, *order.notes]))
+    later = _endings_show_later(table, request, rows)
+    steps = _first_steps(rows, groups, order, keys.clock) if request.origin is None else None
     whole, shared_origin = table.source, request.origin not in (None, "first")
-    del table, order, clock, seen  # they would add a third to the peak of memory
+    del table, order, keys, seen  # they would add a third to the peak of memory
+
+    logs, bounds = {}, np.searchsorted(groups.codes, np.arange(len(groups.labels) + 1))
     for label, start, stop in zip(groups.labels.tolist(), bounds, bounds[1:], strict=False):
         name = f"{whole} ({', '.join(map(str, request.by))} {label})" if request.by else whole
         if start < stop:
             log = link(rows.part(slice(start, stop)), name, shared_origin=shared_origin)
-            logs[label] = _finish(replace(log, **shared), request, notes)
+            log = replace(log, orders=orders, endings_show_later=later, first_steps=steps)
+            logs[label] = _finish(log, request, notes)
     if not any(logs.values()):
         raise InputError(f"{whole} has no row with both a state and an action.")
     return {key: declare_endings(log, request.endings) for key, log in logs.items() if len(log)}
 
 
-def _keys(
-    table: Table, request: Request
-) -> tuple[Coded, Coded, Clock | None, Bool[np.ndarray, " row"]]:
+class _Keys(NamedTuple):
     """Every row's episode, group and step, and whether `where` keeps it."""
+
+    episodes: Coded
+    groups: Coded
+    clock: Clock | None
+    kept: Bool[np.ndarray, " row"]
+
+
+def _keys(table: Table, request: Request) -> _Keys:
     episodes = _identifiers(table, request.episode, request)
     refuse_strays(table, request, episodes)
     clock = None
@@ -213,7 +203,31 @@ def _keys(
     _require(table, request.by, kept & (groups.codes < 0))
     if clock is not None:
         _require(table, request.step, kept & ~clock.known)
-    return episodes, groups, clock, kept
+    return _Keys(episodes, groups, clock, kept)
+
+
+def _one_row_each(table: Table, request: Request, keys: _Keys) -> tuple[Table, _Keys, Seen]:
+    """A long table's chosen rows, and what the others say."""
+    episodes, groups, clock, kept = keys
+    rows = table if kept.all() else table.take(np.flatnonzero(kept))
+    alternative = _labels(rows, [request.action], request, "actions")
+    shared = [episodes.codes, groups.codes] + ([] if clock is None else [clock.time])
+    at, kept, seen = by_decision(table, request, shared, kept, alternative)
+    if clock is not None:
+        clock = clock._replace(time=clock.time[at], known=clock.known[at])
+    return table.take(at), _Keys(episodes.take(at), groups.take(at), clock, kept), seen
+
+
+def _order(table: Table, request: Request, keys: _Keys) -> Order:
+    episodes, groups, clock, kept = keys
+    order = order_rows(table, episodes, np.where(kept, groups.codes, UNKNOWN), clock)
+    if request.order_unstated:
+        spared = [*request.state, *request.action, *request.next_state]
+        names = [n for n in table.frame if n not in spared and TIMES.search(heading_key(n))]
+        question_order(table, names, episodes, order)
+    if table.file is None:
+        return order
+    return order._replace(notes=order.notes + _across_files(table, request, episodes, order))
 
 
 def _first_steps(
@@ -271,7 +285,7 @@ def _code(
     if long is None:
         action = _labels(kept, [[name] for name in request.action], request, "actions")
         if request.actions is None and len(request.action) == 1:
-            refuse_closing_na(kept, action, order.last)
+            refuse_na(kept, action)
         _, carried, notes = seen_in(kept, request, action)
     else:
         action, carried = long.action.take(order.position), taken(long.fields, order.position)

@@ -103,7 +103,9 @@ class Request:
 
 def request_of(arguments: dict[str, Any]) -> Request:
     """From the arguments of `read_logs`, less the source."""
-    found = {key: list(v) if isinstance(v, Iterator) else v for key, v in arguments.items()}
+    found: dict[str, Any] = {
+        key: list(v) if isinstance(v, Iterator) else v for key, v in arguments.items()
+    }
     if found["state"] is None:
         raise InputError("state= must name a column or list several. Give [] if there is none.")
     for role in _ROLES:
@@ -367,14 +369,12 @@ def _only_word(table: Table, name: str, cell: str) -> bool:
     return bool(others) and not any(numerals.is_word(o) or numerals.is_padded(o) for o in others)
 
 
-def refuse_closing_na(table: Table, column: Coded, last: np.ndarray) -> None:
-    """Among words, NA only in episodes' last rows is probably R's missing value, but may not be."""
-    if table.typed or "NA" not in column.labels:
-        return
-    hits = column.codes == column.labels.get_loc("NA")
-    if last[hits].all():
+def refuse_na(table: Table, column: Coded) -> None:
+    """Among a text file's actions, NA is probably a missing value, but may not be."""
+    doubtful = [] if table.typed else sorted(numerals.NOT_AVAILABLE.intersection(column.labels))
+    if doubtful:
         raise table.error(
-            np.argmax(hits),
-            f"{column.labels.name} is 'NA' here, and only ever in an episode's last row. If it "
-            'means missing, pass missing="NA"; if it is a label, declare it with actions=.',
+            np.argmax(column.codes == column.labels.get_loc(doubtful[0])),
+            f"{column.labels.name} is {doubtful[0]!r}. If that means missing, pass "
+            f'missing="{doubtful[0]}"; if it is a label, declare it with actions=.',
         )
