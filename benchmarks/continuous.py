@@ -1,11 +1,12 @@
 """How often `screen_linear`'s intervals miss, on simulated logs with a continuous state.
 
-    python benchmarks/continuous.py [--logs 100] [cell ...]
+    python benchmarks/continuous.py [--logs 100] [--first 1000] [cell ...]
 
 A level x on [0, 1] is pushed up or down. In most cells its next value comes from one of five
 bumps, with probabilities that are cubic in x, so the features are exact. In the "drift" cells it
 moves by a fixed step plus noise. In the "wear" cell it creeps up, or else goes back to near 0.
-There the same features are only an approximation. In "placebo" the actions do not move it.
+There the same features are only an approximation. In "gain" the size of the drift's step is a
+second column, which the features leave out. In "placebo" the actions do not move the level.
 """
 
 import argparse
@@ -43,13 +44,15 @@ CELLS = {  # episodes, decisions in each, the simulation's options, and the scre
     "drift": (300, 6, {"drift": True}, WHOLE),
     "drift, discount 0.9": (200, 10, {"drift": True}, WINDOWS),
     "wear, discount 0.95": (40, 50, {"wear": True, "slips": 0.1}, {"discount": 0.95}),
+    "wear, 400 episodes": (400, 50, {"wear": True, "slips": 0.1}, {"discount": 0.95}),
+    "gain": (320, 6, {"drift": True, "gains": np.linspace(0, 2, 8)}, WHOLE),
 }
 
 
-def dynamics(drift=False, wear=False, placebo=False, ends=0.0):
+def dynamics(drift=False, wear=False, placebo=False, ends=0.0, gain=1.0):
     """Over (action, cell of x, next cell). What a row lacks of 1 is the probability of ending."""
     if drift:
-        moves = stats.norm.pdf(X, (X + np.array([[-0.15], [0.15]]))[..., None], 0.1)
+        moves = stats.norm.pdf(X, (X + gain * np.array([[-0.15], [0.15]]))[..., None], 0.1)
     elif wear:
         moves = stats.norm.pdf(X, (UP * X + 0.05)[..., None], 0.02)
     else:
@@ -59,8 +62,15 @@ def dynamics(drift=False, wear=False, placebo=False, ends=0.0):
     return moves / moves.sum(axis=-1, keepdims=True) * (1 - ends * X * UP)[..., None]
 
 
-def simulate(episodes, length, seed, slips=0.15, careless=0.0, people=None, **options):
+def simulate(episodes, length, seed, slips=0.15, careless=0.0, people=None, gains=None, **options):
     """The expert pushes up, but for slips. A share of the people are careless, and toss a coin."""
+    if gains is not None:
+        each, parts = episodes // len(gains), []
+        for number, gain in enumerate(gains):
+            part = simulate(each, length, [seed, number], slips, gain=gain, **options)
+            part[["episode", "person"]] += number * each
+            parts.append(part.assign(gain=gain))
+        return pd.concat(parts, ignore_index=True)
     rng, edges = np.random.default_rng(seed), dynamics(**options).cumsum(axis=-1)
     episode = np.arange(episodes)
     person = episode % (people or episodes)
@@ -80,13 +90,26 @@ def simulate(episodes, length, seed, slips=0.15, careless=0.0, people=None, **op
 
 
 def read(frame, **options):
-    return birl.read_log(frame, state="x", action="move", step="step", terminated="done", **options)
+    state = ["x", "gain"] if "gain" in frame else "x"
+    return birl.read_log(
+        frame, state=state, action="move", step="step", terminated="done", **options
+    )
 
 
 def true_shortfalls(
-    horizon=None, discount=1.0, slips=0.15, careless=0.0, people=None, tables=TABLES, **options
+    horizon=None,
+    discount=1.0,
+    slips=0.15,
+    careless=0.0,
+    people=None,
+    tables=TABLES,
+    gains=None,
+    **options,
 ):
     """By backward induction over 400 cells, for each of `REWARDS`."""
+    if gains is not None:
+        each = [true_shortfalls(horizon, discount, slips, gain=gain, **options) for gain in gains]
+        return np.mean(each, axis=0)
     moves = dynamics(**options)
 
     def start_value(choose):
@@ -100,10 +123,10 @@ def true_shortfalls(
     return start_value(lambda q: q.max(axis=1)) - (1 - careless) * steady - careless * random
 
 
-def run(cell, logs):
+def run(cell, seeds):
     episodes, decisions, options, length = CELLS[cell]
     truth, rows, began = true_shortfalls(**length, **options), [], time.process_time()
-    for seed in range(logs):
+    for seed in seeds:
         log = read(simulate(episodes, decisions, seed, **options), cluster="person")
         result = birl.exploration.screen_linear(
             log, REWARDS, features=FEATURES, threshold=0.5, draws=400, seed=seed, **length
@@ -112,6 +135,7 @@ def run(cell, logs):
         found = {
             "lower misses": table["lower"] > truth + 1e-9,
             "upper misses": table["upper"] < truth - 1e-9,
+            "decided": table["verdict"] != "undecided",
             "width": table["upper"] - table["lower"],
             "estimate's error": abs(table["estimate"] - truth),
             "CATY's error": abs(table["caty_best"] - truth),
@@ -124,11 +148,11 @@ def run(cell, logs):
     return misses.mean().to_dict() | {
         "worst reward": misses.max().max(),
         "furthest miss": max(found["beyond"].max(), 0),
-        "flagged": 100 * found["flagged"].mean(),
+        **(100 * found[["flagged", "decided"]].mean()),
         "median width": found["width"].median(),
         **found[["estimate's error", "CATY's error"]].mean(),
         "mean C": truth.mean(),
-        "seconds": (time.process_time() - began) / logs,
+        "seconds": (time.process_time() - began) / len(seeds),
     }
 
 
@@ -136,7 +160,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cells", nargs="*", default=list(CELLS))
     parser.add_argument("--logs", type=int, default=100)
+    parser.add_argument("--first", type=int, default=1000, help="the first log's seed")
     arguments = parser.parse_args()
-    found = {cell: run(cell, arguments.logs) for cell in arguments.cells}
-    print("Misses and flags are percentages. The rest is in the rewards' units.")
+    seeds = range(arguments.first, arguments.first + arguments.logs)
+    found = {cell: run(cell, seeds) for cell in arguments.cells}
+    print("Misses, flags and decided verdicts are percentages. The rest is in the rewards' units.")
     print(pd.DataFrame(found).T.round(3).to_string())

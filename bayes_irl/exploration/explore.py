@@ -24,7 +24,7 @@ from bayes_irl.exploration.optimism import (
 from bayes_irl.exploration.rflin import RFLin, feature_function
 from bayes_irl.exploration.sampling import PosteriorSampling, RewardFreeSampling
 from bayes_irl.exploration.visits import Visits
-from bayes_irl.linear_mdp.functions import PairFunction
+from bayes_irl.linear_mdp.features import PairFunction
 from bayes_irl.linear_mdp.rollouts import join, label_values, numbered_log
 from bayes_irl.rewards.masks import legal_mask, support_of
 from bayes_irl.rewards.problem import RewardProblem, pose

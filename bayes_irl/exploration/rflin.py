@@ -15,7 +15,7 @@ from bayes_irl._util.arguments import number
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.log import Log
 from bayes_irl.exploration.collection import Collection, NextPolicy
-from bayes_irl.linear_mdp.functions import PairFunction, States, call, read_features
+from bayes_irl.linear_mdp.features import PairFunction, States, call, read_features
 from bayes_irl.linear_mdp.planner import (
     Features,
     LinearModel,

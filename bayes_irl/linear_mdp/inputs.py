@@ -1,29 +1,150 @@
 """From `screen_linear`'s logs, features and rewards to a linear model."""
 
-from dataclasses import replace
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
 from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.formula import Formula
-from bayes_irl.data.labels import positions, unite
+from bayes_irl.data.labels import levels, positions, unite
 from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, place, take
 from bayes_irl.dynamics.evidence import label
-from bayes_irl.linear_mdp.expert import outcome_weights
-from bayes_irl.linear_mdp.functions import FeatureTable, Pairs, formula_of, read_features
-from bayes_irl.linear_mdp.planner import Features, LinearModel, nodes_of, with_constant
-from bayes_irl.linear_mdp.ranges import RangedReward
-from bayes_irl.linear_mdp.rollouts import Rollouts, read_episodes
+from bayes_irl.linear_mdp.features import (
+    FeatureTable,
+    PairFunction,
+    call,
+    for_each_action,
+    read_features,
+    whitened,
+)
+from bayes_irl.linear_mdp.planner import (
+    Features,
+    LinearModel,
+    Nodes,
+    PerPair,
+    RangedReward,
+    nodes_of,
+    with_constant,
+)
+from bayes_irl.linear_mdp.posterior import outcome_weights
+from bayes_irl.linear_mdp.rollouts import Rollouts, label_values, read_episodes
+from bayes_irl.rewards.families import Linear
+from bayes_irl.rewards.formulas import summands
 
 _RIDGE = 1e-3  # keeps the regressions defined; the guard, and not the ridge, doubts thin data
 _MOST_COPIES = 50_000  # decisions
 _ROUNDING = 1e-12
-_MOST_COLUMNS = 12  # of the state, that the richer features use
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The legal actions at each node. Functions get each state as an array of this `shape`."""
+
+    log: Log
+    nodes: Nodes
+    shape: tuple[int, ...]
+    horizon: int | None
+    legal: Bool[np.ndarray, "node action"]
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        node, action = self.legal.nonzero()
+        found = {} if self.horizon is None else {"stage": self.nodes.stage[node]}
+        for labels, at in ((self.log.actions, action), (self.log.states, self.nodes.state[node])):
+            found |= {str(level.name): level.to_numpy()[at] for level in levels(labels)}
+        return found
+
+    def table(self, form: str | Formula | PairFunction, what: str, ndim: int = 1) -> np.ndarray:
+        """Values over (node, action), which are 0 where an action is not legal."""
+        if isinstance(form, str):
+            form = Formula(form, what, self.log.orders)
+        if isinstance(form, Formula):
+            found = form.evaluate(self.columns)
+        else:
+            node, action = self.legal.nonzero()
+            states = label_values(self.log.states)[self.nodes.state[node]].reshape(-1, *self.shape)
+            found = call(form, states, label_values(self.log.actions)[action], what, ndim)
+        table = np.zeros((*self.legal.shape, *found.shape[1:]))
+        table[self.legal] = found
+        return table
+
+    def restricted(self, legal: Any) -> "Pairs":
+        if not (isinstance(legal, str) or callable(legal)):
+            raise InputError("legal must be a formula, or a function of (states, actions).")
+        table = self.table(legal, "legal")
+        if not np.isin(table, (0, 1)).all():
+            raise InputError("legal must be true or false for every state and action.")
+        return replace(self, legal=table != 0)
+
+    def features(self, features: PairFunction | list[str]) -> Features:
+        if callable(features):
+            return self.table(features, "features", 2)
+        return np.stack([self.table(text, "feature") for text in features], axis=-1)
+
+    def reward(self, reward: Any, what: str, features: Features) -> tuple[PerPair, np.ndarray]:
+        """The part that a pair earns, and the part that each of the `outcomes` does."""
+        nothing = np.zeros(len(self.log) + len(self.log.endings))
+        if callable(reward):
+            return self.table(reward, what), nothing
+        if text := formula_of(reward):
+            return self._formula(Formula(text, what, self.log.orders), nothing)
+        try:
+            weights = np.array(reward, float)
+        except (TypeError, ValueError):
+            weights = np.empty(0)
+        size = features.shape[-1]
+        staged = weights.ndim == 2 and self.horizon is not None and len(weights) >= self.horizon
+        row = weights[0] if staged else weights
+        if row.shape != (size,) or not np.isfinite(weights).all():
+            raise InputError(
+                f"{what} must be {size} finite weights, one for each feature, a row of them for "
+                "each stage of the horizon, a formula, or a function of (states, actions)."
+            )
+        weights = weights[self.nodes.stage, None] if staged else weights
+        return (features * weights).sum(axis=-1), nothing
+
+    @cached_property
+    def outcomes(self) -> dict[str, np.ndarray]:
+        """The columns of each decision's outcome, and then of each declared ending."""
+        log, frame = self.log, self.log.states.to_frame(index=False).add_prefix("next_")
+        frame = frame.reindex(np.append(log.next_state, log.endings))
+        frame["terminated"] = np.append(log.terminated, np.ones(len(log.endings), bool))
+        return {name: frame[name].to_numpy() for name in frame if name not in self.columns}
+
+    def _formula(self, formula: Formula, arrival: np.ndarray) -> tuple[PerPair, np.ndarray]:
+        formula.check(self.columns | self.outcomes)
+        pair, outcome = np.zeros(self.legal.shape), frozenset(self.outcomes)
+        known = np.append(has_outcome(self.log), np.ones(len(self.log.endings), bool))
+        for part in map(formula.part, summands(formula.tree, outcome)):
+            if not part.names & outcome:
+                pair += self.table(part, "")
+                continue
+            if not part.names <= outcome:
+                formula.refuse(
+                    "write it as a sum whose terms use the outcome alone, or not at all."
+                )
+            values = np.where(known, part.unchecked(self.outcomes, unknown=True), 0)
+            if not np.isfinite(values).all():
+                formula.refuse(
+                    "it is not finite at some outcome, or needs a final state that the log does "
+                    "not name. Use where(condition, a, b) there, as in where(terminated, 0, ...)."
+                )
+            arrival = arrival + values
+        return pair, arrival
+
+
+def formula_of(reward: Any) -> str:
+    """A reward's formula, or "" if it has none."""
+    if isinstance(reward, Linear) and all(isinstance(f, str) for f in reward.features.values()):
+        terms = zip(reward.weights, reward.features.values(), strict=True)
+        return " + ".join(f"{weight!r}*({form}\n)" for weight, form in terms)
+    return reward if isinstance(reward, str) else ""
 
 
 class LinearInputs(NamedTuple):
@@ -39,24 +160,11 @@ class LinearInputs(NamedTuple):
         model, legal = self.model, self.model.legal
         pair, arrival = self.pairs.reward(reward, f"reward {name!r}", self.features)
         endless = not (model.log.terminated.any() or len(model.log.endings))
-        least, size = pair[legal].min() * endless, abs(pair).max()
+        least, size = pair[legal].min() if endless else 0, abs(pair).max()
         pair = np.where(legal & (abs(pair - least) > _ROUNDING * size), pair - least, 0)
         text = formula_of(reward)
-        staged = "stage" in Formula(text, "").names if text else np.ndim(reward) == 2
-        steps = 1 / (1 - model.discount) if model.horizon is None else _steps(model)
-        return RangedReward(model, pair, arrival, staged), least * steps
-
-    def richer(self) -> LinearModel:
-        """The model, with a parabola in each state column's rank for each action as well."""
-        model = self.model
-        states = model.log.states[model.nodes.state].to_frame(index=False).iloc[:, :_MOST_COLUMNS]
-        rank = states.rank(pct=True).fillna(0).to_numpy(float)[:, None]
-        more = _for_each_action(np.concatenate([rank, rank**2], axis=-1), model.legal.shape[1])
-        return replace(model, features=_whitened([model.features, more], model.legal))
-
-
-def _steps(model: LinearModel) -> float:
-    return (model.discount ** np.arange(model.horizon or 0)).sum()
+        staged = _uses_stage([text]) if text else np.ndim(reward) == 2
+        return RangedReward(model, pair, arrival, staged), least * model.steps
 
 
 def read_inputs(
@@ -69,8 +177,7 @@ def read_inputs(
     count = features.table.shape[1] if isinstance(features, FeatureTable) else count
     logs, shape = _read_logs(sources, count, horizon)
     log = reduce(concatenate, logs)
-    formulas = [] if callable(features) else [*features, *[legal] * isinstance(legal, str)]
-    if horizon and formulas and not any("stage" in Formula(f, "formula").names for f in formulas):
+    if horizon and not callable(features) and not _uses_stage([*features, legal]):
         log = _at_every_stage(log, horizon)
     nodes = nodes_of(log, horizon)
     every = len(nodes.state), len(log.actions)
@@ -79,13 +186,18 @@ def read_inputs(
     pairs = Pairs(log, nodes, shape, horizon, np.ones(every, bool))
     pairs = pairs if legal is None else _checked(pairs.restricted(legal), logs)
     given = pairs.features(features)
-    used = given if callable(features) else _for_each_action(given, every[1])
+    used = given if callable(features) else for_each_action(given, every[1])
     check_memory(40.0 * used.size, what, "Give fewer features, or fewer episodes.")
     weight = np.concatenate([outcome_weights(part, has_outcome(part)) for part in logs])
     weight = np.resize(weight, len(log))
-    whitened = _whitened([with_constant(used)], pairs.legal)
-    model = LinearModel(log, nodes, whitened, pairs.legal, weight, horizon, discount, _RIDGE)
+    used = whitened(with_constant(used), pairs.legal)
+    model = LinearModel(log, nodes, used, pairs.legal, weight, horizon, discount, _RIDGE)
     return LinearInputs(logs, pairs, given, model)
+
+
+def _uses_stage(forms: list[Any]) -> bool:
+    formulas = [Formula(form, "formula") for form in forms if isinstance(form, str)]
+    return any("stage" in formula.names for formula in formulas)
 
 
 def _at_every_stage(log: Log, horizon: int) -> Log:
@@ -135,35 +247,19 @@ def _numbered(log: Log, count: int | None) -> Log:
 
 
 def _checked(pairs: Pairs, logs: list[Log]) -> Pairs:
-    log, nodes = pairs.log, pairs.nodes
+    nodes, mend = pairs.nodes, "Mend the row, or widen legal=."
+    forbidden = ~pairs.legal[nodes.here, pairs.log.action]
+    if forbidden.any():
+        raise InputError(f"{_first_place(logs, forbidden)}: legal forbids its action. {mend}")
     stuck = np.append(~pairs.legal.any(axis=1), False)[nodes.following]
-    forbidden = ~pairs.legal[nodes.here, log.action]
-    for wrong, fault in ((forbidden, "its action"), (stuck, "every action in its next state")):
-        if wrong.any():
-            at = wrong.argmax() % sum(map(len, logs))
-            row = place(logs[0], at) if at < len(logs[0]) else place(logs[1], at - len(logs[0]))
-            raise InputError(f"{row}: legal forbids {fault}. Mend the row, or widen legal=.")
+    if stuck.any():
+        raise InputError(
+            f"{_first_place(logs, stuck)}: legal forbids every action in its next state. {mend}"
+        )
     return pairs
 
 
-def _for_each_action(features: Features, actions: int) -> Features:
-    """A copy of each feature, and of the constant, for each action."""
-    copies = np.eye(actions)[:, :, None] * with_constant(features)[:, :, None]
-    return copies.reshape(len(copies), actions, -1)
-
-
-def _whitened(parts: list[Features], legal: np.ndarray) -> Features:
-    """The same span in uncorrelated coordinates, so that units and repeats do not matter.
-
-    The first feature is the constant. The others are centred, lest an offset drown them.
-    """
-    features = np.concatenate(parts, axis=-1)
-    flat = features[legal]
-    size = np.maximum(abs(flat).max(axis=0), 1e-300)
-    flat[:, 1:] -= flat[:, 1:].mean(axis=0)
-    flat /= np.maximum(abs(flat).max(axis=0), 1e-6 * size)
-    variance, axes = np.linalg.eigh(flat.T @ flat / len(flat))
-    kept = variance > _ROUNDING * variance[-1]
-    whitened = np.zeros((*legal.shape, kept.sum()))
-    whitened[legal] = flat @ (axes[:, kept] / np.sqrt(variance[kept] * kept.sum()))
-    return with_constant(whitened)
+def _first_place(logs: list[Log], wrong: Bool[np.ndarray, " decision"]) -> str:
+    """`wrong` is over the logs end to end, and over any copies of them at other stages."""
+    at = wrong.argmax() % sum(map(len, logs))
+    return place(logs[0], at) if at < len(logs[0]) else place(logs[1], at - len(logs[0]))

@@ -19,7 +19,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.data.log import UNKNOWN, Log, has_outcome
+from bayes_irl.planning.host import BEST, WORST
+from bayes_irl.uncertainty.intervals import UNSEEN
 
 _ITERATIONS = 30  # of policy iteration, which may end up alternating between two near ties
 _SETTLED = 1e-3  # of the spread of values: what policy iteration may leave ungained
@@ -40,10 +42,10 @@ class Nodes(NamedTuple):
 
 
 def nodes_of(log: Log, horizon: int | None) -> Nodes:
-    size, staged = len(log.states), horizon is not None
+    size = len(log.states)
     onward = ~log.terminated & (log.next_state != UNKNOWN) & (log.stage + 1 != horizon)
-    here = staged * log.stage * size + log.state
-    there = staged * (log.stage + 1) * size + log.next_state
+    stride = 0 if horizon is None else size
+    here, there = log.stage * stride + log.state, (log.stage + 1) * stride + log.next_state
     keys, node = np.unique(np.append(here, there[onward]), return_inverse=True)
     following = np.full(len(log), -1)
     following[onward] = node[len(log) :]
@@ -119,9 +121,23 @@ class LinearModel:
     def leverage(self) -> PerPair:
         return np.concatenate([stage.leverage(self.features[stage.nodes]) for stage in self.stages])
 
+    @property
+    def steps(self) -> float:
+        """The return of a reward of 1 at every stage."""
+        if self.horizon is None:
+            return 1 / (1 - self.discount)
+        return (self.discount ** np.arange(self.horizon)).sum()
+
+    def unseen_share(self, weight: float = UNSEEN) -> PerPair:
+        """The mean of Beta(weight, n), where n is 1 over the leverage."""
+        return 1 - 1 / (1 + weight * self.leverage)
+
     def played(self, table: Any) -> Any:
         """Each decision's entry in a table over nodes and actions."""
         return table[self.nodes.here, self.log.action]
+
+    def regret(self, found: LinearValues) -> PerPair:
+        return largest(found.action_values, self.legal)[:, None] - found.action_values
 
     def residuals(self, reward: StepReward, found: LinearValues) -> PerDecision:
         """How much better than expected each transition turned out."""
@@ -200,6 +216,83 @@ class LinearChain:
         )
         values = now + (self.policy * expected).sum(axis=1)
         return LinearValues(self.policy, weights, expected, reward.pair + expected, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Extreme:
+    """The greatest value of `to` times a reward, in each of its parts."""
+
+    model: LinearModel
+    pair: Float[np.ndarray, " stage"]
+    going_on: float
+    ending: float  # -inf where the process never ends
+
+    def ahead(self, later: np.ndarray) -> np.ndarray:
+        """The most that can follow a decision, if the next state has the value `later`."""
+        return np.maximum(self.going_on + self.model.discount * later, self.ending)
+
+    @cached_property
+    def returns(self) -> Float[np.ndarray, " stage_and_last"]:
+        if self.model.horizon is None:
+            forever = (self.pair[0] + self.going_on) / (1 - self.model.discount)
+            return np.full(2, max(forever, self.pair[0] + self.ending))
+        returns = np.zeros(len(self.pair) + 1)
+        for stage in reversed(range(len(self.pair))):
+            returns[stage] = self.pair[stage] + self.ahead(returns[stage + 1])
+        return returns
+
+
+class RangedReward:
+    """`arrival` has an entry for each decision, and then for each declared ending.
+
+    A `staged` reward has a range for each stage; any other may earn its extremes at all stages.
+
+    A prediction with leverage h is as sure as a mean of 1 / h outcomes. As in a table with that
+    count, an unseen share of it goes to the best or the worst state met. The same share of that
+    goes to the greatest or least possible return, so a pair unlike any logged may lead anywhere.
+    """
+
+    def __init__(
+        self, model: LinearModel, pair: PerPair, arrival: np.ndarray, staged: bool = False
+    ) -> None:
+        log, self.extremes = model.log, {}
+        logged, declared = np.split(arrival, [len(log)])
+        going_on = logged[has_outcome(log) & ~log.terminated]
+        endings = np.append(logged[log.terminated], declared)
+        for to in (WORST, BEST):
+            best = largest(to * pair, model.legal)
+            most = _by_stage(model, best) if staged else np.full(model.horizon or 1, best.max())
+            onward = (to * going_on).max() if len(going_on) else 0
+            self.extremes[to] = Extreme(model, most, onward, (to * endings).max(initial=-np.inf))
+        limits = np.array([to * self.extremes[to].returns for to in (WORST, BEST)])
+        self.reward = StepReward(pair, logged, limits)
+
+    def unseen(
+        self, model: LinearModel, found: LinearValues, to: float, weight: float = UNSEEN
+    ) -> PerPair:
+        """How far each action value moves when its unseen share, of this weight, goes `to`."""
+        extreme, stage = self.extremes[to], model.nodes.stage
+        met = extreme.pair + _by_stage(model, to * (found.policy * found.expected).sum(axis=1))
+        near = np.minimum(np.append(met[1:], met[-1]), extreme.returns[1:])
+        near = np.where(np.arange(len(near)) + 1 == model.horizon, 0, near)
+        near, far = (extreme.ahead(later)[stage, None] for later in (near, extreme.returns[1:]))
+        share = model.unseen_share(weight)
+        return to * share * np.maximum(near + share * (far - near) - to * found.expected, 0)
+
+    def lucky(self, model: LinearModel, found: LinearValues, weight: float = UNSEEN) -> StepReward:
+        return self.reward._replace(pair=self.reward.pair + self.unseen(model, found, BEST, weight))
+
+    def wary(self, model: LinearModel, found: LinearValues) -> StepReward:
+        """The worst for pairs that the log does not cover, and little change for the others."""
+        loss = self.unseen(model, found, WORST) * model.unseen_share()
+        return self.reward._replace(pair=self.reward.pair + loss)
+
+
+def _by_stage(model: LinearModel, values: Float[np.ndarray, " node"]) -> np.ndarray:
+    """Each stage's greatest value. A stage that no episode reaches gets the greatest of all."""
+    found = np.full(model.horizon or 1, -np.inf)
+    np.maximum.at(found, model.nodes.stage, values)
+    return np.where(np.isinf(found), values.max(), found)
 
 
 def _predicted(features: Features, weights: Float[np.ndarray, " feature"]) -> PerPair:

@@ -9,27 +9,32 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.arguments import number
+from bayes_irl._util.checks import Check, make_check
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl._util.wording import figure
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.log import concatenate
-from bayes_irl.linear_mdp.checks import checked
-from bayes_irl.linear_mdp.expert import bootstrap
-from bayes_irl.linear_mdp.functions import formula_of
-from bayes_irl.linear_mdp.inputs import LinearInputs, read_inputs
+from bayes_irl.linear_mdp.features import with_splines
+from bayes_irl.linear_mdp.inputs import LinearInputs, formula_of, read_inputs
 from bayes_irl.linear_mdp.planner import bonus_width
-from bayes_irl.linear_mdp.posterior import LinearEstimates, LinearPosterior
+from bayes_irl.linear_mdp.posterior import Expert, LinearEstimates, LinearPosterior, bootstrap, caty
 from bayes_irl.linear_mdp.rollouts import Rollouts
 from bayes_irl.results.assembly import assemble
+from bayes_irl.results.checks import notable
 from bayes_irl.results.result import Result
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.rewards.batch import check_names
 from bayes_irl.rewards.objectives import in_units
-from bayes_irl.uncertainty.intervals import Span
+from bayes_irl.uncertainty.intervals import Span, high_quantile, low_quantile
 
 _ROUNDING = 1e-8
-_ASSUMED = "This takes the dynamics to be linear in the features. No certificate applies."
+_DEVIATIONS = 3
+_ASSUMED = (
+    "This takes the dynamics to be linear in the features and in splines of the state. No "
+    "certificate applies."
+)
 _UNSTABLE = (
     "With these features the values do not settle, so lower and upper are all that the reward's "
     "range allows: use features that are local, such as bins, or give a horizon."
@@ -58,7 +63,7 @@ def screen_linear(
     draws: int = 1000,
     seed: int = 0,
 ) -> Result:
-    """`screen` for states that may be continuous, with dynamics that are linear in `features`.
+    """`screen` for states that may be continuous, with dynamics nearly linear in `features`.
 
     Args:
         expert: A log, or a list of episodes (states, actions) or (states, actions, terminated).
@@ -103,19 +108,22 @@ def screen_linear(
 
 def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: float) -> Result:
     size, log = len(inputs.logs[0]), reduce(concatenate, inputs.logs)
-    weights = bootstrap(log, size, settings.draws, np.random.default_rng(settings.seed))
-    models = inputs.model, inputs.richer()
-    posterior, richer = (LinearPosterior(model, size, weights, settings.seed) for model in models)
-    rows, spans, checks = [], [], []
+    weights = bootstrap(log, size, settings)
+    posterior = LinearPosterior(with_splines(inputs.model), size, weights, settings.seed)
+    as_given = Expert(inputs.model, size, weights)
+    rows, spans, plain, checks = [], [], [], []
     for position, (name, reward) in enumerate(rewards.items()):
         ranged, offset = inputs.reward(name, reward)
         least, most = ranged.reward.limits[:, 0]
-        found = posterior.estimates(ranged, bonus * (most - least))
+        found = posterior.estimates(ranged)
         found = found._replace(optimal=np.clip(found.optimal, least, most) + offset)
-        found, made = checked(position, found, ranged, richer, settings)
+        classical, plug_in = caty(as_given, ranged.reward, bonus * (most - least))
+        slack = _slack(found, settings) + _ROUNDING * (most - least)
+        found, returns = _check_returns(position, found, slack)
+        checks += [returns, _check_features(position, found, plug_in, slack, settings.tail)]
         rows.append(found)
         spans.append(most - least)
-        checks += made
+        plain.append(classical)
     found = LinearEstimates(*(np.stack(part, axis=-1) for part in zip(*rows, strict=True)))
     span = np.array(spans)
 
@@ -127,9 +135,9 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
 
     unit = possible(found.unit)
     unmet = (span == 0) & [_minds_the_state(reward, inputs) for reward in rewards.values()]
-    floor = scaled(found.floor * found.stable)
+    floor = scaled(np.where(found.stable, found.floor, 0))
     ceiling = np.where(unmet, np.inf, scaled(np.where(found.stable, found.ceiling, span)))
-    drawn, caty, anything = scaled(found.shortfall), scaled(found.caty), vacuous(len(span))
+    drawn, point, anything = scaled(found.shortfall), scaled(np.array(plain)), vacuous(len(span))
     plug_in = possible(found.plug_in)
     optimism = np.maximum(possible(found.shortfall).mean(axis=0) - plug_in, 0)
     return assemble(
@@ -137,7 +145,7 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
         Shortfalls(
             estimate=scaled(plug_in - optimism),
             drawn=drawn, cases=Span(drawn, drawn), guard=Span(floor, ceiling),
-            caty=Span(caty, caty), certified_least=anything, certified_most=anything,
+            caty=Span(point, point), certified_least=anything, certified_most=anything,
         ),
         settings,
         unit=unit,
@@ -148,6 +156,45 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
         remarks=[(_ASSUMED, True), (_UNSTABLE, ~found.stable), (_UNMET, unmet)],
         checks=checks,
     )  # fmt: skip
+
+
+def _slack(found: LinearEstimates, settings: Settings) -> float:
+    """A difference in the shortfall that is too small to report, in the reward's units."""
+    unit = found.unit if settings.scale == "relative" and found.unit > 0 else 1
+    return unit * notable(np.median(found.shortfall) / unit, settings)
+
+
+def _check_features(
+    position: int, found: LinearEstimates, plug_in: float, slack: float, tail: float
+) -> Check:
+    """The shortfall under the features alone, against the interval."""
+    low, high = low_quantile(found.floor, tail) - slack, high_quantile(found.ceiling, tail) + slack
+    effect = "do not settle" if np.isnan(plug_in) else f"put the shortfall at {figure(plug_in)}"
+    fault = (
+        f"The features alone {effect}, so CATY's figures, which use them alone, are off: go by "
+        "lower and upper, or add features."
+    )
+    passed = low <= plug_in <= high or not found.stable
+    return make_check(position, "features", passed, plug_in, low, high, fault=fault)
+
+
+def _check_returns(
+    position: int, found: LinearEstimates, slack: float
+) -> tuple[LinearEstimates, Check]:
+    """The expert's logged return, against the model's. If they differ, either may be right."""
+    modelled, surplus = found.optimal - found.shortfall, found.surplus.mean()
+    error = _DEVIATIONS * np.hypot(found.surplus.std(), modelled.std()) + slack
+    passed = abs(surplus) <= error
+    if not passed:
+        floor, ceiling = found.floor - max(surplus, 0), found.ceiling - min(surplus, 0)
+        found = found._replace(floor=floor, ceiling=ceiling)
+    fault = (
+        f"The expert earned {figure(abs(surplus))} {'more' if surplus > 0 else 'less'} than the "
+        "linear model predicts, so the features do not describe the dynamics, or the two logs have "
+        "different dynamics. The interval is wider by that much."
+    )
+    numbers = modelled.mean() + np.array([surplus, -error, error])
+    return found, make_check(position, "linear model", passed, *numbers, fault=fault)
 
 
 def _minds_the_state(reward: Any, inputs: LinearInputs) -> bool:

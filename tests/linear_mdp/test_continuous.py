@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import bayes_irl as birl
 from bayes_irl.exploration import screen_linear
-from benchmarks.continuous import FEATURES, REWARDS, UP, X, read, simulate, true_shortfalls
+from benchmarks.continuous import CELLS, FEATURES, REWARDS, UP, X, read, simulate, true_shortfalls
 
 LENGTH = {"horizon": 6}
 ENDS = ["lower", "upper"]
@@ -28,8 +28,10 @@ def frame():
 def test_formulas_on_a_continuous_column_match_quadrature(length):
     table = screen(read(simulate(3000, 6, seed=0)), **length).table
     truth = true_shortfalls(**length)
-    for column in "lower", "estimate", "posterior", "caty_best", "upper":
-        assert table[column].to_numpy() == pytest.approx(truth, rel=0.1, abs=0.1)
+    for column in "estimate", "posterior", "caty_best":
+        assert table[column].to_numpy() == pytest.approx(truth, rel=0.1)
+    assert table["lower"].between(0.8 * truth, truth).all()
+    assert table["upper"].between(truth, 1.2 * truth).all()
     assert table["note"].nunique() == 1
 
 
@@ -41,6 +43,17 @@ def test_a_mixed_population_is_covered():
     assert (lower > truth).sum() <= 3
     assert (upper < truth).sum() <= 3
     assert np.median(lower) > 0
+
+
+def test_features_that_are_only_near_the_truth_leave_no_bias():
+    # The value has a kink, which no cubic follows. A long log leaves that bias no noise to hide in.
+    _, decisions, options, length = CELLS["wear, discount 0.95"]
+    truth, rewards = true_shortfalls(**length, **options)[2], {"r": REWARDS["middle"]}
+    logs = (read(simulate(200, decisions, seed, **options)) for seed in range(6))
+    table = pd.concat([screen(log, rewards, horizon=None, **length).table for log in logs])
+    assert ((table["lower"] > truth) | (table["upper"] < truth)).sum() <= 2
+    assert table["estimate"].mean() == pytest.approx(truth, abs=0.05)
+    assert (table["upper"] - table["lower"]).max() < 0.25 * truth
 
 
 def test_the_estimate_takes_out_some_of_the_optimisers_bias():
@@ -104,23 +117,36 @@ def test_a_reward_earned_only_in_unmet_states_is_not_compatible(frame):
     assert "same in every state met" in table["note"]["far"]
 
 
-def test_features_that_omit_a_column_are_caught():
+@pytest.mark.parametrize("columns", [["side"], ["left", "right"]])
+def test_a_column_or_an_interaction_that_the_features_omit_is_allowed_for(columns):
     # The action moves towards the reward or away, as `side` has it. The features ignore `side`.
     rng = np.random.default_rng(0)
-    side, action = rng.integers(2, size=(2, 600))
+    left, right, action = rng.integers(2, size=(3, 600))
+    side = left ^ right
     first = pd.DataFrame(
         {"episode": range(600), "side": side, "x": rng.random(600), "action": action}
-    )
+    ).assign(left=left, right=right)
     second = first.assign(x=(side == action) + rng.random(600) / 10)
-    log = birl.read_log(pd.concat([first, second]), state=["side", "x"], terminated=False)
+    log = birl.read_log(pd.concat([first, second]), state=[*columns, "x"], terminated=False)
     poor, good = (
         screen(log, {"r": "x"}, horizon=2, threshold=0.25, features=features)
-        for features in (["x"], ["x", "side"])
+        for features in (["x"], ["x", " != ".join(columns)])
     )
     assert poor.checks.query("check == 'features'")["passed"].tolist() == [False]
-    assert poor.table["verdict"].item() == "undecided"
     assert good.checks["passed"].all()
-    assert good.table.loc["r", ENDS].tolist() == pytest.approx([0.5, 0.5], abs=0.07)
+    for result in poor, good:
+        assert result.table.loc["r", ENDS].tolist() == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+def test_text_labels_compare_in_their_own_order(frame):
+    names = ["low", "mid", "high"]
+    level = (3 * frame["x"]).astype(int)
+    text = read(frame.assign(x=pd.Categorical.from_codes(level, names, ordered=True)))
+    worded = screen(text, {"r": "(x >= 'mid') + (next_x > 'mid')"}, features=["x > 'low'"])
+    coded = screen(
+        read(frame.assign(x=level)), {"r": "(x >= 1) + (next_x > 1)"}, features=["x > 0"]
+    )
+    assert worded.table["caty_best"].item() == pytest.approx(coded.table["caty_best"].item())
 
 
 def test_a_linear_family_and_named_features_are_their_formulas(frame):
@@ -143,4 +169,4 @@ def test_poor_features_are_not_confident_and_wrong_on_the_buses(shared_data, fea
     truth = np.array([1.98, 0.79, 103.2])
     assert (result.table["lower"] < 1.1 * truth).all()  # the bins have an error of their own
     assert (result.table["upper"] > truth).all()
-    assert not result.checks.query("check == 'features'")["passed"].all()
+    assert result.table["estimate"].to_numpy() == pytest.approx(truth, rel=0.3)

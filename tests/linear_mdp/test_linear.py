@@ -111,7 +111,7 @@ def test_units_of_features_and_rewards_do_not_matter(logs):
     units = np.geomspace(1e-4, 1e4, 6)
     shifted = {name: (10 * weights - 500) / units for name, weights in WEIGHTS.items()}
     columns = ["lower", "upper", "caty_best", "unit"]
-    found = screen(logs, features=ONE_HOT * units, rewards=shifted).table[columns]
+    found = screen(logs, features=ONE_HOT * units, rewards=shifted, threshold=3).table[columns]
     assert found.to_numpy() == pytest.approx(10 * screen(logs).table[columns].to_numpy())
 
 
@@ -158,15 +158,26 @@ def test_an_unexplored_action_leaves_the_verdict_open():
     assert table["upper"].item() > 1.5
 
 
-def test_features_that_miss_the_dynamics_are_flagged():
+def test_a_constant_feature_still_gives_the_shortfall():
     # Action 1 surely reaches the rewarded state, which a constant feature cannot express.
-    good, bad = ([0, 1, 1], [1, 0, 0]), ([0, 0, 0], [0, 0, 0])
+    good, bad = ([0, 1, 1], [1, 1, 1]), ([0, 0, 0], [0, 0, 0])
     result = screen(
-        {"expert": [good] * 100, "behavior": [good, bad] * 100},
+        {"expert": [bad] * 100, "behavior": [good, bad] * 100},
         features=np.ones((2, 2, 6)),
         rewards={"r": lambda s, a: 1.0 * s},
     )
-    assert "do not describe the dynamics" in result.table["note"].item()
+    assert result.table["estimate"].item() == pytest.approx(2, abs=0.1)
+    assert "features alone put the shortfall at 0" in result.table["note"].item()
+
+
+def test_logs_with_different_dynamics_are_flagged():
+    # The expert reaches the rewarded state, and the behavior log stays behind under either action.
+    behavior = [([0, 0, 0], [action] * 3) for action in (0, 1)] * 100
+    result = screen(
+        {"expert": [([0, 1, 1], [1, 1, 1])] * 100, "behavior": behavior},
+        rewards={"r": lambda s, a: 1.0 * s},
+    )
+    assert "the two logs have different dynamics" in result.table["note"].item()
 
 
 def test_endings_stop_the_return():
