@@ -4,7 +4,7 @@
 MDPs, whose states may be continuous: see docs/continuous-states.md.
 """
 
-from bayes_irl.exploration.explored import ExploredLog
+from bayes_irl.exploration.explore import ExploredLog
 from bayes_irl.exploration.rflin import explore_linear
 from bayes_irl.linear_mdp.rollouts import Rollouts
 from bayes_irl.linear_mdp.screen import screen_linear

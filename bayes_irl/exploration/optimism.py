@@ -1,27 +1,152 @@
-"""Uniform play, and the two published tabular strategies, as explorers.
+"""Uniform play, and RF-Express and BPI-UCBVI (Ménard et al. 2021), as explorers.
 
-CATY at (ε, δ) needs J* within ε/2 with confidence 1 - δ/2 (Lazzati et al. 2025, Eq. 7).
+docs/exploration.md states their recursions, and says which constants are unchecked. Both assume one
+start. If the start has varied, it becomes an extra first stage with one action, and H grows by 1.
+An ending leads to a state whose value and error are 0. CATY at (ε, δ) needs J* within ε/2 with
+confidence 1 - δ/2 (Lazzati et al. 2025, Eq. 7).
 """
 
 import math
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jax import Array
+from jaxtyping import Bool, Float, Int
 
+from bayes_irl._util.compiled import compiled, our_modes
 from bayes_irl.data.space import Space
-from bayes_irl.exploration.bonuses import (
-    BoundedReward,
-    Bracket,
-    Constants,
-    Seen,
-    bpi_ucbvi,
-    rf_express,
-)
-from bayes_irl.exploration.collection import NextPolicy
-from bayes_irl.exploration.visits import Visits
+from bayes_irl.exploration.collection import NextPolicy, Visits
 from bayes_irl.linear_mdp.rollouts import Rollouts
 from bayes_irl.planning.task import Task
+
+_TIE = 1e-12
+
+
+class Constants(NamedTuple):
+    """`outcomes` is the published S in β: how many outcomes a row may have."""
+
+    pairs: Any
+    outcomes: Any
+    horizon: Any
+    delta: Any
+    scale: Any
+
+
+class Seen(NamedTuple):
+    outcome: Int[Any, "state action slot"]
+    count: Float[Any, "stage state action slot"]
+    starts: Float[Any, " state"]
+    allowed: Bool[Any, "state action"]
+
+
+class BoundedReward(NamedTuple):
+    """One reward in the user's units, and a range around it that includes 0."""
+
+    pair: Float[Any, "#stage state action"]
+    arrival: Float[Any, "#stage state action slot"]
+    least: Any
+    most: Any
+
+
+class Bracket(NamedTuple):
+    """BPI-UCBVI's upper and lower values, and its bound G on the greedy policy's loss."""
+
+    upper: Array
+    lower: Array
+    gap: Array
+
+
+def _rate(n: Array, alphabet: Any, c: Constants) -> Array:
+    """β(n) / n; with an alphabet of 1, β*(n) / n."""
+    union = jnp.log(3 * c.pairs * c.horizon / c.delta)
+    return (union + alphabet * jnp.log(8 * jnp.e * (n + 1))) / jnp.maximum(n, 1)
+
+
+def _mean(count: Float[Array, "*row slot"], value: Float[Array, "*row slot"]) -> Array:
+    return (count * value).sum(axis=-1) / jnp.maximum(count.sum(axis=-1), 1)
+
+
+def _reached(values: Float[Array, " state"], seen: Seen) -> Float[Array, "state action slot"]:
+    return values.at[seen.outcome].get(mode="fill", fill_value=0)
+
+
+def _greedy(values: Float[Array, "state action"], seen: Seen) -> tuple[Array, Array]:
+    """Each state's best value, and the actions that have it, over (action, state)."""
+    values = jnp.where(seen.allowed, values, -jnp.inf).T
+    best = values.max(axis=0)
+    return best, values >= (best - _TIE * abs(best))[None]
+
+
+def _with_start(seen: Seen, c: Constants) -> tuple[Array, Constants]:
+    varied = jnp.count_nonzero(seen.starts) != 1
+    return varied, c._replace(horizon=c.horizon + varied)
+
+
+def _error_backup(count: Array, later: Array, c: Constants) -> Array:
+    n, horizon = count.sum(axis=-1), c.horizon
+    bonus = c.scale * 15 * horizon**2 * _rate(n, c.outcomes, c)
+    error = bonus + (1 + 1 / horizon) * _mean(count, later)
+    return jnp.where(n > 0, jnp.minimum(horizon, error), horizon)
+
+
+@compiled
+def rf_express(seen: Seen, c: Constants) -> tuple[Bool[Array, "stage action state"], Array]:
+    """The actions with the largest W, and w: the largest W at the start."""
+    varied, c = _with_start(seen, c)
+
+    def step(later: Array, count: Array) -> tuple[Array, Array]:
+        return _greedy(_error_backup(count, _reached(later, seen), c), seen)
+
+    first, policy = jax.lax.scan(step, jnp.zeros(len(seen.starts)), seen.count, reverse=True)
+    return policy, jnp.where(
+        varied, _error_backup(seen.starts, first, c), _mean(seen.starts, first)
+    )
+
+
+def _bracket_backup(
+    count: Array, later: Bracket, left: Any, reward: BoundedReward, c: Constants
+) -> Bracket:
+    """`later` includes this stage's reward, and `left` counts this stage and those after it."""
+    n, horizon, span = count.sum(axis=-1), c.horizon, reward.most - reward.least
+    upper, lower, gap = (_mean(count, value) for value in later)
+    variance = _mean(count, (later.upper - upper[..., None]) ** 2)
+    deviation = c.scale * jnp.sqrt(variance * _rate(n, 1, c))
+    second = jnp.where(n > 0, c.scale * span * horizon**2 * _rate(n, c.outcomes, c), jnp.inf)
+    bonus = 3 * deviation + 14 * second + (upper - lower) / horizon
+    floor = left * reward.least
+    return Bracket(
+        jnp.minimum(floor + span * horizon, upper + bonus),
+        jnp.maximum(floor, lower - bonus),
+        jnp.minimum(span * horizon, 6 * deviation + 36 * second + (1 + 3 / horizon) * gap),
+    )
+
+
+@compiled
+def bpi_ucbvi(
+    seen: Seen, reward: BoundedReward, c: Constants
+) -> tuple[Bool[Array, "stage action state"], Bracket]:
+    """The actions with the largest upper value, and the bracket at the start."""
+    (varied, c), stages = _with_start(seen, c), len(seen.count)
+
+    def step(later: Bracket, stage: Array) -> tuple[Bracket, Array]:
+        earned = (
+            reward.pair[stage % len(reward.pair), ..., None]
+            + reward.arrival[stage % len(reward.arrival)]
+        )
+        upper, lower, gap = (_reached(value, seen) for value in later)
+        ahead = Bracket(earned + upper, earned + lower, gap)
+        now = _bracket_backup(seen.count[stage], ahead, stages - stage, reward, c)
+        upper, best = _greedy(now.upper, seen)
+        gap = jnp.where(best, now.gap.T, 0).max(axis=0)  # whichever way a tie is broken
+        return Bracket(upper, _greedy(now.lower, seen)[0], gap), best
+
+    last = Bracket(*jnp.zeros((3, len(seen.starts))))
+    first, policy = jax.lax.scan(step, last, jnp.arange(stages), reverse=True)
+    drawn = _bracket_backup(seen.starts, first, stages + 1, reward, c)
+    fixed = [_mean(seen.starts, value) for value in first]
+    return policy, Bracket(*jnp.where(varied, jnp.array(drawn), jnp.array(fixed)))
 
 
 def reward_range(task: Task) -> Float[np.ndarray, "2 reward"]:
@@ -76,7 +201,7 @@ class RFExpress(_Counting):
         self.span = span
 
     def advise(self, target: float) -> NextPolicy:
-        with jax.enable_x64(True):
+        with our_modes():
             policy, w = map(np.asarray, rf_express(self.seen, self.constants))
         return NextPolicy(policy, 2 * self.span * float(3 * math.e * math.sqrt(w) + w))
 
@@ -92,7 +217,7 @@ class BPIUCBVI(_Counting):
 
     def solve(self) -> tuple[Bool[np.ndarray, "stage action state"], Bracket]:
         arrival = self.arrival[:, self.group[..., None], self.visits.outcome]
-        with jax.enable_x64(True):
+        with our_modes():
             found = bpi_ucbvi(
                 self.seen, BoundedReward(self.pair, arrival, *self.range), self.constants
             )

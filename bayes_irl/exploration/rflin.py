@@ -26,6 +26,7 @@ from bayes_irl.linear_mdp.planner import (
     with_constant,
 )
 from bayes_irl.linear_mdp.rollouts import Rollouts, join, label_values, labelled_log
+from bayes_irl.uncertainty.options import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,11 +122,12 @@ def explore_linear(
         seed: Seeds the play and the environment.
         progress: Whether to show a progress bar. By default, on long runs in a terminal.
     """
-    delta, scale = number(delta, "delta", most=1, strict=True), number(bonus_scale, "bonus_scale")
-    collection = Collection(env, horizon, episodes, seed, progress, numbered=False)
+    options = Options(horizon=horizon, discount=1, delta=delta, seed=seed)
+    scale = number(bonus_scale, "bonus_scale")
+    collection = Collection(env, options, episodes, progress, numbered=False)
     collection.check_budget()
     count, sizes = collection.simulator.action_count, (collection.horizon, collection.budget)
-    explorer = RFLin(feature_function(features, count), count, *sizes, delta, scale)
+    explorer = RFLin(feature_function(features, count), count, *sizes, options.delta, scale)
     with collection.bar:
         stop = collection.run(explorer, collection.budget)
     return replace(join(collection.parts), action_count=count, stopped=stop.cause)

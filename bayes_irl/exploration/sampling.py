@@ -6,88 +6,153 @@ calibrated by simulation. It is no theorem.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Bool, Float
 
-from bayes_irl.exploration.collection import NextPolicy
-from bayes_irl.exploration.visits import Visits, normalised
+from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl.exploration.collection import NextPolicy, Visits
 from bayes_irl.linear_mdp.rollouts import Rollouts
-from bayes_irl.planning.host import BEST, OPTIMAL, WORST, look_ahead, plan
+from bayes_irl.planning.kernel import Kernel, Layout
+from bayes_irl.planning.planner import BEST, OPTIMAL, WORST, look_ahead, plan
 from bayes_irl.planning.task import Task
-from bayes_irl.uncertainty.intervals import UNSEEN, PerReward, high_quantile
+from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, run_batch, seed_key
+from bayes_irl.uncertainty.intervals import UNSEEN, high_quantile
+from bayes_irl.uncertainty.rows import DirichletRows
 
 _CANDIDATES = 2  # models drawn to steer by
 _TAIL_DRAWS = 10  # models beyond the quantile that decides whether to stop
 _MOST_DRAWS = 2000
+_FIRST_DRAWS = 4  # most rounds are seen to be far from the target after so many
 _TIE = 1e-9
+
+Rows = Float[Any, "#stage state action slot"]
+
+
+class Posterior(NamedTuple):
+    """All that one round's draws share."""
+
+    seed: SeedKey
+    task: Task
+    layout: Layout
+    count: Rows
+    frequencies: Rows
+    starts: Float[Any, " state"]
+    goes_on: Bool[Any, " state"]
+    estimate: Float[Any, " reward"]
 
 
 class DrawnModel(NamedTuple):
     """A share `stray` of the episodes may be unlike any seen, and start in any state."""
 
-    probability: Float[np.ndarray, "#stage state action slot"]
-    share: Float[np.ndarray, "#stage state action"]
-    start: Float[np.ndarray, " state"]
-    stray: float = 0
+    kernel: Kernel
+    probability: Rows
+    share: Float[Array, "#stage state action"]
+    start: Float[Array, " state"]
+    stray: Any
+
+
+def _draw(posterior: Posterior, index: Any) -> DrawnModel:
+    """Each unseen share is one more part of its Dirichlet: in a row, the slot that is left free."""
+    keys = jax.random.split(draw_key(posterior.seed, Stream.MODEL, index))
+    rows = DirichletRows(posterior.count.at[..., -1].set(UNSEEN)).sample(keys[0])
+    starts = DirichletRows(jnp.append(posterior.starts, 1)).sample(keys[1])
+    seen = rows.at[..., -1].set(0)
+    total = seen.sum(axis=-1, keepdims=True)
+    probability = jnp.where(total > 0, seen / total, posterior.frequencies)
+    kernel, start = posterior.layout.kernel(probability.ravel()), starts[:-1] / starts[:-1].sum()
+    return DrawnModel(kernel, probability, rows[..., -1], start, starts[-1])
+
+
+def _optimal_return(
+    posterior: Posterior, model: DrawnModel, task: Task, to: Any
+) -> Float[Array, " reward"]:
+    values = plan(task, model.kernel, OPTIMAL.sending(model.share, to))[0]
+    extreme = to * jnp.where(posterior.goes_on[:, None], to * values, -jnp.inf).max(axis=0)
+    return (1 - model.stray) * model.start @ values + model.stray * extreme
+
+
+def _errors(posterior: Posterior, model: DrawnModel) -> Float[Array, " reward"]:
+    """How wrong the estimates of J* are in this model."""
+
+    def towards(to: Array) -> Array:
+        return to * (_optimal_return(posterior, model, posterior.task, to) - posterior.estimate)
+
+    return jax.lax.map(towards, jnp.array([BEST, WORST])).max(axis=0)
+
+
+def _any_rewards_error(posterior: Posterior, model: DrawnModel) -> Float[Array, "1"]:
+    """By the simulation lemma, for every reward in [-1, 1] at once."""
+    horizon, kept = posterior.task.horizon or 1, (1 - model.share[..., None]) * model.probability
+    moved = abs(kept - posterior.frequencies).sum(axis=-1) + model.share
+    task = _rewarding(posterior.task, jnp.arange(horizon, 0, -1)[:, None, None] * moved)
+    start = abs(model.start - posterior.starts / posterior.starts.sum()).sum() + 2 * model.stray
+    return _optimal_return(posterior, model, task, BEST) + horizon * start
+
+
+def _rewarding(task: Task, pair: Float[Array, "#stage state action"]) -> Task:
+    """In place of the task's one reward."""
+    return replace(task, pair=pair.swapaxes(1, 2)[..., None])
+
+
+def _largest_error(posterior: Posterior, index: Array, *, reward_free: bool) -> Array:
+    error = _any_rewards_error if reward_free else _errors
+    return error(posterior, _draw(posterior, index)).max()
+
+
+@compiled
+def _steer(posterior: Posterior, *, reward_free: bool) -> Bool[Array, "stage action state"]:
+    """The best actions for the least settled reward, or for playing the pairs played least."""
+    task, numbers = posterior.task, _MOST_DRAWS + jnp.arange(_CANDIDATES)  # not the rule's draws
+    models = jax.lax.map(lambda index: _draw(posterior, index), numbers)
+    if reward_free:
+        task, chosen, reward = _rewarding(task, 1 / (UNSEEN + posterior.count.sum(axis=-1))), 0, 0
+    else:
+        errors = jax.lax.map(lambda model: _errors(posterior, model._replace(stray=0)), models)
+        chosen, reward = jnp.divmod(errors.argmax(), errors.shape[1])
+    model = jax.tree.map(lambda part: part[chosen], models)
+    strategy = OPTIMAL.sending(model.share, BEST)
+    values = plan(task, model.kernel, strategy, every_stage=True)
+
+    def best(stage: Array) -> Array:
+        found = look_ahead(task, model.kernel, values, strategy, stage).action_values[..., reward].T
+        return found >= found.max(axis=0, keepdims=True) - _TIE * abs(values[..., reward]).max()
+
+    return jax.lax.map(best, jnp.arange(len(values)))
 
 
 class PosteriorSampling:
-    """Heads for what the rewards that are furthest from settled depend on."""
+    """If it is `reward_free`, the task has one reward, which is not used."""
 
     growth = 0.03
 
-    def __init__(self, visits: Visits, task: Task, delta: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, visits: Visits, task: Task, delta: float, rng: np.random.Generator, reward_free: bool
+    ) -> None:
         self.visits, self.task, self.delta, self.rng = visits, task, delta, rng
+        self.reward_free = reward_free
 
     def observe(self, played: Rollouts) -> None:
         self.visits.add(played)
 
     def advise(self, target: float) -> NextPolicy:
-        if not self.visits.starts.any():
-            return NextPolicy(self.task.allowed)
-        error = self._errors()
-        return NextPolicy(self._steer(error), self._accuracy(error, target))
+        visits, task = self.visits, self.task
+        if not visits.starts.any():
+            return NextPolicy(task.allowed)
+        posterior = Posterior(
+            seed_key(int(self.rng.integers(2**32))), task, visits.layout, visits.count,
+            visits.frequencies, visits.starts, visits.space.goes_on, visits.optimal_return(task),
+        )  # fmt: skip
+        with our_modes():
+            policy = np.asarray(_steer(posterior, reward_free=self.reward_free))
+        return NextPolicy(policy, self._accuracy(posterior, target))
 
-    def _draw(self) -> DrawnModel:
-        visits, totals = self.visits, self.visits.totals
-        share = np.where(totals > 0, self.rng.beta(UNSEEN, np.maximum(totals, 1)), 1)
-        start, rows = map(self.rng.standard_gamma, (visits.starts, visits.count))
-        return DrawnModel(normalised(rows), share, start / start.sum())
-
-    def _optimal_return(self, model: DrawnModel, task: Task, to: float) -> PerReward:
-        kernel = self.visits.kernel(model.probability)
-        values = plan(task, kernel, OPTIMAL.sending(model.share, to))[0]
-        extreme = to * (to * values[self.visits.space.goes_on]).max(axis=0)
-        return (1 - model.stray) * model.start @ values + model.stray * extreme
-
-    def _best_actions(
-        self, model: DrawnModel, task: Task, reward: int
-    ) -> Bool[np.ndarray, "stage action state"]:
-        kernel, strategy = self.visits.kernel(model.probability), OPTIMAL.sending(model.share, BEST)
-        values = plan(task, kernel, strategy, every_stage=True)
-        ahead = [look_ahead(task, kernel, values, strategy, h) for h in range(len(values))]
-        found = np.array([stage.action_values[..., reward].T for stage in ahead])
-        return found >= found.max(axis=1, keepdims=True) - _TIE * abs(values[..., reward]).max()
-
-    def _errors(self) -> Callable[[DrawnModel], PerReward]:
-        """The function from a model to how wrong the estimates of J* are in it."""
-        estimate = self.visits.optimal_return(self.task)
-        return lambda model: np.max(
-            [to * (self._optimal_return(model, self.task, to) - estimate) for to in (BEST, WORST)],
-            0,
-        )
-
-    def _steer(self, error: Callable) -> Bool[np.ndarray, "stage action state"]:
-        models = [self._draw() for _ in range(_CANDIDATES)]
-        errors = np.array([error(model) for model in models])
-        model, reward = divmod(int(errors.argmax()), errors.shape[1])
-        return self._best_actions(models[model], self.task, reward)
-
-    def _accuracy(self, error: Callable, target: float) -> float:
+    def _accuracy(self, posterior: Posterior, target: float) -> float:
         """Twice the 1 - δ quantile of the largest error; infinite once it must exceed `target`.
 
         The stray share is Beta(1, n), whose quantile is Clopper and Pearson's bound on an event
@@ -95,34 +160,13 @@ class PosteriorSampling:
         """
         if target < 0:
             return math.inf
-        errors, misses = np.zeros(min(math.ceil(_TAIL_DRAWS / self.delta), _MOST_DRAWS)), 0
-        for index, stray in enumerate(self.rng.beta(1, self.visits.starts.sum(), len(errors))):
-            errors[index] = 2 * error(self._draw()._replace(stray=stray)).max()
-            misses += errors[index] > target
-            if misses >= min(_TAIL_DRAWS, 2 + 2 * self.delta * index):  # the full test would fail
+        draws, errors = min(math.ceil(_TAIL_DRAWS / self.delta), _MOST_DRAWS), np.zeros(0)
+        while len(errors) < draws:
+            more = range(len(errors), min(_FIRST_DRAWS * (len(errors) + 1), draws))
+            # On the caller's thread: for so few draws, a pool costs more than they do.
+            found = run_batch(_largest_error, (("reward_free", self.reward_free),), posterior, more)
+            errors = np.append(errors, 2 * found)
+            allowed = np.minimum(_TAIL_DRAWS, 2 + 2 * self.delta * np.arange(len(errors)))
+            if (np.cumsum(errors > target) >= allowed).any():  # the full test would fail
                 return math.inf
         return float(high_quantile(errors, self.delta))
-
-
-class RewardFreeSampling(PosteriorSampling):
-    """Heads for the pairs played least. `task` has one reward, which is replaced."""
-
-    def _rewarding(self, pair: Float[np.ndarray, "#stage state action"]) -> Task:
-        stages = np.ones((self.task.horizon or 1, 1, 1))
-        return replace(self.task, pair=(stages * pair).swapaxes(1, 2)[..., None])
-
-    def _errors(self) -> Callable[[DrawnModel], PerReward]:
-        """By the simulation lemma, for every reward in [-1, 1] at once."""
-        horizon, mean = self.task.horizon or 1, normalised(self.visits.count)
-        left = np.arange(horizon, 0, -1)[:, None, None]
-
-        def error(model: DrawnModel) -> PerReward:
-            moved = abs((1 - model.share[..., None]) * model.probability - mean).sum(axis=-1)
-            rows = self._optimal_return(model, self._rewarding(left * (moved + model.share)), BEST)
-            return rows + horizon * (abs(model.start - self.visits.start).sum() + 2 * model.stray)
-
-        return error
-
-    def _steer(self, error: Callable) -> Bool[np.ndarray, "stage action state"]:
-        novelty = self._rewarding(1 / (UNSEEN + self.visits.totals))
-        return self._best_actions(self._draw(), novelty, 0)

@@ -4,17 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
-from bayes_irl._util.compiled import compiled
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.space import Space
 from bayes_irl.dynamics.known import MDP, arrays_of, check_stages
-from bayes_irl.dynamics.simulation import Sampler
+from bayes_irl.dynamics.simulation import Sampler, dense_sampler
 from bayes_irl.linear_mdp.rollouts import Rollouts, padded
 
 Mask = Bool[np.ndarray, "#stage action state"]
@@ -22,84 +19,47 @@ Rule = Callable[[int, Shaped[np.ndarray, "episode *shape"]], Bool[np.ndarray, "e
 Offered = Mask | Rule
 """The actions that may be played, for each stage and state. One of them is picked at random."""
 
-_FEW, _MANY = 16, 2048  # the two numbers of episodes that rollouts are compiled for
+_AT_ONCE = 2048  # episodes
 
 
-def _pick(offered: Bool[Any, "*episode action"], uniform: Float[Any, "*episode"]) -> Any:
-    running = offered.cumsum(axis=-1)
-    return (running <= (uniform * running[..., -1])[..., None]).sum(axis=-1)
-
-
-@compiled
-def _roll(
-    policy: Mask,
-    edges: Float[jax.Array, "#stage state action slot"],
-    outcomes: Int[jax.Array, "#stage state action slot"],
-    first: Int[Any, " episode"],
-    uniform: Float[Any, "stage 2 episode"],
-) -> Int[jax.Array, "stage 2 episode"]:
-    """Each stage's action and outcome. What follows an ending has no meaning."""
-
-    def step(state: jax.Array, stage: jax.Array) -> tuple[jax.Array, jax.Array]:
-        action = _pick(policy[stage % len(policy), :, state], uniform[stage, 0])
-        row = (stage % len(edges), state, action)
-        outcome = outcomes[*row, (edges[row] <= uniform[stage, 1, :, None]).sum(axis=-1)]
-        return jnp.minimum(outcome, edges.shape[1] - 1), jnp.stack([action, outcome])
-
-    return jax.lax.scan(step, first, jnp.arange(len(uniform)))[1]
+def _pick(
+    policy: Offered, stage: int, states: np.ndarray, rng: np.random.Generator
+) -> Int[np.ndarray, " episode"]:
+    offered = policy(stage, states) if callable(policy) else policy[stage % len(policy), :, states]
+    running = offered.cumsum(axis=1)
+    return (running <= rng.random((len(states), 1)) * running[:, -1:]).sum(axis=1)
 
 
 class ModelSimulator:
-    """Plays an `MDP`, many episodes at a time. A policy that is a table runs compiled."""
+    """Plays an `MDP`, many episodes at a time."""
 
     def __init__(self, mdp: MDP, horizon: int, rng: np.random.Generator) -> None:
         check_stages(mdp, horizon)
         self.mdp, self.horizon, self.rng, self.action_count = mdp, horizon, rng, mdp.n_actions
-        self.space, self.entries, self.probability, self.by_stage = arrays_of(mdp)
-        self.start, self.landing = mdp.start.cumsum(), self.space.next_state
+        self.space, entries, probability, self.by_stage = arrays_of(mdp)
+        self.moves = Sampler(entries.row, entries.outcome, probability)
+        self.starts = dense_sampler(mdp.start[None])
 
-    @cached_property
-    def _rows(self) -> tuple[jax.Array, jax.Array]:
-        """Each row's cumulative probabilities, of which the last is infinite, and its outcomes."""
-        row, outcome, shape = self.entries
-        slot = np.arange(len(row)) - np.searchsorted(row, row)
-        probabilities, outcomes = np.zeros((2, np.prod(shape), slot.max() + 1))
-        probabilities[row, slot], outcomes[row, slot] = self.probability, outcome
-        edges = probabilities.cumsum(axis=1)
-        edges[edges == edges[:, -1:]] = np.inf
-        return jnp.array(edges.reshape(*shape, -1)), jnp.array(outcomes.reshape(*shape, -1), int)
-
-    @cached_property
-    def _sampler(self) -> Sampler:
-        return Sampler(self.entries.row, self.entries.outcome, self.probability)
-
-    def _follow(self, rule: Rule, state: np.ndarray) -> Int[np.ndarray, "stage 2 episode"]:
-        moves = []
+    def _episodes(self, policy: Offered, size: int) -> Rollouts:
+        """What follows an ending has no meaning."""
+        states, steps = self.mdp.n_states, []
+        first = state = self.starts.sample(np.zeros(size, int), self.rng)
         for stage in range(self.horizon):
-            action = _pick(rule(stage, state), self.rng.random(len(state)))
-            row = (stage * self.by_stage * self.mdp.n_states + state) * self.action_count + action
-            moves.append([action, outcome := self._sampler.sample(row, self.rng)])
-            state = np.where(outcome < self.mdp.n_states, outcome, state)
-        return np.array(moves)
+            action = _pick(policy, stage, state, self.rng)
+            row = stage * states + state if self.by_stage else state
+            outcome = self.moves.sample(row * self.action_count + action, self.rng)
+            steps.append([action, outcome])
+            state = np.where(outcome < states, outcome, state)
+        actions, outcomes = np.transpose(steps, (1, 2, 0))
+        ends = outcomes >= states
+        ended = ends.any(axis=1)
+        visited = np.column_stack([first, self.space.next_state[outcomes]])
+        length = np.where(ended, ends.argmax(axis=1) + 1, self.horizon)
+        return Rollouts(visited, actions.copy(), length, ended)
 
     def play(self, policy: Offered, episodes: int) -> Iterator[Rollouts]:
-        while episodes:
-            size = _MANY if episodes > 8 * _FEW or callable(policy) else _FEW
-            first = np.searchsorted(self.start, self.rng.random(size) * self.start[-1], "right")
-            kept = min(size, episodes)
-            if callable(policy):
-                moves = self._follow(policy, first[:kept])
-            else:
-                uniform = self.rng.random((self.horizon, 2, size))
-                with jax.enable_x64(True):
-                    moves = np.asarray(_roll(policy, *self._rows, first, uniform))
-            actions, outcomes = moves[..., :kept].transpose(1, 2, 0)
-            ends = outcomes >= self.mdp.n_states
-            ended = ends.any(axis=1)
-            states = np.concatenate([first[:kept, None], self.landing[outcomes]], axis=1)
-            length = np.where(ended, ends.argmax(axis=1) + 1, self.horizon)
-            yield Rollouts(states, actions.copy(), length, ended)
-            episodes -= kept
+        for done in range(0, episodes, _AT_ONCE):
+            yield self._episodes(policy, min(episodes - done, _AT_ONCE))
 
 
 class Numbering:
@@ -186,15 +146,10 @@ class GymnasiumSimulator:
     def _episode(self, policy: Offered) -> Rollouts:
         states, actions = [self._state(self.env.reset(seed=self.seed)[0])], []
         self.seed = None
-        for stage, uniform in enumerate(self.rng.random(self.horizon)):
-            if callable(policy):
-                offered = policy(stage, np.array(states[-1:]))[0]
-            else:
-                offered = policy[stage % len(policy), :, states[-1]]
-            actions.append(int(_pick(offered, uniform)))
-            observation, _, terminated, truncated, _ = self.env.step(
-                self.actions.value(actions[-1])
-            )
+        for stage in range(self.horizon):
+            actions.append(_pick(policy, stage, np.array(states[-1:]), self.rng).item())
+            action = self.actions.value(actions[-1])
+            observation, _, terminated, truncated, _ = self.env.step(action)
             states.append(self._state(observation))
             if terminated or truncated:
                 break

@@ -1,7 +1,7 @@
 """From `screen_linear`'s logs, features and rewards to a linear model."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.labels import levels, positions, unite
-from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, place, take
+from bayes_irl.data.log import UNKNOWN, Log, check_origin, concatenate, has_outcome, place, take
 from bayes_irl.dynamics.evidence import label
 from bayes_irl.linear_mdp.features import (
     FeatureTable,
@@ -176,7 +176,7 @@ def read_inputs(
     features = read_features(features, count)
     count = features.table.shape[1] if isinstance(features, FeatureTable) else count
     logs, shape = _read_logs(sources, count, horizon)
-    log = reduce(concatenate, logs)
+    log = concatenate(*logs)
     if horizon and not callable(features) and not _uses_stage([*features, legal]):
         log = _at_every_stage(log, horizon)
     nodes = nodes_of(log, horizon)
@@ -219,9 +219,16 @@ def _read_logs(
             f"The expert's states have shape {shapes[0]}, and those of behavior {shapes[-1]}. "
             "Give both as the environment does."
         )
+    for log in logs:
+        check_origin(log, horizon)
     logs = tuple(_numbered(replace(log, declared_states=False), actions) for log in logs)
     within = [take(log, log.stage < (horizon or np.inf)) for log in unite(*logs)]
     expert = within[0]
+    if not (expert.stage == 0).any():
+        raise InputError(
+            f"{expert.source}: no episode has a decision at stage 0, so the expert's start is "
+            'unknown. Read the log with origin="first", or with a later origin.'
+        )
     last = expert.stage == expert.stage.max()
     if horizon and expert.stage.max() + 1 < horizon and not expert.terminated[last].all():
         raise InputError(

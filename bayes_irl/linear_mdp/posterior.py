@@ -108,7 +108,8 @@ def bootstrap(log: Log, size: int, options: Options) -> Bootstrap:
             group[part] = group.max() + 1 + rows[part].argsort().argsort()
     groups = min(max(group.max(), cluster.max()) + 1, _GROUPS)
     concentration = np.where(np.arange(_GROUPS) < groups, 1.0, 0.0)  # one shape, so one program
-    shared = seed_key(options.seed), concentration, np.float64(len(np.unique(cluster[:size])))
+    started = np.unique(cluster[of_expert & (log.stage == 0)])
+    shared = seed_key(options.seed), concentration, np.float64(len(started))
     weights, unseen = map_draws(_draw, shared, range(options.draws))
     return Bootstrap(cluster % _GROUPS, group % _GROUPS, weights[:, :groups].T, unseen)
 
@@ -125,8 +126,9 @@ class Expert:
         log = take(model.log, np.arange(len(model.log)) < size)
         first, linked = first_rows(log), follows(log.episode, log.stage)
         unbroken = log.stage == np.arange(size) - np.repeat(first, np.diff(first, append=size))
-        self.logged = np.where(unbroken, model.discount**log.stage, 0) / len(first)
-        self.start = (log.stage == 0) / len(first)
+        starts = np.count_nonzero(log.stage == 0)  # an episode that joins later has no return
+        self.logged = np.where(unbroken, model.discount**log.stage, 0) / starts
+        self.start = (log.stage == 0) / starts
         row, following = np.arange(size), np.where(linked, np.arange(size) + 1, UNKNOWN)
         own = replace(log, states=pd.Index(row), state=row, action=0 * row, next_state=following)
         kept = outcome_weights(log, linked)

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Int, Shaped
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.data.log import UNKNOWN, Log, covariates_as_states
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +94,8 @@ def labelled_log(played: Rollouts, source: str = "") -> Log:
 def read_episodes(source: Any, name: str) -> tuple[Log, tuple[int, ...]]:
     """A `Log`, `Rollouts` or a list of (states, actions[, terminated]); and one state's shape."""
     if isinstance(source, Log):
-        return source, (source.states.nlevels,) if source.states.nlevels > 1 else ()
+        log = covariates_as_states(source)
+        return log, (log.states.nlevels,) if log.states.nlevels > 1 else ()
     if isinstance(source, Rollouts):
         return labelled_log(source, name), source.states.shape[2:]
     if not isinstance(source, Iterable) or isinstance(source, str | pd.DataFrame):

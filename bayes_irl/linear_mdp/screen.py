@@ -1,7 +1,6 @@
 """`screen` for a linear MDP: CATY's estimate, and a guarded posterior beside it."""
 
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -107,7 +106,7 @@ def screen_linear(
 
 
 def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: float) -> Result:
-    size, log = len(inputs.logs[0]), reduce(concatenate, inputs.logs)
+    size, log = len(inputs.logs[0]), concatenate(*inputs.logs)
     weights = bootstrap(log, size, settings)
     posterior = LinearPosterior(with_splines(inputs.model), size, weights, settings.seed)
     as_given = Expert(inputs.model, size, weights)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import bayes_irl as birl
 from bayes_irl.dynamics.known import arrays_of
+from bayes_irl.exploration.collection import Visits
 from bayes_irl.exploration.simulators import ModelSimulator
-from bayes_irl.exploration.visits import Visits
 from bayes_irl.linear_mdp.rollouts import Rollouts, join, numbered_log
 
 MOVES = np.array([[[0.8, 0.2], [0.3, 0.7]], [[0.5, 0.5], [0.1, 0.9]]])
@@ -249,12 +249,12 @@ def test_caty_follows_the_papers_rule():
     assert chosen(features=np.ones((2, 2, 1))) == "rflin"
 
 
-@pytest.mark.parametrize("compiled", [True, False])
-def test_rollouts_follow_staged_dynamics_and_endings(compiled):
+@pytest.mark.parametrize("table", [True, False])
+def test_rollouts_follow_staged_dynamics_and_endings(table):
     moves = np.zeros((2, 3, 2, 3))
     moves[0, ..., :], moves[1, ..., :] = [0.2, 0.5, 0.3], [0.9, 0, 0.1]
     mdp = birl.MDP.by_stage(moves, [0.25, 0.75, 0], terminal=[2])
-    policy = np.ones((1, 2, 3), bool) if compiled else lambda h, s: np.ones((len(s), 2), bool)
+    policy = np.ones((1, 2, 3), bool) if table else lambda h, s: np.ones((len(s), 2), bool)
     played = join(list(ModelSimulator(mdp, 2, np.random.default_rng(0)).play(policy, 20_000)))
     steps = numbered_log(played, pd.RangeIndex(3), pd.RangeIndex(2))
     assert (steps.terminated == (steps.next_state == 2)).all()
@@ -359,6 +359,7 @@ def test_progress_goes_to_standard_error(capsys):
         ({"strategy": "rflin", "legal": "action == 0"}, "Drop legal="),
         ({"bonus_scale": 0.1}, "has no bonus"),
         ({"epsilon": 0}, "epsilon must be"),
+        ({"delta": 0.95}, "a probability of error"),
         ({"strategy": "uniform", "epsilon": 1, "episodes": 10**13}, "GB of memory"),
         ({"strategy": "rflin", "features": ["state"]}, "not as formulas"),
         ({"strategy": "rflin", "features": lambda state: [1]}, "must take an array of each"),

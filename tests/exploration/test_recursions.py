@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from bayes_irl.exploration.bonuses import BoundedReward, Constants, Seen, bpi_ucbvi, rf_express
+from bayes_irl.exploration.optimism import BoundedReward, Constants, Seen, bpi_ucbvi, rf_express
 from bayes_irl.exploration.rflin import RFLin
 from bayes_irl.linear_mdp.planner import StepReward, bonus_width
 from bayes_irl.linear_mdp.rollouts import Rollouts, labelled_log

@@ -149,6 +149,26 @@ def test_text_labels_compare_in_their_own_order(frame):
     assert worded.table["caty_best"].item() == pytest.approx(coded.table["caty_best"].item())
 
 
+def test_a_covariate_is_a_state_and_weights_are_refused(frame):
+    frame = frame.assign(kind=frame["episode"] % 2, survey=1 + frame["episode"] % 3)
+    columns, rewards = {"action": "move", "terminated": "done"}, {"r": "kind*x"}
+    one = screen(birl.read_log(frame, state=["x", "kind"], **columns), rewards).table
+    two = screen(read(frame, covariates=["kind"]), rewards).table
+    assert two["estimate"].item() == pytest.approx(one["estimate"].item(), rel=0.03)
+    assert two["caty_best"].item() == pytest.approx(one["caty_best"].item())
+    with pytest.raises(birl.InputError, match="has weights"):
+        screen(read(frame, weight="survey"))
+
+
+def test_episodes_that_join_late_do_not_shrink_the_shortfall():
+    frame = simulate(2000, 6, seed=0).query("episode % 2 == 0 or step >= 3")
+    table = screen(read(frame, origin=0), {"own": REWARDS["own"]}).table
+    for column in "estimate", "posterior", "caty_best":
+        assert table[column].item() == pytest.approx(true_shortfalls(**LENGTH)[0], rel=0.2)
+    with pytest.raises(birl.InputError, match="start at different steps"):
+        screen(read(frame))
+
+
 def test_a_linear_family_and_named_features_are_their_formulas(frame):
     family = birl.linear_rewards({"up": "move == 'up'", "x": "x"}, {"r": [-0.1, 1]})
     named = dict(enumerate(FEATURES))
