@@ -44,7 +44,7 @@ CELLS = {  # episodes, decisions in each, the simulation's options, and the scre
     "drift": (300, 6, {"drift": True}, WHOLE),
     "drift, discount 0.9": (200, 10, {"drift": True}, WINDOWS),
     "wear, discount 0.95": (40, 50, {"wear": True, "slips": 0.1}, {"discount": 0.95}),
-    "wear, 400 episodes": (400, 50, {"wear": True, "slips": 0.1}, {"discount": 0.95}),
+    "wear, 200 episodes": (200, 50, {"wear": True, "slips": 0.1}, {"discount": 0.95}),
     "gain": (320, 6, {"drift": True, "gains": np.linspace(0, 2, 8)}, WHOLE),
 }
 

@@ -199,7 +199,6 @@ def main():
     parser.add_argument("experiments", nargs="*", help="by default, all")
     arguments = parser.parse_args()
     share = arguments.share
-    warnings.filterwarnings("ignore", "Assumption 4.1 fails")  # as it does in all but the chain
     warnings.filterwarnings("ignore", "The reward is degenerate")  # counted in the tables
     sizes = {
         gridworld: 200,

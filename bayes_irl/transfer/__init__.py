@@ -7,8 +7,7 @@ rewards that explain an expert. docs/transfer.md has the mathematics.
 from bayes_irl.transfer.bounds import q_error_bounds, travel_samples, uniform_samples, value_loss
 from bayes_irl.transfer.feasible import FeasibleSet, is_feasible
 from bayes_irl.transfer.learned import Learned
-from bayes_irl.transfer.learning import learn
-from bayes_irl.transfer.logs import from_log
+from bayes_irl.transfer.learning import from_log, learn
 
 __all__ = [
     "FeasibleSet",

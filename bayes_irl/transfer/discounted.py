@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl._util.arguments import number, probabilities
+from bayes_irl._util.arguments import number, numbers, probabilities
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.dynamics.known import MDP, arrays_of, known_kernel
@@ -139,10 +139,7 @@ class DiscountedMDP:
 
     def checked_reward(self, value: Any, name: str = "reward") -> Pairs:
         """A user's (S, A) or (S,) numbers, as (S, A)."""
-        try:
-            table = np.array(value, float)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must be an array of numbers.") from error
+        table = numbers(value, name, ("state", "action"))
         if table.shape not in (self.shape, self.shape[:1]):
             raise InputError(
                 f"{name} has shape {table.shape}, but must have shape (state, action) = "

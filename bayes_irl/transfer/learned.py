@@ -10,12 +10,18 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from bayes_irl.dynamics.known import MDP
-from bayes_irl.transfer.allocation import Pruning, q_error
-from bayes_irl.transfer.bounds import reward_error
+from bayes_irl.transfer.bounds import Pruning, q_error, reward_error
 from bayes_irl.transfer.discounted import DiscountedMDP, Moves, Pairs, Visits
-from bayes_irl.transfer.expert import LoggedExpert
-from bayes_irl.transfer.feasible import Chooser, FeasibleSet
-from bayes_irl.transfer.posterior import CHAINS, PairDraws, RowErrors, draws_for, high_end
+from bayes_irl.transfer.feasible import ChoiceFunction, FeasibleSet
+from bayes_irl.transfer.posterior import (
+    CHAINS,
+    LoggedExpert,
+    PairDraws,
+    RowErrors,
+    draws_for,
+    high_end,
+    row_errors,
+)
 
 
 class Logged(NamedTuple):
@@ -35,7 +41,7 @@ class Setting:
     discount: float
     target: DiscountedMDP
     strategy: str
-    irl: str | Chooser
+    irl: str | ChoiceFunction
     state_only: bool
     delta: float
     logged: Logged | None = None
@@ -89,8 +95,9 @@ class Learned:
     def _used(self) -> Moves:
         """Where the expert was never seen, the estimate treats all actions as one."""
         logged = self._setting.logged
-        seen = 1 if logged is None else logged.expert.decisions.sum(axis=1)[:, None, None] > 0
-        return self._moves * seen
+        if logged is None:
+            return self._moves
+        return np.where(logged.expert.decisions.any(axis=1)[:, None, None], self._moves, 0)
 
     @cached_property
     def _estimate(self) -> Float[np.ndarray, "state action next_state"]:
@@ -140,8 +147,8 @@ class Learned:
         setting, logged = self._setting, self._setting.logged
         errors = reward_error(self._used.sum(axis=2), setting.discount, setting.delta)
         if logged is not None:
-            errors += logged.expert.doubtful(setting.delta) / (1 - setting.discount)
-            errors *= logged.goes_on[:, None]
+            errors[logged.expert.doubtful(setting.delta)] += 1 / (1 - setting.discount)
+            errors[~logged.goes_on] = 0
         if setting.strategy == "uniform":
             return float(errors.max() / (1 - setting.target.discount))
         return q_error(setting.target, errors, self._pruning)
@@ -151,28 +158,30 @@ class Learned:
         """A bound, with posterior probability 1 - δ, on the error that covers every reward."""
         return high_end(self._worst_errors, self._setting.delta)
 
-    @property
-    def _rows(self) -> RowErrors:
-        return RowErrors(self._used, self._estimate, draws_for(self._setting.delta), self._seed)
+    def _row_errors(self, values: Float[np.ndarray, " state"]) -> RowErrors:
+        draws = draws_for(self._setting.delta)
+        return row_errors(self._used, self._estimate, values, draws, self._seed)
 
     def _with_doubts(self, moved: PairDraws, gaps: np.ndarray) -> PairDraws:
         """Add the gaps of the actions that a draw says were misjudged."""
         if (logged := self._setting.logged) is None:
             return moved
         misjudged = logged.expert.misjudged(moved.shape[-1], self._seed)
-        return (moved + misjudged * gaps[..., None]) * logged.goes_on[:, None, None]
+        moved = moved + np.where(misjudged, gaps[..., None], 0)
+        return np.where(logged.goes_on[:, None, None], moved, 0)
 
     @cached_property
     def _worst_errors(self) -> Float[np.ndarray, " draw"]:
         """Draws of the Q error that covers every reward in [0, 1]."""
         discount = self._setting.discount
-        errors = self._with_doubts(discount * self._rows.variation(), np.ones(1)) / (1 - discount)
+        variation = self._row_errors(np.zeros(len(self._moves))).variation
+        errors = self._with_doubts(discount * variation, np.ones(1)) / (1 - discount)
         return self._setting.target.solve(errors).action_values.max(axis=(0, 1))
 
     def _own_errors(self) -> Float[np.ndarray, " draw"]:
         """Draws of how far the target's Q* for `reward` is from that for its counterpart."""
         target, (values, gaps) = self._setting.target, self.feasible.decompose(self.reward)
-        least, most = self._rows.drift(self._setting.discount * values)
+        _, least, most = self._row_errors(self._setting.discount * values)
         ends = self._with_doubts(least, np.zeros(1)), self._with_doubts(most, gaps)
         own = target.solve(self.reward).action_values[..., None]
         moved = [target.solve(self.reward[..., None] + end).action_values for end in ends]
@@ -216,7 +225,7 @@ class Learned:
                 f"{logged.actions.tolist()[action]!r} in state {logged.states.tolist()[state]!r}. "
                 "A behavior= log can cover them."
             )
-        misjudged = logged.expert.misjudged(self._rows.draws, self._seed).any(axis=1)
+        misjudged = logged.expert.misjudged(draws_for(self._setting.delta), self._seed).any(axis=1)
         if (unsure := logged.goes_on & (misjudged.mean(axis=1) > self._setting.delta)).any():
             yield (
                 f"The expert's choice is in doubt in {unsure.sum():,} of the states, such as "
@@ -233,6 +242,8 @@ class Learned:
             how, extent, notes = "from a log", "transitions", [*self._log_notes(setting.logged)]
         head = (
             f"Learned {how}: epsilon {self.epsilon:.3g} at delta {setting.delta:g}, from "
-            f"{self.samples:,} {extent}" + ". The reward is degenerate." * self.degenerate
+            f"{self.samples:,} {extent}"
         )
+        if self.degenerate:
+            head += ". The reward is degenerate."
         return "\n".join([head, *notes])

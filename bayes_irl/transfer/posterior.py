@@ -10,20 +10,24 @@ With two next states, these are the Beta draws of Clopper and Pearson's interval
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jax import Array
+from jaxtyping import Bool, Float, Int
 from scipy.special import bdtr
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.transfer.discounted import Moves, Pairs
+from bayes_irl.transfer.bounds import log_level
+from bayes_irl.transfer.discounted import Moves, Pairs, Visits
+from bayes_irl.uncertainty.draws import Stream, draw_key, map_draws, seed_key
+from bayes_irl.uncertainty.intervals import high_quantile
+from bayes_irl.uncertainty.rows import DirichletRows
 
 CHAINS = 4
 _LEAST_PER_CHAIN, _LEAST_DELTA = 100, 1e-4
 _SURE = 0.95
-_CELLS_AT_ONCE = 2_000_000
 
 PairDraws = Float[np.ndarray, "state action draw"]
 
@@ -43,37 +47,46 @@ def high_end(draws: Float[np.ndarray, " draw"], delta: float) -> float:
 
     The draws' own quantile would not do: a rule that looks after each round stops on a low one.
     """
-    below = bdtr(np.arange(len(draws)), len(draws), 1 - delta)
-    return float(np.sort(draws)[np.searchsorted(below, _SURE)])
+    size = len(draws)
+    beyond = size - np.searchsorted(bdtr(np.arange(size), size, 1 - delta), _SURE)
+    return float(high_quantile(draws, (beyond + 0.5) / (size + 1)))
+
+
+def _with_unseen(key: Array, counts: Int[Array, "*row part"]) -> Float[Array, "*row part_and_one"]:
+    """Dirichlet(counts, 1)."""
+    unseen = jnp.ones((*counts.shape[:-1], 1))
+    return DirichletRows(jnp.concatenate([counts, unseen], axis=-1)).sample(key)
+
+
+def _drawn_policy(shared: tuple, index: Array) -> Float[Array, "state action_and_unseen"]:
+    seed, decisions = shared
+    return _with_unseen(draw_key(seed, Stream.GUARD, index), decisions)
+
+
+def _drawn_errors(shared: tuple, index: Array) -> Float[Array, "3 state action"]:
+    seed, moves, estimate, values = shared
+    deficit = estimate - _with_unseen(draw_key(seed, Stream.MODEL, index), moves)[..., :-1]
+    drifts = [deficit @ (values - unseen) for unseen in (values.max(), values.min())]
+    return jnp.stack([deficit.clip(0).sum(axis=-1), *drifts])
 
 
 class RowErrors(NamedTuple):
-    """Draws of how the true rows differ from the estimate's."""
+    """The largest total variation between P̂ and P, and the least and the greatest (P̂ - P)V."""
 
-    moves: Moves
-    estimate: Float[np.ndarray, "state action next_state"]
-    draws: int
-    seed: int
+    variation: PairDraws
+    least: PairDraws
+    most: PairDraws
 
-    def _deficits(self) -> Iterator[Float[np.ndarray, "state action draw next_state"]]:
-        """Batches of draws of P̂ - P, before the unseen share is added to P."""
-        rng, step = np.random.default_rng(self.seed), max(_CELLS_AT_ONCE // self.moves.size, 1)
-        states, actions, _ = self.moves.shape
-        for first in range(0, self.draws, step):
-            shape = states, actions, min(step, self.draws - first)
-            seen = rng.standard_gamma(self.moves[:, :, None], (*shape, states))
-            total = seen.sum(axis=-1) + rng.standard_exponential(shape)
-            yield self.estimate[:, :, None] - seen / total[..., None]
 
-    def variation(self) -> PairDraws:
-        """The largest total variation between P̂ and P."""
-        return np.concatenate([part.clip(0).sum(axis=-1) for part in self._deficits()], axis=-1)
-
-    def drift(self, values: Float[np.ndarray, " state"]) -> tuple[PairDraws, PairDraws]:
-        """The least and the greatest (P̂ - P)V."""
-        centred = values[:, None] - [values.max(), values.min()]
-        both = np.concatenate([part @ centred for part in self._deficits()], axis=2)
-        return both[..., 0], both[..., 1]
+def row_errors(
+    moves: Moves,
+    estimate: Float[np.ndarray, "state action next_state"],
+    values: Float[np.ndarray, " state"],
+    draws: int,
+    seed: int,
+) -> RowErrors:
+    drawn = map_draws(_drawn_errors, (seed_key(seed), moves, estimate, values), range(draws))
+    return RowErrors(*np.moveaxis(drawn, 0, -1))
 
 
 def variation_scale(moves: Moves) -> Pairs:
@@ -81,3 +94,51 @@ def variation_scale(moves: Moves) -> Pairs:
     counts = moves.sum(axis=2)
     share = moves / counts[..., None]
     return np.sqrt(share * (1 - share) / (2 * np.pi)).sum(axis=2) + 1 / np.sqrt(counts)
+
+
+class LoggedExpert(NamedTuple):
+    """The expert's decisions in each state, and ρ.
+
+    An action counts as optimal if it is played at least ρ times as often as the favourite in that
+    state. Rarer ones are slips. Where this is misjudged, a reward's counterpart moves by the
+    action's gap (Theorem 3.1).
+    """
+
+    decisions: Visits
+    slip_ratio: float
+
+    @property
+    def optimal(self) -> Bool[np.ndarray, "state action"]:
+        """The estimate. It has every action of a state in which the expert was never seen."""
+        return self.decisions >= self.slip_ratio * self.decisions.max(axis=1, keepdims=True)
+
+    @property
+    def policy(self) -> Pairs:
+        """The logged frequencies, without the slips."""
+        weight = np.where(self.optimal, np.maximum(self.decisions, 1), 0)
+        return weight / weight.sum(axis=1, keepdims=True)
+
+    def doubtful(self, delta: float) -> Bool[np.ndarray, "state action"]:
+        """The actions that Hoeffding's intervals leave on both sides of the line."""
+        made = np.maximum(self.decisions.sum(axis=1, keepdims=True), 1)
+        radius = np.sqrt(log_level(made, self.decisions.size, delta) / (2 * made))
+        share = self.decisions / made
+        return self._misjudged(share - radius, share + radius)
+
+    def misjudged(self, draws: int, seed: int) -> Bool[np.ndarray, "state action draw"]:
+        """The same in posterior draws, each with one unseen decision that may be any action."""
+        drawn = map_draws(_drawn_policy, (seed_key(seed), self.decisions), range(draws))
+        seen, unseen = drawn[..., :-1], drawn[..., -1:]
+        return np.moveaxis(self._misjudged(seen, seen + unseen), 0, -1)
+
+    def _misjudged(
+        self,
+        least: Float[np.ndarray, "*draw state action"],
+        most: Float[np.ndarray, "*draw state action"],
+    ) -> Bool[np.ndarray, "*draw state action"]:
+        """Whether some weights between these would put an action on the other side of the line."""
+        others = ~np.eye(least.shape[-1], dtype=bool)
+        rival = np.stack([most.max(axis=-1, where=row, initial=0) for row in others], axis=-1)
+        may_be_slip = least.clip(0) < self.slip_ratio * rival
+        may_be_optimal = most >= self.slip_ratio * least.max(axis=-1, keepdims=True)
+        return np.where(self.optimal, may_be_slip, may_be_optimal)

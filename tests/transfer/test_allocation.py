@@ -8,8 +8,7 @@ from transfer.truth import A, S, evaluate, model, policies, seeds
 
 from bayes_irl import MDP, InputError
 from bayes_irl.transfer import travel_samples, uniform_samples
-from bayes_irl.transfer.allocation import Pruning, allocate, q_error
-from bayes_irl.transfer.bounds import reward_error
+from bayes_irl.transfer.bounds import Pruning, allocate, q_error, reward_error
 from bayes_irl.transfer.discounted import discounted
 
 

@@ -1,12 +1,10 @@
-import warnings
-
 import numpy as np
 import pytest
 from transfer.truth import A, S, best_q, model
 
 from bayes_irl import MDP, InputError, envs
 from bayes_irl.transfer import FeasibleSet, learn, uniform_samples, value_loss
-from bayes_irl.transfer.posterior import RowErrors
+from bayes_irl.transfer.posterior import row_errors
 
 CHAIN, REWARD = envs.chain()
 
@@ -67,41 +65,45 @@ def test_the_posterior_error_is_calibrated_on_random_sources():
 
 def test_a_reward_transfers_across_the_grid_where_cloning_does_not():
     (source, reward), target = envs.gridworld(), envs.gridworld(0).mdp
-    with pytest.warns(UserWarning, match="Assumption 4.1 fails.*No policy was pruned"):
-        found = learn(source, [1, 1, 1, 1, 0, 1, 0, 0, 2], target, discount=0.9, budget=100_000)
+    found = learn(source, [1, 1, 1, 1, 0, 1, 0, 0, 2], target, discount=0.9, budget=100_000)
     assert value_loss(target, found.policy, reward, discount=0.9) < 0.1
     assert value_loss(target, found.cloned_policy, reward, discount=0.9) > 4.9
 
 
 def test_the_unseen_share_gives_the_bound_of_clopper_and_pearson():
-    rows = RowErrors(np.array([[[20, 0]], [[0, 0]]]), np.eye(2)[:, None], 20_000, 0)
-    variation = rows.variation()[:, 0]
+    moves, values = np.array([[[20, 0]], [[0, 0]]]), np.array([3.0, 1])
+    variation, least, most = row_errors(moves, np.eye(2)[:, None], values, 20_000, 0)
+    variation = variation[:, 0]
     assert np.quantile(variation[0], 0.9) == pytest.approx(1 - 0.1 ** (1 / 20), rel=0.03)
     assert (variation[1] == 1).all()
-    least, most = rows.drift(np.array([3.0, 1]))
     np.testing.assert_allclose([least[0, 0], most[0, 0]], [0 * variation[0], 2 * variation[0]])
 
 
-def test_no_warning_where_the_assumption_holds_for_another_expert():
+def test_pruning_goes_ahead_where_the_assumption_holds_for_another_expert():
     moves = np.eye(S)[[[0, 1]] * S]  # action 0 is optimal just when r(0) ≥ r(1), in both
     source, swapped = (MDP(each, np.eye(S)[0]) for each in (moves, moves[:, ::-1]))
-    with warnings.catch_warnings(action="error"):
-        found = learn(source, [0] * S, swapped, discount=0.9, budget=6)
-    np.testing.assert_array_equal(found.policy[:, 1], 1)
-    with pytest.warns(UserWarning, match="Assumption 4.1 fails"):
-        learn(source, [0] * S, swapped, discount=0.9, budget=6, state_only=False)
+    by_state, by_pair = (
+        learn(source, [0] * S, swapped, discount=0.9, epsilon=0.1, state_only=state_only)
+        for state_only in (True, False)
+    )
+    np.testing.assert_array_equal(by_state.policy[:, 1], 1)
+    assert by_state.history["pruned"].any()
+    assert not by_pair.history["pruned"].any()
 
 
 @pytest.mark.parametrize("known", [True, False])
-def test_pruning_without_the_assumption_gives_up_the_guarantee(known):
+def test_without_the_assumption_pruning_must_be_asked_for(known):
     def sure(state, action, size, rng):
         return np.full(size, action)
 
     source = MDP(np.eye(S)[[[0, 1]] * S], np.eye(S)[0]) if known else sure
-    target, options = model(np.random.default_rng(0)), {"discount": 0.5, "state_only": False}
+    target = model(np.random.default_rng(0))
+    options = {"discount": 0.5, "state_only": False, "epsilon": 0.1}
+    usual, never = (learn(source, [0] * S, target, prune=p, **options) for p in (True, False))
+    assert usual.history.equals(never.history)
     with pytest.warns(UserWarning, match="Assumption 4.1.*epsilon has no guarantee"):
-        learn(source, [0] * S, target, epsilon=0.1, **options)
-    assert learn(source, [0] * S, target, epsilon=0.1, prune=False, **options).epsilon <= 0.1
+        printed = learn(source, [0] * S, target, prune="always", **options)
+    assert printed.history["pruned"].any()
 
 
 def test_the_target_has_its_own_discount():

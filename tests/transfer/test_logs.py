@@ -5,7 +5,7 @@ from transfer.truth import A, S, best_q, model
 
 import bayes_irl as birl
 from bayes_irl.transfer import FeasibleSet, from_log
-from bayes_irl.transfer.expert import LoggedExpert
+from bayes_irl.transfer.posterior import LoggedExpert
 
 SOURCE, TARGET = (model(np.random.default_rng(seed)) for seed in (3, 4))
 REWARD = np.array([[0.0], [1], [0.3]])
@@ -93,6 +93,15 @@ def test_labels_follow_the_declared_order():
     assert found.table.loc[("mid", "go"), "counts"] == plain.counts[1, 1]
     with pytest.raises(birl.InputError, match=r"read_log\(states="):
         from_log(birl.read_log(frame, **columns), TARGET, discount=0.9)
+
+
+@pytest.mark.parametrize("option", [{"weight": "w"}, {"covariates": ["w"]}])
+def test_weights_and_covariates_are_refused(option):
+    frame = simulated(NOISY, 20).to_frame().assign(w=lambda f: 1 + f["episode"] % 2)
+    log = birl.read_log(frame, next_state="next_state", terminated=False, **option)
+    for expert, behavior in (log, None), (simulated(NOISY, 20), log):
+        with pytest.raises(birl.InputError, match=f"{next(iter(option))}= out"):
+            from_log(expert, TARGET, behavior=behavior, discount=0.9)
 
 
 def test_an_ending_is_a_state_that_is_never_left():
