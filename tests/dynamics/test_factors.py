@@ -135,3 +135,11 @@ def test_two_rows_that_agree_do_not_outweigh_the_one_visit_of_a_third():
     fit = yards(1)
     assert np.quantile(chance_in("west", fit), 0.05) < 0.1
     assert fit.notes == []
+
+
+def test_a_cap_that_hides_one_row_leaves_the_others_their_common_rate():
+    """No step of 2 is logged in 200 thin rows. An even prior in each would give it 1 in 12."""
+    log = moves({(x, 0, x + step): 2 - step for x in range(200) for step in (0, 1)})
+    rules = birl.Dynamics({"x": "min(x + e, 200)"}, shocks={"e": range(3)}, given={"e": "x"})
+    table = posterior(rules, log)[1].factor_means()["e"]
+    assert table.loc[:198, 2].max() < 0.01

@@ -2,8 +2,8 @@
 
 With R rows of a factor visited, a row has the prior Dirichlet(κ · base + even / R). The base is
 what the other rows did. κ is fitted to the counts, but is at most (R - 1) / 2: a few rows that
-agree say little of one more. The prior is Dirichlet(even) if the log hides some of the factor's
-values, and for a row with no visit under parents that the user named.
+agree say little of one more. Two kinds of row neither lend nor borrow, and have Dirichlet(even):
+one whose values the log sometimes hides, and one with no visit under parents that the user named.
 """
 
 import copy
@@ -212,8 +212,9 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
     assert evidence.branches is not None
     branches, cells = evidence.branches, FactorCells(evidence.branches)
     found = events(log, evidence.space, cells)
-    shown, hides = shown_counts(found, cells), found.hidden.sum(axis=1) > 0
-    priors = map(_prior, (table.factor for table in branches.tables), cells.tables(shown), hides)
+    shown, factors = shown_counts(found, cells), [table.factor for table in branches.tables]
+    hides = np.isin(cells.row, cells.row[found.cell[found.hidden[..., None] & found.fits]])
+    priors = map(_prior, factors, cells.tables(shown), cells.tables(hides))
     before = np.concatenate([*(prior.ravel() for prior in priors), [0]])
     imputed = impute(hidden_patterns(found, cells), before + shown, cells, np.random.default_rng(0))
     rows = FactoredRows(FactorRows(before + shown, cells, imputed), cells)
@@ -234,17 +235,16 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
 
 
 def _prior(
-    factor: Factor, count: Int[np.ndarray, "row value"], hidden: Bool[Any, ""]
+    factor: Factor, count: Int[np.ndarray, "row value"], hidden: Bool[np.ndarray, "row value"]
 ) -> Float[np.ndarray, "row value"]:
+    count = np.where(hidden, 0, count)  # what such a row shows is no fair sample of it
     even, total = 1 / count.shape[1], count.sum(axis=1)
     visited = np.count_nonzero(total)
-    if hidden or visited < 2:
+    if visited < 2:
         return np.full(count.shape, even)
     base = count.sum(axis=0) - count + even
     base /= base.sum(axis=1, keepdims=True)
     seen, most = count > 0, min(MOST_CONCENTRATION, (visited - 1) / 2)
     kappa = fit_concentration(base[seen], count[seen], total[total > 0], most)
-    prior = kappa * base + even / visited
-    if factor.named_parents:
-        prior[total == 0] = even
-    return prior
+    alone = hidden | ((total == 0) & factor.named_parents)[:, None]
+    return np.where(alone, even, kappa * base + even / visited)
