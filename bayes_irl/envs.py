@@ -9,8 +9,14 @@ from jaxtyping import Float
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.dynamics.known import MDP, arrays_of, check_stages, from_cells, known_kernel
-from bayes_irl.dynamics.listed import expected_rewards
+from bayes_irl.dynamics.known import (
+    MDP,
+    arrays_of,
+    check_stages,
+    expected_rewards,
+    from_cells,
+    known_kernel,
+)
 from bayes_irl.planning import host as planner
 from bayes_irl.rewards.masks import support_of
 from bayes_irl.rewards.problem import check_length, pose

@@ -15,7 +15,7 @@ from bayes_irl.data.counts import (
     count_transitions,
     expert_rows,
 )
-from bayes_irl.data.labels import positions, unite
+from bayes_irl.data.labels import levels, positions, unite
 from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, place, with_states
 from bayes_irl.data.space import Space, space_of
 from bayes_irl.dynamics.known import MDP, arrays_of
@@ -153,6 +153,21 @@ def within_logs(
 def label(labels: pd.Index, position: Any) -> Any:
     """One label, as a plain Python value."""
     return labels[[position]].tolist()[0]
+
+
+def coordinate(labels: pd.Index) -> np.ndarray:
+    """Labels for ArviZ and netCDF. Numbers stay numbers, and any other label becomes text."""
+    if labels.dtype.kind in "iuf":
+        return labels.to_numpy()
+    rows = zip(*(column.tolist() for column in levels(labels)), strict=True)
+    return np.array([", ".join(map(str, row)) for row in rows], object)
+
+
+def outcome_coordinate(space: Space) -> np.ndarray:
+    """Each outcome as text, and then "elsewhere"."""
+    states = [str(state) for state in coordinate(space.states).tolist()]
+    endings = ["(end)" if at == UNKNOWN else f"{states[at]} (end)" for at in space.endings]
+    return np.array([*states, *endings, "(elsewhere)"], object)
 
 
 def _played(logs: list[Log]) -> Bool[np.ndarray, " state"]:

@@ -19,8 +19,7 @@ from bayes_irl._util.limits import LIMITS, check_limit, check_memory
 from bayes_irl._util.progress import check_progress
 from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
-from bayes_irl.dynamics.coordinates import coordinate, outcome_coordinate
-from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.evidence import Evidence, coordinate, outcome_coordinate
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.likelihood import EpisodeLikelihood, likelihood_group
 from bayes_irl.dynamics.model import check_model, evidence_for, fit_model

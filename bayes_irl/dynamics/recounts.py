@@ -13,8 +13,7 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.data.counts import Entries, count_decisions, count_transitions
-from bayes_irl.dynamics.coordinates import coordinate, outcome_coordinate
-from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.evidence import Evidence, coordinate, outcome_coordinate
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.uncertainty.draws import Stream, generator, map_draws, seed_key
 
@@ -74,7 +73,8 @@ def _replicates(
     shared = fitted.joint, seed_key(seed), indices, entry, stage, state
     probabilities, policy = map_draws(_logged_part, shared, range(len(indices)))
     decisions = np.zeros((len(indices), *evidence.space.shape), int)
-    np.add.at(decisions, np.s_[:, state], rng.multinomial(made[stage, state].sum(axis=1), policy))
+    chosen = rng.multinomial(made[stage, state].sum(axis=1), policy)
+    np.add.at(decisions, (np.arange(len(indices))[:, None], state), chosen)
     logged = entries._replace(row=entries.row[entry], outcome=entries.outcome[entry])
     arrivals = [_drawn_arrivals(evidence, logged, p, elsewhere, visits, rng) for p in probabilities]
     return _named(decisions, np.stack(arrivals))

@@ -3,11 +3,14 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import numpyro
 import pytest
 import shop
 import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import bayes_irl as birl
 from bayes_irl.dynamics.model import evidence_for, fit_model, restored_model, stored_model
@@ -110,3 +113,25 @@ def test_rules_beside_settings_are_read_from_a_file_of_format_1():
     )
     expected = birl.DirichletModel(policy_concentration=1, dynamics=rules)
     assert restored_model(plain, tree["model"]) == expected
+
+
+VALUES = [st.integers(-(10**9), 10**9), st.floats(-1e9, 1e9), st.text("abc é'", min_size=1)]
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.one_of(st.lists(kind, min_size=1, max_size=4, unique=True) for kind in VALUES))
+def test_any_shock_comes_back_with_its_values_in_order(values):
+    shocks = {"learned": values, "given": dict.fromkeys(values, 1 / len(values))}
+    found = reloaded(birl.DirichletModel(dynamics=birl.Dynamics(shocks=shocks))).dynamics.shocks
+    assert found["learned"] == list(found["given"]) == values
+    assert list(found["given"].values()) == pytest.approx([1 / len(values)] * len(values))
+
+
+@pytest.mark.parametrize("model", [None, birl.Dynamics(), MDP, fixed])
+def test_a_posterior_is_the_same_where_rank_promotion_raises(model):
+    usual = birl.fit(LOG, model=model, draws=4).sample()
+    with jax.numpy_rank_promotion("raise"):
+        strict = birl.fit(LOG, model=model, draws=4)
+        assert strict.sample().identical(usual)
+        drawn = numpyro.handlers.trace(numpyro.handlers.seed(strict.program, 0)).get_trace()
+    assert drawn["transitions"]["value"].sum() == pytest.approx(6)

@@ -111,7 +111,6 @@ def fit_program(
     with suppress(InputError), np.errstate(all="ignore"):  # a vague prior may overflow
         prior = None if beforehand is None else reader.parts(default.before_data(), beforehand)
     groups += predictive_groups(evidence, fitted, prior, horizon, draws, seed)
-    checks = chain_checks(chains, mend=_MEND)
-    faults = [check.message for check in checks if not check.passed]
+    faults = [check.message for check in chain_checks(chains, mend=_MEND) if not check.passed]
     faults += reader.contradictions(fitted, bound.data)
     return replace(fitted, groups=tuple(groups), checks=tuple(map(bad_fit, faults)))

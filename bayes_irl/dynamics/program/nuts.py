@@ -11,7 +11,7 @@ from numpyro.infer import MCMC
 from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl.data.labels import levels
 from bayes_irl.data.space import Space
-from bayes_irl.dynamics.coordinates import coordinate
+from bayes_irl.dynamics.evidence import coordinate
 from bayes_irl.dynamics.program.program import BoundProgram, Site, Values
 from bayes_irl.uncertainty.mcmc import STATISTICS, Chains, Tuning, run_nuts
 from bayes_irl.uncertainty.mcmc import mixing as mixing
