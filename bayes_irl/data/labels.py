@@ -13,7 +13,15 @@ from jaxtyping import Int
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_limit, check_memory
-from bayes_irl.data.log import UNKNOWN, Log, concatenate, index_of, with_actions, with_states
+from bayes_irl.data.log import (
+    UNKNOWN,
+    Log,
+    concatenate,
+    index_of,
+    labels_of,
+    with_actions,
+    with_states,
+)
 from bayes_irl.data.numerals import as_number, composed, folded, snapped, twins
 
 
@@ -184,7 +192,7 @@ def join(logs: Mapping[Hashable, Log]) -> tuple[Log, Int[np.ndarray, " episode"]
             f"{weighted[True]} has weights, and {weighted[False]} has none. Give weight= for all "
             "the logs or for none."
         )
-    own = [(key, label) for key, log in logs.items() for label in log.episodes.tolist()]
+    own = [(key, label) for key, log in logs.items() for label in labels_of(log.episodes)]
     labels, names = [label for _, label in own], parts[0].episodes.names
     if len(set(labels)) < len(labels) or any(log.episodes.names != names for log in parts):
         labels, names = [f"{key}: {label}" for key, label in own], ["episode"]

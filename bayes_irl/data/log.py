@@ -286,10 +286,16 @@ def _joint_clusters(logs: Sequence[Log]) -> pd.Index | None:
     for number, log in enumerate(logs):
         labels = pd.RangeIndex(len(log.episodes)) if log.clusters is None else log.clusters
         names = number if None in labels.names else tuple(labels.names)
-        keys += [(names, label) for label in labels.tolist()]
+        keys += [(names, label) for label in labels_of(labels)]
     if len({names for names, _ in keys}) == 1:
         return index_of([label for _, label in keys], labels.names)
     return pd.Index(index_of(keys, [None]).factorize()[0])
+
+
+def labels_of(index: pd.Index) -> list:
+    """As `tolist`, whose time grows with all the labels of the table that a log was cut from."""
+    columns = [index.get_level_values(i).tolist() for i in range(index.nlevels)]
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
 
 def index_of(labels: list, names: Sequence[Any]) -> pd.Index:
