@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl._util.threads import threads
 from bayes_irl.caty.estimates import check_start
@@ -31,8 +32,8 @@ from bayes_irl.uncertainty.options import Options
 
 _DRAWS_IN_TAIL = 5
 _LATE = (
-    "{:,} of the expert's {:,} episodes begin after stage 0. They inform the dynamics, and are not "
-    'judged. If each episode keeps its own clock, read the log with origin="first".'
+    "{:,} of the expert's {:,} episodes begin after stage 0. They are not judged, and count as a "
+    'behavior log. If each episode keeps its own clock, read the log with origin="first".'
 )
 
 
@@ -86,6 +87,11 @@ def _formulas_of(model: Any) -> list[Any]:
 def _holding(model: Any, columns: list[str]) -> Any:
     """The model, told that these columns never change within an episode."""
     own = model_of(model)
+    if own.exact:
+        raise InputError(
+            f"A screen takes the covariate {columns[0]} as a state, which a known MDP lacks. "
+            "Screen each of its values apart with read_logs, or give a Dynamics."
+        )
     if own.default_rows:
         return replace(model, support=holding(columns, model.support))
     if not isinstance(rules := own.dynamics, Dynamics):

@@ -9,13 +9,15 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import cluster_ranks, count_starts, first_rows
-from bayes_irl.data.log import Log, take
+from bayes_irl.data.counts import cluster_ranks, count_starts
+from bayes_irl.data.log import UNKNOWN, Log, has_outcome, last_rows, take
+from bayes_irl.data.space import Space
 from bayes_irl.dynamics.dirichlet.policy import dirichlet_policy
 from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.dynamics.model import model_of
 from bayes_irl.dynamics.predictive import cut_offs, simulate
 from bayes_irl.dynamics.recounts import REPLICATES
+from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import reward_coordinate
 from bayes_irl.rewards.returns import Episodes, episodes
 from bayes_irl.screening.inputs import Inputs
@@ -106,12 +108,19 @@ def replicate(inputs: Inputs, fitted: Fitted, length: Int[np.ndarray, " episode"
     )
 
 
-def _restarted(log: Log) -> Log:
-    """Each episode counted from its own first decision, so that it keeps its length."""
-    first = first_rows(log)
-    return replace(
-        log, stage=log.stage - np.repeat(log.stage[first], np.diff(first, append=len(log)))
+def _as_logged(log: Log, space: Space, task: Task) -> Episodes:
+    """The episodes, each as long as its number of rows, whether or not they have outcomes."""
+    last = last_rows(log)
+    rows = np.diff(last, prepend=-1)
+    length = np.minimum(rows, task.horizon or rows)
+    return episodes(log, space, task)._replace(
+        length=length, ended=log.terminated[last] & (length == rows)
     )
+
+
+def _last_of_cut_off(log: Log) -> Int[np.ndarray, " episode"]:
+    last = last_rows(log)
+    return last[~log.terminated[last]]
 
 
 class LogSimulator:
@@ -125,7 +134,7 @@ class LogSimulator:
         self.evidence, self.horizon = inputs.evidence, inputs.settings.horizon
         space, behavior = self.evidence.space, self.evidence.behavior
         task = inputs.problem.task
-        self.played = [episodes(_restarted(log), space, task) for log in self.evidence.logs]
+        self.played = [_as_logged(log, space, task) for log in self.evidence.logs]
         self.fitted = [fitted]
         if behavior is not None:
             own = replace(self.evidence, expert=behavior)
@@ -137,7 +146,14 @@ class LogSimulator:
         return [fitted.draw(seed, index) for fitted in self.fitted]
 
     def simulate(self, which: int, model: Draw, count: int, rng: np.random.Generator) -> Log:
-        """Episodes that are cut off as those of log number `which` are."""
+        """Episodes that are cut off as those of log number `which` are, last outcomes included."""
         limits = np.sort(cut_offs(self.played[which], self.horizon, rng))
         lengths = np.maximum(rng.choice(limits, count), 1)
-        return simulate(self.evidence, self.fitted[0].transitions.entries, model, lengths, rng)
+        log = simulate(self.evidence, self.fitted[0].transitions.entries, model, lengths, rng)
+        real, last = self.evidence.logs[which], _last_of_cut_off(log)
+        shown = has_outcome(real)[_last_of_cut_off(real)]
+        if shown.all():
+            return log
+        next_state = log.next_state.copy()
+        next_state[last[~rng.choice(shown, len(last))]] = UNKNOWN
+        return replace(log, next_state=next_state)

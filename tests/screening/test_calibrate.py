@@ -80,6 +80,20 @@ def test_a_result_is_calibrated_on_draws_from_its_own_posterior():
             result.calibrate(**absurd)
 
 
+def test_simulated_logs_keep_a_last_decision_that_has_no_outcome():
+    frame = simulated().to_frame()[["episode", "state", "action"]]
+    shapes = []
+
+    def looks(expert, forms, behavior):
+        shapes.append((np.bincount(expert.stage).tolist(), expert.stage[expert.next_state < 0]))
+        return 0 * TRUTH
+
+    screened(birl.read_log(frame, terminated=False)).calibrate(repeats=1, methods={"x": looks})
+    ((decisions, without_outcome),) = shapes
+    assert decisions == [100] * HORIZON
+    assert without_outcome.tolist() == [HORIZON - 1] * 100
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -76,6 +76,8 @@ def test_a_covariate_that_changes_is_refused_if_a_reward_reads_it(form):
 def test_other_refusals_of_covariates():
     with pytest.raises(birl.InputError, match="has no covariate 'keen'"):
         screened(people(), {"r": TASTE}, behavior=simulated())
+    with pytest.raises(birl.InputError, match="which a known MDP lacks"):
+        screened(people(), {"r": TASTE}, model=MDP)
     with pytest.raises(birl.InputError, match="has weights"):
         screened(people(weight="income"), {"r": "action"})
     with pytest.raises(birl.InputError, match="'income' is also a column"):
