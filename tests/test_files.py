@@ -1,6 +1,7 @@
 """Writing loses no old file and exposes no decisions, and reading refuses what is not whole."""
 
 import itertools
+import json
 import os
 from pathlib import Path
 
@@ -131,3 +132,12 @@ def test_a_file_that_lacks_a_group_is_refused(tmp_path, sample, group, again):
     tree.drop_nodes(group).to_netcdf(tmp_path / "part.nc", engine="h5netcdf")
     with pytest.raises(birl.InputError, match="not a whole result"):
         birl.load(tmp_path / "part.nc")
+
+
+def test_a_file_opens_with_any_options_that_its_release_accepted(tmp_path):
+    tree = xr.load_datatree(SAMPLE, engine="h5netcdf")
+    plain = json.loads(tree.attrs["bayes_irl_result"])
+    plain["settings"]["delta"] = 1e-6  # far too small for its 20 draws
+    tree.attrs["bayes_irl_result"] = json.dumps(plain)
+    tree.to_netcdf(tmp_path / "old.nc", engine="h5netcdf")
+    assert birl.load(tmp_path / "old.nc").settings.delta == 1e-6

@@ -35,7 +35,8 @@ class Inference(Shown):
         checks: One row for each check: its `value`, the range from `low` to `high` in which it
             has `passed`, and a `message` if it has not.
         log_likelihood: The maximum for the decisions alone, at the mean dynamics.
-        what_ifs: The results of `what_if` that were saved with a loaded inference, by name.
+        what_ifs: The results of `what_if` that `save` and `report` include, by name. A loaded
+            inference has those of its file.
     """
 
     def __init__(

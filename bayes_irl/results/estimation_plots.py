@@ -139,7 +139,7 @@ def what_if(found: WhatIf) -> Figure:
     """A row for each outcome: its level before and after, and its change against zero."""
     curves = found.table.index.nlevels > 1
     outcomes = found.table.index.unique("outcome")[:_MOST_PANELS]
-    made, panels = drawing.new_panels(2 * len(outcomes), 2, 2.8 if curves else 1.5)
+    made, panels = drawing.new_panels(2 * len(outcomes), 2, 2.8 if curves else 1.5, margin=0.7)
     for name, level, change in zip(outcomes, panels[::2], panels[1::2], strict=True):
         rows = found.table[found.table.index.get_level_values("outcome").isin([name])]
         if curves:
@@ -149,7 +149,9 @@ def what_if(found: WhatIf) -> Figure:
         level.set_title(short(name), fontsize="medium", loc="left", **PLAIN)
     if curves:
         drawing.legend(made, lines)
-    made.suptitle(f"What if {short(found.change)}? ({measure(found.over)})", **PLAIN)
+    made.suptitle(
+        f"What if {short(found.change)}?\n({measure(found.over)})", size="medium", **PLAIN
+    )
     return made
 
 

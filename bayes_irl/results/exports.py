@@ -55,15 +55,16 @@ def _estimate_rows(frame: pd.DataFrame, quantity: str) -> list[Row]:
     columns = [f"by {name}" if name in _FIGURES else name for name in frame.index.names[:lead]]
     labels = frame.index.tolist() if frame.index.nlevels > 1 else zip(frame.index.tolist())
     return [
-        dict(zip(columns, map(_label, own), strict=False))
+        {column: _label(column, label) for column, label in zip(columns, own, strict=False)}
         | {"quantity": quantity.format(*own[lead:])}
         | {name: None if pd.isna(value) else value for name, value in row.items()}
         for own, row in zip(labels, frame.to_dict("records"), strict=True)
     ]
 
 
-def _label(label: Any) -> Any:
-    return label if isinstance(label, float) else group_name(label)
+def _label(column: str, label: Any) -> Any:
+    """Groups are named by text, as in the files' names. A sweep's values stay numbers."""
+    return label if isinstance(label, int | float) and column != "group" else group_name(label)
 
 
 def _aligned(rows: list[Row]) -> list[Row]:

@@ -165,7 +165,7 @@ def losses(result: Result, reward: Any) -> Figure:
     else:  # too long to stand on its side
         axes.set_title(f"Rows: {heading}", fontsize="small", loc="left", **PLAIN)
     axes.set(xlim=(0, 1.5 * longest), xlabel="loss, summed over the expert's visits")
-    told = f"{figure(amounts.sum())} of a shortfall of {figure(explanation.shortfall)}"
+    told = f"{figure(amounts.sum())}; the net shortfall is {figure(explanation.shortfall)}"
     told = f"these lose {told}" if len(rows) else "the expert loses nothing"
     made.suptitle(f"{short(explanation.reward)}: {told}", fontsize="medium", **PLAIN)
     return made

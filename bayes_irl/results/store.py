@@ -221,7 +221,7 @@ def read_file(path: str | os.PathLike[str]) -> SavedScreen | SavedInference:
         file = xr.load_datatree(path, engine="h5netcdf")
         version = int(file.attrs["format_version"])
         if version <= FORMAT_VERSION:
-            (text,) = (text for key, text in file.attrs.items() if key.startswith(_ATTRIBUTE))
+            (text,) = (x for key, x in file.attrs.items() if str(key).startswith(_ATTRIBUTE))
             plain = json.loads(text)
             for step in _MIGRATIONS[version - 1 :]:
                 plain = step(plain, file)
