@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import psutil
 
@@ -44,11 +44,22 @@ def check_limit(size: int, kind: Limited, what: str, mend: str | None = None) ->
     return size
 
 
-def check_memory(needed: float, what: str, mend: str) -> None:
-    """Raise if `what` needs more bytes than this process may still take."""
+def device_memory(device: Any) -> int | None:
+    """The bytes that are free on a JAX device, or None if it uses the host's memory."""
+    stats = device.memory_stats()
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
+
+
+def check_memory(needed: float, what: str, mend: str, *, device: Any = None) -> None:
+    """Raise if `what` needs more bytes than are free to this process, or on a `device`."""
     if needed <= _TRIFLE:
         return
-    free, where = min(_allowances())
+    if device is None:
+        free, where = min(_allowances())
+    elif (on_device := device_memory(device)) is not None:
+        free, where = on_device, f"on the {device.device_kind}"
+    else:
+        return
     if needed > free:
         raise InputError(
             f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {max(free, 0) / 1e9:,.1f} "

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
 
-from bayes_irl._util.compiled import AnyArray, compiled
+from bayes_irl._util.compiled import AnyArray, compiled_quickly
 
 
 class Chunks(NamedTuple):
@@ -77,7 +77,7 @@ class Layout(NamedTuple):
         return self.empty.holding(*_place(self.source, probability))
 
 
-@compiled
+@compiled_quickly
 def _place(source: tuple[Any, ...], probability: Any) -> list[Array]:
     return [jnp.where(index < 2, index, take(probability, index.clip(2) - 2)) for index in source]
 

@@ -24,7 +24,7 @@ from bayes_irl.planning.products import ActionValues, Values, each_action, fold_
 from bayes_irl.planning.strategy import BEST, OPTIMAL, WORST, Strategy, as_play
 from bayes_irl.planning.sweeps import in_float32
 from bayes_irl.planning.task import Task
-from bayes_irl.planning.values import EXACT, Stages, fixed_point, induct
+from bayes_irl.planning.values import EXACT, SWEEP_STATES, Stages, fixed_point, induct
 
 __all__ = [
     "BEST",
@@ -43,6 +43,7 @@ __all__ = [
     "plan",
     "policy_return",
     "state_occupancy",
+    "vectorises",
 ]
 
 Start = Float[AnyArray, " state"]
@@ -77,6 +78,11 @@ def plan(
         return _induct(problem, every_stage=every_stage, single=single)
     zeros = np.zeros((1, *task.pair.shape[2:]))
     return _fixed_point(problem, tolerance, zeros if guess is None else guess)
+
+
+def vectorises(task: Task) -> bool:
+    """Whether `vmap` suits `plan`. On many states it would run the fallback in every solve."""
+    return task.horizon is not None or task.pair.shape[2] <= SWEEP_STATES
 
 
 @compiled_quickly

@@ -25,7 +25,7 @@ from bayes_irl.planning.task import Task
 EXACT = 1e-11
 """The default error of an endless problem's values, as a share of the largest possible value."""
 
-_SWEEP_STATES = 200  # above this, sweeps are tried before linear solves
+SWEEP_STATES = 200  # above this, sweeps are tried before linear solves
 
 Stages = Float[Array, "#stage state reward"]
 Problem = tuple[Task, Kernel, Strategy]
@@ -58,7 +58,7 @@ def fixed_point(problem: Problem, tolerance: Any, guess: Stages) -> Stages:
     """The values with no horizon, or NaN where they were not found."""
     task, _, play = model = _at(problem, 0)
     balls, first = play.radius is not None, _finite(guess[0])
-    if len(first) <= _SWEEP_STATES or task.undiscounted:
+    if len(first) <= SWEEP_STATES or task.undiscounted:
         return newton.solve(*model, tolerance if balls else EXACT, first)[None]
     swept, done = sweeps.solve(*model, tolerance, first)
     swept = jnp.where(jnp.isfinite(swept) | done, swept, first)

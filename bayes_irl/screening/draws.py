@@ -1,13 +1,7 @@
-"""Returns in every posterior draw, in batches that any executor can run.
+"""Returns in every posterior draw. One compiled program samples a draw, and plans in it."""
 
-A draw is pure JAX. Within a batch nothing is read back from the device until the batch is done.
-"""
-
-import math
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
-from functools import partial
+from concurrent.futures import Executor
+from copy import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -15,21 +9,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
-from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.compiled import compiled
-from bayes_irl._util.progress import progress_bar
-from bayes_irl._util.threads import threads
-from bayes_irl.dynamics.joint import Draw, Joint
+from bayes_irl.dynamics.joint import Draw, Fitted, Joint
 from bayes_irl.dynamics.likelihood import EpisodeLikelihood
 from bayes_irl.planning.host import converged
-from bayes_irl.planning.planner import BEST, OPTIMAL, WORST, policy_return
+from bayes_irl.planning.planner import policy_return, vectorises
 from bayes_irl.planning.task import Task
-from bayes_irl.screening.guard import Guard, Races, run_races
-from bayes_irl.screening.solver import TOLERANCE, Solver, Values, error_share
-from bayes_irl.uncertainty.draws import Stream, random_key
-
-_BATCHES, _LEAST_BATCH = 40, 5
+from bayes_irl.screening.guard import (
+    Guard,
+    Races,
+    Runners,
+    draw_shares,
+    line_up,
+    mean_shares,
+    run_races,
+)
+from bayes_irl.screening.solver import (
+    TOLERANCE,
+    error_share,
+    float32_serves,
+    guesses_for,
+    plan_series,
+)
+from bayes_irl.uncertainty.draws import (
+    SeedKey,
+    Stream,
+    device_width,
+    draw_key,
+    map_draws,
+    seed_key,
+)
+from bayes_irl.uncertainty.rows import round_size
 
 
 class Returns(NamedTuple):
@@ -58,15 +68,19 @@ class Job(NamedTuple):
     posterior: Joint
     guard: Guard
     uncovered: Float[np.ndarray, "#stage state action"] | None
-    solve: Solver
 
 
-@compiled
-def _optimal_returns(
-    task: Task, start: Array, values: tuple[Values, ...], *, single: bool
-) -> tuple[Array, ...]:
+class _Shared(NamedTuple):
+    job: Job
+    guesses: Runners
+    likelihood: EpisodeLikelihood | None
+    seed: SeedKey
+    stride: Any
+
+
+def _optimal_returns(task: Task, cases: Float[Array, "case reward"], single: bool) -> tuple:
     """A case that lies on the wrong side of the draw, by no more than the solver errs, is a tie."""
-    optimal, lowest, highest = (start @ own[0] for own in values)
+    optimal, lowest, highest = cases if len(cases) == 3 else [cases[0]] * 3
     error = error_share(task, single) * task.size
     return (
         optimal,
@@ -75,63 +89,46 @@ def _optimal_returns(
     )
 
 
-def evaluate(job: Job, draw: Draw, key: Any = None) -> tuple[Returns, Races | None]:
-    """One draw's returns, and with a key for the guard, its races."""
-    task, optimum, solve = job.guard.task, job.guard.optimum, job.solve
-    expert = policy_return(
-        task, draw.kernel, draw.policy, draw.start, tolerance=TOLERANCE / 10, single=solve.single
+def _draw(shared: _Shared, index: Array, *, single: bool) -> Drawn:
+    """The races mean nothing unless the draw is guarded: their runners are then not planned."""
+    (posterior, guard, uncovered), guesses, likelihood, seed, stride = shared
+    draw = posterior.sample(draw_key(seed, Stream.MODEL, index), index)
+    guarded, cases = index % stride == 0, 1 if uncovered is None else 3
+    shares, policy = jax.lax.cond(
+        guarded,
+        lambda: draw_shares(guard, draw.policy, draw_key(seed, Stream.GUARD, index)),
+        lambda: (mean_shares(guard), draw.policy),
     )
-    draw = draw._replace(kernel=solve.rounded(draw.kernel))
-    optimal = lowest = highest = solve("optimum", optimum, draw.kernel, OPTIMAL)
-    if job.uncovered is not None:
-        lowest, highest = (
-            solve(name, optimum, draw.kernel, OPTIMAL.sending(job.uncovered, to), like=optimal)
-            for name, to in (("lowest", WORST), ("highest", BEST))
+    runners = line_up(guard, uncovered, shares, policy)
+    values = Runners._make(
+        plan_series(task, draw.kernel, series, own, jnp.where(guarded, len(series), plain), single)
+        for task, series, own, plain in zip(
+            guard.tasks, runners, guesses, (cases, 0, 0), strict=True
         )
-    returns = Returns(
-        expert,
-        *_optimal_returns(task, draw.start, (optimal, lowest, highest), single=solve.single),
     )
-    return returns, None if key is None else run_races(job.guard, draw, highest, solve, key)
+    expert = policy_return(
+        guard.task, draw.kernel, draw.policy, draw.start, tolerance=TOLERANCE / 10, single=single
+    )
+    optimal = _optimal_returns(guard.task, draw.start @ values.optima[:cases], single)
+    return Drawn(
+        Returns(expert, *optimal),
+        run_races(guard, values, draw.start, shares),
+        None if likelihood is None else likelihood.log_prob(draw.probabilities, draw.policy),
+    )
 
 
-def run_batch(
-    job: Job, likelihood: EpisodeLikelihood | None, seed: int, stride: int, indices: range
-) -> list[tuple[Returns, Races | None, np.ndarray | None]]:
-    def one(index: int) -> tuple:
-        draw = job.posterior.sample(random_key(seed, Stream.MODEL, index), index)
-        key = None if index % stride else random_key(seed, Stream.GUARD, index)
-        return *evaluate(job, draw, key), likelihood and (draw.probabilities, draw.policy)
-
-    with jax.enable_x64(True):
-        job = jax.device_put(job)
-        job = job._replace(guard=job.guard._replace(optimum=job.solve.rounded(job.guard.optimum)))
-        found = jax.device_get([one(index) for index in indices])
-    return [
-        (returns, races, likelihood.of(*own) if likelihood else None)
-        for returns, races, own in found
-    ]
-
-
-def _finished(work: tuple, batches: list[range], executor: Executor | None) -> Iterator[tuple]:
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1, "blas"))  # the draws already fill the cores
-        pool = executor or stack.enter_context(ThreadPoolExecutor(threads()))
-        futures = {pool.submit(partial(run_batch, *work), batch): batch for batch in batches}
-        for future in futures:
-            stack.callback(future.cancel)  # on an interrupt, before the pool waits for them
-        for future in as_completed(futures):
-            yield futures[future], future.result()
-
-
-def _stacked(parts: tuple) -> Any:
-    present = [part for part in parts if part is not None]
-    return jax.tree.map(lambda *own: converged(np.stack(own)), *present) if present else None
+def _width(task: Task, mean: Draw) -> int:
+    if not vectorises(task):
+        return 1
+    actions, states, rewards = task.pair.shape[1:]
+    matrices = 0 if task.horizon else 4 * states**2
+    numbers = 8 * mean.kernel.slots + 6 * mean.policy.size + matrices
+    return device_width(8 * (numbers + rewards * states * (12 + 4 * actions)))
 
 
 def run_draws(
     job: Job,
-    mean: Draw,
+    fitted: Fitted,
     likelihood: EpisodeLikelihood | None,
     *,
     draws: int,
@@ -140,18 +137,28 @@ def run_draws(
     executor: Executor | None = None,
     progress: bool | None = False,
 ) -> Drawn:
-    """Every `stride`-th draw is guarded. A pass on the `mean` model gives the solver guesses."""
-    with jax.enable_x64(True):
-        job = jax.device_put(job)
-        if job.guard.task.horizon is None:
-            evaluate(job, mean, random_key(seed, Stream.GUARD))
-    if executor is not None:  # NumPy arrays keep float64 when they are pickled
-        job = jax.device_get(job)
-    size = max(math.ceil(draws / _BATCHES), _LEAST_BATCH)
-    batches = [range(first, min(first + size, draws)) for first in range(0, draws, size)]
-    done = {}
-    with progress_bar(progress, "draw", total=draws) as bar:
-        for batch, found in _finished((job, likelihood, seed, stride), batches, executor):
-            done[batch] = found
-            bar.update(len(batch))
-    return Drawn(*map(_stacked, zip(*(row for b in batches for row in done[b]), strict=True)))
+    """Every `stride`-th draw is guarded. Each solve starts from its answer on the mean model."""
+    guard, mean = job.guard, fitted.mean
+    policy = mean.policy if guard.expert is None else guard.expert.mean
+    runners = line_up(guard, job.uncovered, mean_shares(guard), policy)
+    guesses = Runners._make(
+        guesses_for(task, mean.kernel, series)
+        for task, series in zip(guard.tasks, runners, strict=True)
+    )
+    padded = copy(likelihood)
+    if padded is not None:  # so that logs with about as many episodes share a program
+        padded.episodes = round_size(padded.episodes)
+    returns, races, log_likelihood = map_draws(
+        _draw,
+        _Shared(job, guesses, padded, seed_key(seed), np.int64(stride)),
+        range(draws),
+        executor=executor,
+        progress=progress,
+        width=_width(guard.task, mean),
+        single=float32_serves(guard.optimum, mean),
+    )
+    return Drawn(
+        jax.tree.map(converged, returns),
+        jax.tree.map(lambda own: converged(own[::stride].copy()), races),
+        None if likelihood is None else log_likelihood[:, : likelihood.episodes].copy(),
+    )

@@ -1,6 +1,7 @@
 """The guard on a table of states: in one draw, a floor and a ceiling for the shortfall.
 
-`rules` says what the guard is for. Each end is a *race* between two policies in the same dynamics:
+`uncertainty.intervals` says what the guard is for. Each end is a *race* between two policies in the
+same dynamics:
 
     ceiling: the optimum, against an expert whose unseen decisions go to the worst action;
     floor:   a witness, against an expert whose unseen decisions go to the best action.
@@ -17,13 +18,16 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from bayes_irl._util.compiled import AnyArray, compiled
+from bayes_irl._util.compiled import AnyArray
+from bayes_irl.data.counts import count_decisions
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
-from bayes_irl.dynamics.joint import Draw, Fitted, Keyed, with_stages
-from bayes_irl.planning.host import BEST, OPTIMAL, WORST, Strategy
+from bayes_irl.dynamics.evidence import Evidence
+from bayes_irl.dynamics.joint import Fitted, Keyed, with_stages
+from bayes_irl.planning.host import BEST, OPTIMAL, WORST, Strategy, policy_return
+from bayes_irl.planning.noise import NoNoise
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.problem import RewardProblem
-from bayes_irl.screening.solver import Solver, Values
+from bayes_irl.screening.solver import Series, SeriesValues
 from bayes_irl.screening.witness import Witness
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward, Span, unseen_share, unseen_weight
 from bayes_irl.uncertainty.rows import Recorded
@@ -33,7 +37,7 @@ _CAUTION = 1.25  # times the witness's optimism, which is itself an estimate
 Race = Float[AnyArray, "2 reward"]  # the returns of a policy and of the expert
 
 
-class Doubts(NamedTuple):
+class Unseen(NamedTuple):
     """A number for each thing that has an unseen share; None for a part that is trusted."""
 
     decisions: Float[Any, " state"] | None
@@ -51,8 +55,13 @@ class Guard(NamedTuple):
     expert: DirichletPolicy | None  # None if the draw's policy is trusted
     unreached: Bool[np.ndarray, " #stage"]  # the stages at which the expert may do anything
     uncovered: Float[np.ndarray, "#stage state action"] | None  # 1 or 0; None unless doubted
-    seen: Doubts
-    weight: Doubts
+    seen: Unseen
+    weight: Unseen
+
+    @property
+    def tasks(self) -> tuple[Task, Task, Task]:
+        """Those of the `Runners`."""
+        return self.optimum, self.task, self.task
 
 
 def make_guard(
@@ -71,7 +80,7 @@ def make_guard(
     policy, start = fitted.policy, fitted.start
     expert = policy.from_counts_alone() if bound and not isinstance(policy, Recorded) else None
     visits = fitted.transitions.visits if bound else None
-    seen = Doubts(
+    seen = Unseen(
         decisions=None if expert is None else expert.counts.sum(axis=1),
         starts=start.concentration.sum() if bound and not isinstance(start, Recorded) else None,
         outcomes=visits,
@@ -90,23 +99,46 @@ def make_guard(
     )
 
 
-@compiled
-def _race(ours: Values, theirs: Values, start: Array, stray: Any, goes_on: Array, to: Any) -> Race:
-    """Returns from a start of which a `stray` share goes where the lead is most, or least."""
-    values = jnp.concatenate([ours, theirs])
-    lead = jnp.where(goes_on[:, None], to * (ours[0] - theirs[0]), -jnp.inf)
-    extreme = jnp.take_along_axis(values, lead.argmax(axis=0)[None, None], axis=1)[:, 0]
-    return (1 - stray) * (start @ values) + stray * extreme
+def mean_shares(guard: Guard) -> Unseen:
+    return jax.tree.map(lambda seen, weight: weight / (weight + seen), guard.seen, guard.weight)
 
 
-@compiled
-def _free(share: Float[Array, " state"], unreached: Bool[Array, " #stage"]) -> Array:
-    return jnp.maximum(share, unreached[:, None])
+def draw_shares(guard: Guard, policy: Any, key: Any) -> tuple[Unseen, Any]:
+    """The unseen shares, and the expert's policy for the rest: `policy`, if that is trusted."""
+    sites, shares = Keyed(key), guard.seen
+    if jax.tree.leaves(shares):
+        shares = unseen_share(next(sites.keys), guard.seen, guard.weight)
+    return shares, policy if guard.expert is None else with_stages(guard.expert.program(sites))
 
 
-@compiled
-def _covered(share: Array, uncovered: Array) -> Float[Array, "#stage state action"]:
-    return share * (1 - uncovered)
+class Runners(NamedTuple):
+    """Those who race. Each series ends with its lucky runners, if outcomes have unseen shares."""
+
+    optima: Any  # the drawn optimum; the lowest and the highest, if they differ; the lucky one
+    witnesses: Any
+    experts: Any  # pairs of a good and a poor one
+
+
+def line_up(guard: Guard, uncovered: Any, shares: Unseen, policy: Any) -> Runners:
+    """Each `Series`, in NumPy or in JAX. `uncovered` is None if it is of no consequence."""
+    expert = Strategy(policy=policy, free_to=BEST)
+    if shares.decisions is not None:
+        free = shares.decisions[None] + guard.unreached[:, None] * (1 - shares.decisions[None])
+        expert = replace(expert, free=free)
+    if guard.uncovered is None:
+        return Runners([OPTIMAL], [guard.witness], [expert, replace(expert, free_to=WORST)])
+
+    none, covered = 0 * guard.uncovered, shares.outcomes * (1 - guard.uncovered)
+    optima: Series = [OPTIMAL.sending(none, BEST)]
+    if uncovered is not None:
+        optima += [OPTIMAL.sending(uncovered, to) for to in (WORST, BEST)]
+    optima.append(OPTIMAL.sending(shares.outcomes, BEST))
+    # With no horizon, the witness keeps away from uncovered pairs.
+    wary = none if guard.task.horizon is None else guard.uncovered
+    witnesses = [guard.witness.sending(wary, WORST), guard.witness.sending(covered, BEST)]
+    poor = replace(expert, free_to=WORST)
+    pairs = (expert, none), (poor, none), (expert, covered), (poor, shares.outcomes)
+    return Runners(optima, witnesses, [own.sending(share, BEST) for own, share in pairs])
 
 
 class Races(NamedTuple):
@@ -116,37 +148,23 @@ class Races(NamedTuple):
     ceiling: list[Race]
 
 
-def run_races(guard: Guard, draw: Draw, highest: Values, solve: Solver, key: Any) -> Races:
-    """`highest` is the draw's best-case optimum. This is pure JAX."""
-    sites, shares = Keyed(key), guard.seen
-    if jax.tree.leaves(shares):
-        shares = unseen_share(next(sites.keys), guard.seen, guard.weight)
-    expert = Strategy(policy=draw.policy)
-    if guard.expert is not None:
-        policy = with_stages(guard.expert.program(sites))
-        expert = Strategy(policy=policy, free=_free(shares.decisions, guard.unreached))
-    place = draw.start, 0.0 if shares.starts is None else shares.starts, guard.goes_on
+def run_races(guard: Guard, values: Runners, start: Array, shares: Unseen) -> Races:
+    """From the `SeriesValues` of the runners."""
+    stray = 0.0 if shares.starts is None else shares.starts
 
-    def played(name: str, strategy: Strategy, like: Values | None = None) -> Values:
-        return solve(name, guard.task, draw.kernel, strategy, like)
+    def race(ours: Array, theirs: Array, to: float) -> Race:
+        """Returns from a start of which a `stray` share goes where the lead is most, or least."""
+        both = jnp.stack([ours, theirs])
+        lead = jnp.where(guard.goes_on[:, None], to * (ours - theirs), -jnp.inf)
+        extreme = jnp.take_along_axis(both, lead.argmax(axis=0)[None, None], axis=1)[:, 0]
+        return (1 - stray) * (start @ both) + stray * extreme
 
-    # With no horizon, the witness keeps away from uncovered pairs.
-    wary = None if guard.task.horizon is None else guard.uncovered
-    witness, good = played("witness", guard.witness.sending(wary, WORST)), played("expert", expert)
-    poor = played("poor expert", replace(expert, free_to=WORST), good)
-    races = Races([_race(witness, good, *place, WORST)], [_race(highest, poor, *place, BEST)])
-    if shares.outcomes is not None:
-        share = _covered(shares.outcomes, guard.uncovered)
-        witness = played("lucky witness", guard.witness.sending(share, BEST), witness)
-        good = played("lucky expert", expert.sending(share, BEST), good)
-        races.floor.append(_race(witness, good, *place, WORST))
-        hopeful = OPTIMAL.sending(shares.outcomes, BEST)
-        highest = solve("lucky", guard.optimum, draw.kernel, hopeful, highest)
-        theirs = replace(expert.sending(shares.outcomes, BEST), free_to=WORST)
-        races.ceiling.append(
-            _race(highest, played("poor lucky expert", theirs, good), *place, BEST)
-        )
-    return races
+    def races(ours: SeriesValues, theirs: SeriesValues, to: float) -> list[Race]:
+        return list(jax.vmap(race, (0, 0, None))(ours, theirs, to))
+
+    optima, witnesses, experts = values
+    highest = optima[-len(witnesses) :]
+    return Races(races(witnesses, experts[::2], WORST), races(highest, experts[1::2], BEST))
 
 
 def likely_luck(witness: Witness, races: Races, optimal: PerDraw) -> PerReward:
@@ -170,3 +188,31 @@ def guard_ends(problem: RewardProblem, races: Races, witness: Witness, shifts: S
     floors = [problem.lead(r[:, 0] - luck, r[:, 1] + shifts.least) for r in races.floor]
     ceilings = [problem.shortfall(r[:, 0], r[:, 1] + shifts.most) for r in races.ceiling]
     return Span(np.min(floors, axis=0), np.max(ceilings, axis=0))
+
+
+def entropy_bias(evidence: Evidence, task: Task, fitted: Fitted) -> float:
+    """The return that a drawn policy loses by its understated entropy, to take off the floor.
+
+    A heuristic: see docs/rewards.md. Entropy is concave, so noise lowers it. With m decisions among
+    K actions, the frequencies lose about (K - 1) / 2m nats (Miller and Madow's correction), and a
+    posterior draw loses as much again. Left alone, that would put `lower` above 0 for a
+    soft-optimal expert's own reward in nearly every log.
+
+    With a horizon, each stage counts apart even under a pooled policy: a soft-optimal expert minds
+    the stage, and a dependence too faint for the log to show costs about as much as noise does.
+    """
+    if not task.noise.smooth or isinstance(fitted.policy, Recorded):
+        return 0.0
+    made = count_decisions(evidence.expert, task.horizon, by_stage=task.horizon is not None)
+    choices, mean = evidence.legal.sum(axis=1), fitted.mean
+    nats = np.minimum((choices - 1) / np.maximum(made.sum(axis=2), 1), np.log(choices))
+    lost = replace(
+        task,
+        pair=np.repeat(nats[:, None, :, None], len(task.group), axis=1),
+        arrival=np.zeros((1, *task.arrival.shape[1:3], 1)),
+        size=np.ones(1),
+        noise=NoNoise(),
+    )
+    return task.noise.temperature * float(
+        policy_return(lost, mean.kernel, mean.policy, mean.start)[0]
+    )

@@ -7,7 +7,7 @@ Let A be the advantage of the pooled policy π. For any population of policies, 
 If π itself made every episode, the terms of that sum are uncorrelated and have mean 0. Otherwise
 those of one cluster agree in sign. The *design effect* is the variance of the clusters' sums over
 what uncorrelated terms would give. The posterior takes decisions as independent, so the variance
-beyond that is added to the expert's return, by giving each cluster an Exp(1) weight in each draw.
+beyond that is added to the expert's return, by giving each cluster a random weight in each draw.
 
 The sum's mean over the log also corrects J^π. That is needed where the episodes are mixed, and
 where the expert may mind the stage: π is smoothed over stages, and so plays worse than the expert.
@@ -18,6 +18,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
@@ -27,7 +28,8 @@ from bayes_irl.planning.host import Strategy, look_ahead, plan, state_occupancy
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.task import settle
-from bayes_irl.uncertainty.draws import Stream, generator
+from bayes_irl.uncertainty.clusters import cluster_weights
+from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, generator, map_draws, seed_key
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward
 
 MOST_EFFECT = 1.5
@@ -57,12 +59,20 @@ class Mixing(NamedTuple):
 
         The last two count one more cluster, as good or as poor as the most extreme in the log.
         """
-        rng, extra = generator(seed, Stream.CLUSTERS), self.extra
-        weights = rng.standard_exponential((draws, len(self.influence) + 1))
+        units, extra = len(self.influence) + 1, self.extra
+        concentration = np.zeros(1 << units.bit_length())  # padded, to share programs
+        concentration[:units] = 1 - 1 / units  # a sum with these weights has the variance Σ x²
+        shared = seed_key(seed), concentration
+        weights = map_draws(_weights, shared, range(draws), seldom=True)[:, :units]
         plain = self.bias + np.sqrt(extra) * (weights[:, 1:] @ self.influence)
         unseen = extra * weights[:, :1]
         best, worst = self.influence.max(axis=0), self.influence.min(axis=0)
         return plain, plain + unseen * best, plain + unseen * worst
+
+
+def _weights(shared: tuple[SeedKey, Float[Array, " unit"]], index: Array) -> Float[Array, " unit"]:
+    seed, concentration = shared
+    return cluster_weights(draw_key(seed, Stream.CLUSTERS, index), concentration)
 
 
 def _units(log: Log) -> Int[np.ndarray, " decision"]:

@@ -4,6 +4,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool
 
@@ -18,7 +19,6 @@ from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.rewards.objectives import in_units
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.screening.draws import Drawn, Job, run_draws
-from bayes_irl.screening.entropy import entropy_bias
 from bayes_irl.screening.frequentist import (
     PlugIn,
     certified_ranges,
@@ -27,13 +27,12 @@ from bayes_irl.screening.frequentist import (
     plug_in,
     unshown_shortfall,
 )
-from bayes_irl.screening.guard import guard_ends, likely_luck, make_guard
+from bayes_irl.screening.guard import entropy_bias, guard_ends, likely_luck, make_guard
 from bayes_irl.screening.heterogeneity import Mixing, find_mixing
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.screening.scale import Scale, find_scale
-from bayes_irl.screening.solver import solver_for
 from bayes_irl.screening.witness import Witness, find_witness
-from bayes_irl.uncertainty.intervals import PerReward, Span, fold_deals, guard_stride
+from bayes_irl.uncertainty.intervals import PerReward, Span, guard_rounds, guard_stride
 from bayes_irl.uncertainty.rows import Recorded
 
 
@@ -61,8 +60,7 @@ def _job(inputs: Inputs, optimum: Task, fitted: Fitted, witness: Witness) -> Job
     bound = settings.uncovered == "bound"
     guard = make_guard(problem, optimum, fitted, witness.policy, bound=bound, stages=stages)
     doubted = guard.uncovered is not None and (guard.uncovered * evidence.playable).any()
-    solver = solver_for(optimum, fitted.mean)
-    return Job(fitted.joint, guard, guard.uncovered if doubted else None, solver)
+    return Job(fitted.joint, guard, guard.uncovered if doubted else None)
 
 
 def _mixing(inputs: Inputs, caty: PlugIn, given: DirichletPolicy | Recorded) -> Mixing:
@@ -129,6 +127,7 @@ def find_shortfalls(
     """
     evidence, problem, model, settings = inputs
     horizon, draws, seed, task = settings.horizon, settings.draws, settings.seed, problem.task
+    rounds = guard_rounds(draws, settings.tail)
     caty, optimum = plug_in(inputs), optimum_task(inputs)
     fitted = fitted or fit_model(
         model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress
@@ -136,7 +135,7 @@ def find_shortfalls(
     mean, transitions, policy = _as_counted(fitted), fitted.transitions, fitted.policy
     entries = mean.probabilities.size
     witness, scale, mixing = side_by_side(
-        lambda: find_witness(task, optimum, transitions, mean, fold_deals(entries)),
+        lambda: find_witness(task, optimum, transitions, mean),
         lambda: find_scale(problem, optimum, mean.kernel, mean.start, settings.scale),
         lambda: _mixing(inputs, caty, policy),
     )
@@ -144,21 +143,25 @@ def find_shortfalls(
     stride = guard_stride(draws, settings.tail, entries * len(scale.unit))
     drawn = run_draws(
         job,
-        fitted.mean,
+        fitted,
         EpisodeLikelihood(evidence, fitted, horizon) if likelihood else None,
-        draws=draws,
+        draws=rounds * draws,
         stride=stride,
         seed=seed,
         executor=executor,
         progress=progress,
     )
 
-    shift, *ends = mixing.shifts(draws, seed)
-    most = np.maximum(drawn.returns.optimal, drawn.returns.expert)
-    returns = drawn.returns._replace(expert=np.minimum(drawn.returns.expert + shift, most))
+    shift, *ends = mixing.shifts(rounds * draws, seed)
     floor, ceiling = guard_ends(
         problem, drawn.races, witness, Span(*(end[::stride] for end in ends))
     )
+    # A handful of draws was guarded several times over, and each keeps its widest ends.
+    floor = floor.reshape(rounds, -1, len(task.size)).min(axis=0)
+    ceiling = ceiling.reshape(rounds, -1, len(task.size)).max(axis=0)
+    drawn = jax.tree.map(lambda own: own[: len(own) // rounds], drawn)
+    most = np.maximum(drawn.returns.optimal, drawn.returns.expert)
+    returns = drawn.returns._replace(expert=np.minimum(drawn.returns.expert + shift[:draws], most))
     lost = entropy_bias(evidence, task, fitted)
     floor = scale.of(np.maximum(floor - lost, 0))
     if scale.relative and defaults_of(model).concentration is not None:

@@ -1,66 +1,65 @@
-"""Values in one draw after another, each solve starting from the mean model's answer."""
+"""A series of like strategies, planned in one draw by one loop, so that it compiles once."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from bayes_irl._util.compiled import compiled
 from bayes_irl.dynamics.joint import Draw
 from bayes_irl.planning import host
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import Strategy, plan
-from bayes_irl.planning.sweeps import in_float32
 from bayes_irl.planning.task import Task
 
 TOLERANCE = 1e-5
 """Of the largest possible value; far below a posterior's spread."""
 
-_DEAR = 20_000_000  # products in an induction; below it, float32 does not repay its compiling
+MEAN_TOLERANCE = TOLERANCE / 100
+"""For the solves that are made once, on a mean model."""
+
+_FLOAT32_PRODUCTS = 20_000_000  # in an induction; below it, float32 saves little
 _NEGLIGIBLE = 1e-4  # of a shortfall
 _SIZES = 1e-20, 1e20  # well inside float32's range
 
-Values = Float[Array, "1 state reward"]
+Series = list[Strategy]
+"""Strategies that differ only in `share`, `share_to` and `free_to`."""
 
-_in_float32 = compiled(in_float32)
-
-
-@compiled
-def _moved(values: Values, times: float, other: Values) -> Values:
-    return values + times * other
+SeriesValues = Float[Any, "strategy state reward"]
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Solver:
-    """The first values computed under a name are the guess for every later solve of that name.
+def guesses_for(task: Task, mean: Kernel, series: Series) -> SeriesValues | None:
+    """The first strategy's values on the `mean` model, and how far the others' lie above them."""
+    if task.horizon is not None:
+        return None
+    first = host.plan(task, mean, series[0], tolerance=MEAN_TOLERANCE)
+    others = [host.plan(task, mean, own, guess=first, tolerance=TOLERANCE) for own in series[1:]]
+    return np.concatenate([first, *(values - first for values in others)])
 
-    So one pass must be made before the draws are shared out, or their order would matter.
-    With `single`, a horizon is planned in float32.
-    """
 
-    guesses: dict[str, Values] = field(default_factory=dict)
-    single: bool = field(default=False, metadata={"static": True})
+def plan_series(
+    task: Task,
+    kernel: Kernel,
+    series: Series,
+    guesses: SeriesValues | None,
+    count: Any,
+    single: bool,
+) -> SeriesValues:
+    """The values of the first `count` strategies, and zeros for the rest."""
+    varied = [(own.share, own.share_to, own.free_to) for own in series]
+    stacked = jax.tree.map(lambda *own: jnp.stack(own), *varied)
 
-    def rounded(self, arrays: Any) -> Any:
-        """In the solver's precision, so that several solves need not each convert them."""
-        return _in_float32(arrays) if self.single else arrays
+    def solve(at: Array, found: SeriesValues) -> SeriesValues:
+        share, share_to, free_to = jax.tree.map(lambda own: own[at], stacked)
+        strategy = replace(series[0], share=share, share_to=share_to, free_to=free_to)
+        guess = None if guesses is None else found[:1] + guesses[at][None]
+        values = plan(task, kernel, strategy, guess=guess, tolerance=TOLERANCE, single=single)
+        return jax.lax.dynamic_update_index_in_dim(found, values[0], at, 0)
 
-    def __call__(
-        self, name: str, task: Task, kernel: Kernel, strategy: Strategy, like: Values | None = None
-    ) -> Values:
-        """`like` is from a similar solve in the same draw, and then only the gap is guessed."""
-        if task.horizon is not None:
-            return plan(task, kernel, strategy, single=self.single)
-        if name not in self.guesses:
-            values = plan(task, kernel, strategy, guess=like, tolerance=TOLERANCE / 100)
-            self.guesses[name] = values if like is None else _moved(values, -1.0, like)
-            return values
-        guess = self.guesses[name] if like is None else _moved(self.guesses[name], 1.0, like)
-        return plan(task, kernel, strategy, guess=guess, tolerance=TOLERANCE)
+    return jax.lax.fori_loop(0, count, solve, jnp.zeros((len(series), *task.pair.shape[2:])))
 
 
 def error_share(task: Task, single: bool) -> float:
@@ -70,13 +69,13 @@ def error_share(task: Task, single: bool) -> float:
     return 2.0**-24 * task.horizon**2 if single else 1e-12 * task.horizon
 
 
-def solver_for(task: Task, mean: Draw) -> Solver:
-    """It uses float32 if that saves much time, and blurs no shortfall on the `mean` model."""
+def float32_serves(task: Task, mean: Draw) -> bool:
+    """Whether it saves much time, and blurs no shortfall on the `mean` model."""
     size = np.append(task.size, task.noise.temperature or task.size)
-    dear = mean.kernel.slots * len(task.size) * (task.horizon or 0) >= _DEAR
-    if not dear or mean.kernel.layers is not None or (size != size.clip(*_SIZES)).any():
-        return Solver()
+    products = mean.kernel.slots * len(task.size) * (task.horizon or 0)
+    in_range = (size == size.clip(*_SIZES)).all()
+    if products < _FLOAT32_PRODUCTS or mean.kernel.layers is not None or not in_range:
+        return False
     optimal = mean.start @ host.plan(task, mean.kernel)[0]
     shortfall = optimal - host.policy_return(task, mean.kernel, mean.policy, mean.start)
-    error = error_share(task, single=True) * task.size
-    return Solver(single=bool((error <= _NEGLIGIBLE * shortfall).all()))
+    return bool((error_share(task, single=True) * task.size <= _NEGLIGIBLE * shortfall).all())

@@ -10,24 +10,26 @@ For small t this is linear in F, so a row with a single held-out visit is judged
 *optimism* is how far the witness's lead on the mean model exceeds the mean of these.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
+from jax import Array
+from jaxtyping import Float
 
 from bayes_irl.dynamics.dirichlet import folds
 from bayes_irl.dynamics.joint import Draw
-from bayes_irl.dynamics.layout import kernel_of
 from bayes_irl.dynamics.transitions import TransitionPosterior
-from bayes_irl.planning.host import OPTIMAL, WORST, Strategy, optimal_policy, plan, policy_return
-from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning import host, planner
+from bayes_irl.planning.kernel import Kernel, Layout
+from bayes_irl.planning.planner import OPTIMAL, WORST, Strategy
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.task import restricted
-from bayes_irl.screening.solver import TOLERANCE
-from bayes_irl.uncertainty.draws import Stream, generator
-from bayes_irl.uncertainty.intervals import PerReward
-
-_TOLERANCE = TOLERANCE / 100  # as for the draws' guesses
+from bayes_irl.screening.solver import MEAN_TOLERANCE
+from bayes_irl.uncertainty.draws import Stream, generator, map_draws
+from bayes_irl.uncertainty.intervals import PerReward, fold_deals
+from bayes_irl.uncertainty.rows import round_size
 
 
 class Witness(NamedTuple):
@@ -35,34 +37,58 @@ class Witness(NamedTuple):
     optimism: PerReward
 
 
-def _wary_policy(
-    optimum: Task, kernel: Kernel, uncovered: Bool[np.ndarray, "#stage state action"] | None
-) -> Strategy:
-    if uncovered is None:
-        return optimal_policy(optimum, kernel)
-    if optimum.horizon is None:  # a worst outcome could trap it forever, so it keeps away
-        return optimal_policy(restricted(optimum, ~uncovered), kernel)
-    return optimal_policy(optimum, kernel, OPTIMAL.sending(1.0 * uncovered, WORST))
+class _Trial(NamedTuple):
+    """What a witness is planned for, and whom it must beat."""
+
+    optimum: Task
+    wary: Strategy
+    task: Task
+    expert: Float[Any, "#stage state action"]
+    start: Float[Any, " state"]
+
+    def lead(self, policy: Strategy, kernel: Kernel, by: Any = planner) -> Any:
+        """`by` is the planner, or its front for the host."""
+        options = {"tolerance": MEAN_TOLERANCE}
+        ours = self.start @ by.plan(self.task, kernel, policy, **options)[0]
+        return ours - by.policy_return(self.task, kernel, self.expert, self.start, **options)
+
+
+def _judged(
+    shared: tuple[_Trial, Layout, Float[Array, "fold 2 entry"]], fold: Array
+) -> Float[Array, " reward"]:
+    trial, layout, models = shared
+    policy = planner.optimal_policy(trial.optimum, layout.kernel(models[fold, 0]), trial.wary)
+    hoped, moved = jax.lax.map(
+        lambda model: trial.lead(policy, layout.kernel(models[fold, model])), jnp.arange(2)
+    )
+    return hoped + (moved - hoped) / folds.STEP
+
+
+def _fold_models(transitions: TransitionPosterior) -> Float[np.ndarray, "fold 2 entry"]:
+    """Padded, so that similar logs share a program. The deals do not depend on the seed."""
+    rng, entries = generator(0, Stream.FOLDS), len(transitions.entries.row)
+    deals = fold_deals(entries)
+    models, made = np.zeros((deals * folds.FOLDS, 2, round_size(entries))), 0
+    for _ in range(deals):
+        for pair in transitions.folds(rng):
+            models[made, :, :entries] = pair
+            made += 1
+    return models[:made]
 
 
 def find_witness(
-    task: Task, optimum: Task, transitions: TransitionPosterior, mean: Draw, deals: int
+    task: Task, optimum: Task, transitions: TransitionPosterior, mean: Draw
 ) -> Witness:
-    """The deals do not depend on the screen's seed."""
-
-    def lead(policy: Strategy, kernel: Kernel) -> PerReward:
-        ours = mean.start @ plan(task, kernel, policy, tolerance=_TOLERANCE)[0]
-        return ours - policy_return(task, kernel, mean.policy, mean.start, tolerance=_TOLERANCE)
-
-    def judged(*probabilities: np.ndarray) -> PerReward:
-        planned, moved = (kernel_of(transitions.layout, own) for own in probabilities)
-        policy = _wary_policy(optimum, planned, transitions.uncovered)
-        hoped = lead(policy, planned)
-        return hoped + (lead(policy, moved) - hoped) / folds.STEP
-
-    policy = _wary_policy(optimum, mean.kernel, transitions.uncovered)
-    rng = generator(0, Stream.FOLDS)
-    leads = [judged(*fold) for _ in range(deals) for fold in transitions.folds(rng)]
-    if not leads:
+    wary, uncovered = OPTIMAL, transitions.uncovered
+    if uncovered is not None and optimum.horizon is None:
+        optimum = restricted(optimum, ~uncovered)  # a worst outcome could trap it forever
+    elif uncovered is not None:
+        wary = OPTIMAL.sending(1.0 * uncovered, WORST)
+    trial = _Trial(optimum, wary, task, mean.policy, mean.start)
+    policy, models = host.optimal_policy(optimum, mean.kernel, wary), _fold_models(transitions)
+    if not len(models):
         return Witness(policy, np.zeros(len(task.size)))
-    return Witness(policy, np.maximum(lead(policy, mean.kernel) - np.mean(leads, axis=0), 0))
+    shared = trial, transitions.layout, models
+    leads = host.converged(map_draws(_judged, shared, range(len(models)), seldom=True))
+    optimism = trial.lead(policy, mean.kernel, host) - leads.mean(axis=0)
+    return Witness(policy, np.maximum(optimism, 0))

@@ -11,7 +11,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import Float, Int
 from numpyro.distributions import Distribution, constraints, transforms
 
-from bayes_irl._util.compiled import AnyArray, compiled
+from bayes_irl._util.compiled import AnyArray, compiled_quickly
 from bayes_irl.uncertainty.gamma import BLOCK, log_gamma
 
 Flat = Float[Array, " entry"]
@@ -28,7 +28,7 @@ class Recorded(NamedTuple):
         return self.values.mean(axis=0)
 
 
-def _round_size(size: int) -> int:
+def round_size(size: int) -> int:
     """Whole blocks, in steps of at most an eighth, so that similar logs share compiled programs."""
     step = max(BLOCK, 1 << max(size.bit_length() - 4, 0))
     return -(-size // step) * step
@@ -38,7 +38,7 @@ def row_totals(values: Flat, row: Members, rows: int) -> Flat:
     return jax.ops.segment_sum(values, row, rows, indices_are_sorted=True)
 
 
-@compiled
+@compiled_quickly
 def normalised(logs: Flat, row: Members, *, rows: int) -> Flat:
     """The softmax of each row; zeros for a row that has no possible entry."""
     top = jax.lax.stop_gradient(jax.ops.segment_max(logs, row, rows, indices_are_sorted=True))
@@ -46,7 +46,7 @@ def normalised(logs: Flat, row: Members, *, rows: int) -> Flat:
     return weight / jnp.maximum(row_totals(weight, row, rows), 0.5)[row]  # the top entry weighs 1
 
 
-@compiled
+@compiled_quickly
 def _flat(concentration: Any, row: Members | None, *, size: int) -> tuple[Flat, Members]:
     """The rows end to end, with the last one padded by impossible entries."""
     if row is None:
@@ -55,12 +55,12 @@ def _flat(concentration: Any, row: Members | None, *, size: int) -> tuple[Flat, 
     return jnp.pad(concentration.ravel().astype(float), extra), jnp.pad(row, extra, "edge")
 
 
-@compiled
+@compiled_quickly
 def _shaped(flat: Flat, *, shape: tuple[int, ...]) -> Array:
     return flat[: math.prod(shape)].reshape(shape)
 
 
-@compiled
+@compiled_quickly
 def _sample(key: Array, alpha: Flat, row: Members, *, rows: int) -> Flat:
     return normalised(log_gamma(key, alpha), row, rows=rows)
 
@@ -91,12 +91,12 @@ class DirichletRows(Distribution):
         self.concentration: Any = concentration
         self.row: Any = None if row is None else row.astype(np.int32)
         shape = self.concentration.shape
-        self.rows = _round_size(math.prod(shape[:-1]) if row is None else int(row[-1]) + 1)
+        self.rows = round_size(math.prod(shape[:-1]) if row is None else int(row[-1]) + 1)
         super().__init__(event_shape=shape, validate_args=False)
 
     def padded(self) -> "DirichletRows":
         """Rows that lie end to end, with impossible entries added up to a round number."""
-        extra = 0, _round_size(len(self.row)) - len(self.row)
+        extra = 0, round_size(len(self.row)) - len(self.row)
         return DirichletRows(np.pad(self.concentration, extra), np.pad(self.row, extra, "edge"))
 
     def flat(self) -> tuple[Flat, Members]:
@@ -118,7 +118,7 @@ class DirichletRows(Distribution):
         if sample_shape:
             keys = jax.random.split(key, math.prod(sample_shape))
             return jax.lax.map(self.sample, keys).reshape(self.shape(sample_shape))
-        size = _round_size(self.concentration.size)
+        size = round_size(self.concentration.size)
         if self.row is not None and len(self.row) == size:
             return _sample(key, self.concentration, self.row, rows=self.rows)
         drawn = _sample(key, *_flat(self.concentration, self.row, size=size), rows=self.rows)

@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 
 import jax
 import numpy as np
@@ -12,11 +13,7 @@ from hypothesis import strategies as st
 from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated
 
 import bayes_irl as birl
-from bayes_irl.results.result import source_of
-from bayes_irl.results.settings import Settings
-from bayes_irl.screening.draws import evaluate
-from bayes_irl.screening.inputs import check_inputs
-from bayes_irl.screening.shortfalls import find_shortfalls
+from bayes_irl._util import compiled
 
 seeds = st.integers(0, 2**16)
 CATY = ["caty_best", "caty_worst"]
@@ -36,26 +33,22 @@ def test_best_and_worst_enclose_every_draw(seed, allowed):
     assert (table["lower"] <= table["upper"]).all()
 
 
-@pytest.mark.parametrize("length", [{"horizon": HORIZON}, {"horizon": None, "discount": 0.9}])
-def test_a_draw_never_reads_an_array_on_the_host(length):
-    """A tracer has no value to read, so whatever can be traced can stay on a GPU."""
-    job = source_of(screened(draws=4, **length)).found.job
-
-    def one_draw(job, key):
-        return evaluate(job, job.posterior.sample(key, 0), key)
-
-    with jax.enable_x64(True):
-        program = str(jax.make_jaxpr(one_draw)(job, jax.random.key(0)))
-    assert "callback" not in program
-
-
 def test_draws_in_float32_give_the_same_table(monkeypatch):
-    exact = screened()
-    monkeypatch.setattr("bayes_irl.screening.solver._DEAR", 0)
-    quick = screened()
-    assert source_of(quick).found.job.solve.single
+    exact = screened().table
+    monkeypatch.setattr("bayes_irl.screening.solver._FLOAT32_PRODUCTS", 0)
+    quick = screened().table
+    assert (quick["posterior"] != exact["posterior"]).any()
     columns = ["estimate", "lower", "upper", "posterior", "posterior_best", "posterior_worst"]
-    pd.testing.assert_frame_equal(quick.table[columns], exact.table[columns], rtol=1e-4)
+    pd.testing.assert_frame_equal(quick[columns], exact[columns], rtol=1e-4)
+
+
+@pytest.mark.parametrize("length", [{"horizon": HORIZON}, {"horizon": None, "discount": 0.9}])
+def test_vectorised_draws_give_the_same_table(monkeypatch, length):
+    """As on a GPU. One thread, since two batched calls of LAPACK at once can deadlock."""
+    plain = screened(**length).table
+    monkeypatch.setattr("bayes_irl.screening.draws.device_width", lambda _: 4)
+    monkeypatch.setattr("bayes_irl.uncertainty.draws.threads", lambda: 1)
+    pd.testing.assert_frame_equal(screened(**length).table, plain, rtol=1e-6)
 
 
 def test_best_and_worst_send_an_uncovered_pair_to_the_extremes():
@@ -77,7 +70,6 @@ def test_best_and_worst_send_an_uncovered_pair_to_the_extremes():
     assert (drawn["best"] < drawn["worst"]).any()
 
 
-@pytest.mark.slow
 @few
 @given(seeds, st.permutations("xyz"), st.permutations("abc"))
 def test_labels_and_orders_change_no_caty_estimate(seed, labels, order):
@@ -91,7 +83,6 @@ def test_labels_and_orders_change_no_caty_estimate(seed, labels, order):
     pd.testing.assert_frame_equal(screened(other, moved, draws=4).table[CATY], expected)
 
 
-@pytest.mark.slow
 @few
 @given(seeds, st.sampled_from([1e-9, 0.3, 1e9]))
 def test_c_scales_with_the_reward_unless_it_is_relative(seed, factor):
@@ -148,18 +139,53 @@ def test_new_rewards_of_the_same_shape_compile_nothing(caplog):
         assert "Compiling" in caplog.text
 
 
-@pytest.mark.parametrize("length", [{"horizon": HORIZON}, {"discount": 0.9}])
-def test_a_guarded_draw_is_one_jax_program_with_no_call_to_the_host(length):
-    inputs = check_inputs(simulated(), rewards(), Settings(threshold=1, draws=4, **length))
-    job = find_shortfalls(inputs).job
+@pytest.mark.parametrize("length", [{"horizon": HORIZON}, {"horizon": None, "discount": 0.9}])
+def test_compiled_calls_and_transfers_grow_with_the_batches_alone(monkeypatch, length):
+    """What stands in for a GPU: each call, and each array that crosses, would make it wait."""
+    counts, program, put = Counter(), compiled._program, jax.device_put
 
-    def guarded(job, key):
-        return evaluate(job, job.posterior.sample(key, 0), key)
+    def counted(*key):
+        def run(*arguments):
+            counts["calls"] += 1
+            counts["bytes in"] += sum(
+                leaf.nbytes for leaf in jax.tree.leaves(arguments) if isinstance(leaf, np.ndarray)
+            )
+            return program(*key)(*arguments)
 
-    with jax.enable_x64(True):
-        program = str(jax.make_jaxpr(guarded)(job, jax.random.key(0)))
-    assert "while" in program
-    assert "callback" not in program
+        return run
+
+    def transfers(draws):
+        counts.clear()
+        screened(draws=draws, **length)
+        return counts.copy()
+
+    screened(**length)
+    monkeypatch.setattr(compiled, "_program", counted)
+    monkeypatch.setattr(jax, "device_put", lambda *given: counts.update(["puts"]) or put(*given))
+    monkeypatch.setattr("bayes_irl.uncertainty.draws.threads", lambda: 2)
+    monkeypatch.setattr("bayes_irl.uncertainty.draws._BATCH_SECONDS", np.inf)
+    few, many = transfers(400), transfers(2000)
+    assert few["calls"] < 200
+    assert many["calls"] - few["calls"] <= 2 * 1600 / 50  # two maps, in batches of up to 64
+    assert (many["puts"], many["bytes in"]) == (few["puts"], few["bytes in"])
+
+
+def test_the_users_jax_settings_change_nothing():
+    expected = screened(horizon=None, discount=0.9).table
+    with (
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        jax.debug_nans(True),
+        jax.default_prng_impl("rbg"),
+        jax.transfer_guard("disallow"),
+    ):
+        found = screened(horizon=None, discount=0.9).table
+    pd.testing.assert_frame_equal(found, expected, check_exact=True)
+
+
+def test_a_handful_of_draws_gives_no_narrower_an_interval_than_delta_needs():
+    handful, enough = (screened(draws=draws).table for draws in (4, 20))
+    pd.testing.assert_frame_equal(handful[["lower", "upper"]], enough[["lower", "upper"]])
 
 
 @pytest.mark.parametrize(
@@ -170,6 +196,7 @@ def test_a_guarded_draw_is_one_jax_program_with_no_call_to_the_host(length):
         ({"discount": 1.1}, "discount"),
         ({"threshold": np.nan}, "threshold"),
         ({"delta": 0.95}, "probability of error"),
+        ({"delta": 1e-6, "draws": 1000}, "999,999 draws"),
         ({"suboptimality": (2, 1)}, "suboptimality"),
         ({"suboptimality": [0, [1]]}, "suboptimality"),
         ({"uncovered": "bounds"}, "Did you mean 'bound'"),
