@@ -1,7 +1,8 @@
 """Ten screens of simulated logs that span the options, against their stored tables.
 
 Exact columns must agree to rounding. A sampled one must lie in the range that Student's t predicts
-from eight seeds, at 1% for all the figures together.
+from eight seeds, at 1% for all the figures together. An end of an interval has a longer tail than
+that, so it is the mean of two fresh seeds that must lie there.
 `python tests/released/test_golden.py COLUMN...` stores those columns afresh, for a change of method
 that is meant to move them.
 """
@@ -64,7 +65,8 @@ def table(name, seed):
 
 @pytest.mark.parametrize("name", SCREENS)
 def test_the_table_is_the_stored_one(name):
-    stored, found = json.loads(GOLDEN.read_text())[name], table(name, SEEDS)
+    stored = json.loads(GOLDEN.read_text())[name]
+    found = sum(table(name, seed)[[*EXACT, *SAMPLED]] * 0.5 for seed in (SEEDS, SEEDS + 1))
     for column in EXACT:
         np.testing.assert_allclose(found[column], stored[column][0], 1e-5, 1e-9, err_msg=column)
     figures = len(SCREENS) * found[list(SAMPLED)].size

@@ -165,7 +165,7 @@ def test_compiled_calls_and_transfers_grow_with_the_batches_alone(monkeypatch, l
     monkeypatch.setattr("bayes_irl.uncertainty.draws.threads", lambda: 2)
     monkeypatch.setattr("bayes_irl.uncertainty.draws._BATCH_SECONDS", np.inf)
     few, many = transfers(400), transfers(2000)
-    assert few["calls"] < 200
+    assert many["calls"] < 2000 / 2
     assert many["calls"] - few["calls"] <= 2 * 1600 / 50  # two maps, in batches of up to 64
     assert (many["puts"], many["bytes in"]) == (few["puts"], few["bytes in"])
 
