@@ -24,7 +24,7 @@ from bayes_irl.data.read.request import Request
 _NAME_DECISIONS = "If these are two decisions, tell them apart with episode= and step=."
 
 
-class Seen(NamedTuple):
+class SeenColumns(NamedTuple):
     """Each decision's action, its `fields` of a `Log`, and notes on how they were read."""
 
     action: Coded
@@ -32,7 +32,7 @@ class Seen(NamedTuple):
     notes: tuple[str, ...]
 
 
-def seen_in(table: Table, request: Request, action: Coded) -> Seen:
+def seen_in(table: Table, request: Request, action: Coded) -> SeenColumns:
     """The covariates and the weight of each row."""
     covariates, notes = {}, list[str]()
     for name in request.covariates:
@@ -40,7 +40,7 @@ def seen_in(table: Table, request: Request, action: Coded) -> Seen:
         covariates[name] = values[:, None]
         notes += remarks
     weight = _weights(table, request, action.codes >= 0) if request.weight else None
-    return Seen(action, {"covariates": covariates, "weight": weight}, tuple(notes))
+    return SeenColumns(action, {"covariates": covariates, "weight": weight}, tuple(notes))
 
 
 def _weights(
@@ -65,7 +65,7 @@ def by_decision(
     keys: Sequence[np.ndarray],
     kept: Bool[np.ndarray, " row"],
     alternative: Coded,
-) -> tuple[Int[np.ndarray, " decision"], Bool[np.ndarray, " decision"], Seen]:
+) -> tuple[Int[np.ndarray, " decision"], Bool[np.ndarray, " decision"], SeenColumns]:
     """A long table's decisions, each made of the rows that agree on all the `keys`.
 
     It gives the row that stands for each, which is the chosen one; whether `where` keeps it; and
@@ -111,7 +111,7 @@ def by_decision(
     stands[decision] = np.arange(len(table))
     stands = np.where(head == UNKNOWN, stands, at[head])
     action = alternative._replace(codes=lookup(alternative.codes, chosen))
-    return stands, offered.any(axis=1) & ~lost, Seen(action, fields, notes)
+    return stands, offered.any(axis=1) & ~lost, SeenColumns(action, fields, notes)
 
 
 def _cells(

@@ -15,7 +15,7 @@ from bayes_irl.data.labels import declared_labels, levels, positions, spelt_as
 from bayes_irl.data.log import NO_COLUMN, UNKNOWN, Binned, Log, place, row_name, taken
 from bayes_irl.data.read.bins import binned, checked_bins
 from bayes_irl.data.read.cells import Table, heading_key
-from bayes_irl.data.read.choices import Seen, by_decision, seen_in
+from bayes_irl.data.read.choices import SeenColumns, by_decision, seen_in
 from bayes_irl.data.read.columns import (
     Coded,
     combine,
@@ -206,7 +206,7 @@ def _keys(table: Table, request: Request) -> _Keys:
     return _Keys(episodes, groups, clock, kept)
 
 
-def _one_row_each(table: Table, request: Request, keys: _Keys) -> tuple[Table, _Keys, Seen]:
+def _one_row_each(table: Table, request: Request, keys: _Keys) -> tuple[Table, _Keys, SeenColumns]:
     """A long table's chosen rows, and what the others say."""
     episodes, groups, clock, kept = keys
     rows = table if kept.all() else table.take(np.flatnonzero(kept))
@@ -274,7 +274,7 @@ def _require(table: Table, names: list[str], absent: Bool[np.ndarray, " row"]) -
 
 
 def _code(
-    table: Table, request: Request, episodes: Coded, order: Order, long: Seen | None
+    table: Table, request: Request, episodes: Coded, order: Order, long: SeenColumns | None
 ) -> tuple[CodedRows, tuple[str, ...]]:
     """The kept rows in order, with their labels as integers, and notes on the covariates."""
     kept, episode = table.take(order.position), episodes.take(order.position)

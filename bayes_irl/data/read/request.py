@@ -308,7 +308,10 @@ def _column(table: Table, name: str, request: Request) -> Coded:
     """A state column and its next column are both numbers or both text, as in the log."""
     pairs = zip(request.state, request.next_state, strict=False)
     names = next((pair for pair in pairs if name in pair), (name,))
-    column = label_column(table, names, missing=request.missing_in(*names), unused=True)
+    missing = request.missing_in(*names)
+    if table.frame[name].dtype == float and len(names) == 1 and not missing:  # quick for prices
+        return Coded(*pd.factorize(table.frame[name]))
+    column = label_column(table, names, missing=missing, unused=True)
     column = column._replace(codes=column.codes.reshape(len(names), -1)[names.index(name)])
     declared = _declared(request, names[0])
     if declared is None or column.labels.dtype.kind in "biuf":
