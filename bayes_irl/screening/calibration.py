@@ -18,7 +18,7 @@ from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_limit, check_memory
 from bayes_irl._util.progress import check_progress, progress_bar
 from bayes_irl.data.log import Log
-from bayes_irl.dynamics.joint import Fitted
+from bayes_irl.dynamics.joint import Fitted, Joint
 from bayes_irl.dynamics.known import MDP
 from bayes_irl.dynamics.model import DirichletModel, fit_model, model_of
 from bayes_irl.planning.host import converged, uniform_policy
@@ -32,8 +32,12 @@ from bayes_irl.screening.exact import noncompatibility
 from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
 from bayes_irl.screening.replicates import LogSimulator
 from bayes_irl.screening.shortfalls import certified, find_shortfalls
-from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, generator, map_draws, seed_key
-from bayes_irl.uncertainty.intervals import PerDraw, PerReward, high_quantile, low_quantile
+from bayes_irl.uncertainty.draws import SeedKey, Stream, generator, map_draws, seed_key
+from bayes_irl.uncertainty.intervals import (
+    PerDraw,
+    PerReward,
+    interval_ends,
+)
 from bayes_irl.uncertainty.options import check_executor
 
 METHODS = ("flat", "posterior", "caty", "guarded", "certified")
@@ -50,10 +54,10 @@ Case = Callable[[int, int], tuple[Inputs, PerReward]]
 """From the episodes and the repeat to a simulated screen and its true C."""
 
 
-def _returns_in_draw(shared: tuple[Task, Any, SeedKey], index: Any) -> tuple[Array, ...]:
+def _returns_in_draw(shared: tuple[Task, Joint, SeedKey], index: Any) -> tuple[Array, ...]:
     """J*, and the returns of the expert and of random play."""
     task, posterior, seed = shared
-    model = posterior.sample(draw_key(seed, int(Stream.MODEL), index), index)
+    model = posterior.draw(seed, index)
     expert, random = (
         policy_return(task, model.kernel, policy, model.start)
         for policy in (model.policy, uniform_policy(task).policy)
@@ -93,8 +97,7 @@ def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], np.ndarray]:
     errors = epsilons(shortfalls, settings)
 
     def drawn(draws: np.ndarray) -> tuple:
-        ends = low_quantile(draws, settings.delta), high_quantile(draws, settings.delta)
-        return np.median(draws, axis=0), *ends, np.nan
+        return np.median(draws, axis=0), *interval_ends(draws, draws, settings.delta), np.nan
 
     def span(lower: str, upper: str) -> tuple:
         return (table[lower] + table[upper]) / 2, table[lower], table[upper]

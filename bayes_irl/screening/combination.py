@@ -4,6 +4,7 @@ A reward's C is the largest of its Cs. Each of N results is read at δ / N, so t
 intervals hold together, and then so does the interval from the largest ends.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -140,6 +141,12 @@ def _guard(parts: list[_Part], draws: int, delta: float) -> Span:
         (len(part.guard.least) + 1) * part.result.settings.tail / part.result.settings.delta
         for part in parts
     )
+    if resolved * _ROUNDING < len(parts) / delta:
+        raise InputError(
+            f"Each of these {len(parts):,} results must be read at delta={delta / len(parts):.3g}, "
+            "and one has too few draws for that. Screen each with that delta and at least "
+            f"{math.ceil(3 * len(parts) / delta):,} draws, and give combine delta={delta:g}."
+        )
     stride = -(-draws // max(int(resolved / len(parts)) - 1, 1))
     rungs = len(range(0, draws, stride))
     step = delta / len(parts) / max(int(delta * (rungs + 1)), 1)

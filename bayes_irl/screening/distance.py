@@ -16,6 +16,7 @@ were equally likely, and measures √((1 - ρ) / 2), where ρ is the correlation
 the transitions. Here every stage and legal pair counts equally, and outcomes follow the dynamics.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -27,11 +28,13 @@ import pandas as pd
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from bayes_irl._util.arguments import number
 from bayes_irl._util.compiled import AnyArray, compiled, our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.counts import Entries
 from bayes_irl.dynamics.inspection import Posterior, parts_of
+from bayes_irl.dynamics.joint import Joint
 from bayes_irl.dynamics.known import MDP
 from bayes_irl.dynamics.layout import kernel_of, lay_out
 from bayes_irl.dynamics.transitions import TransitionPosterior, known_transitions
@@ -43,7 +46,7 @@ from bayes_irl.planning.task import Task
 from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
 from bayes_irl.rewards.task import ENDLESS, settle
 from bayes_irl.screening.exact import pose_known
-from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, map_draws, seed_key
+from bayes_irl.uncertainty.draws import SeedKey, map_draws, seed_key
 from bayes_irl.uncertainty.intervals import high_quantile, low_quantile
 from bayes_irl.uncertainty.options import Options
 
@@ -52,7 +55,8 @@ _SAME = 1e-10  # a smaller squared distance is rounding, at a discount near 1
 
 PerPair = Float[np.ndarray, "stage state action reward"]
 _TIE = 1e-10  # of a value's size
-_MOST_DRAWS = 200
+_MOST_DRAWS = 200  # unless delta needs more
+_LEAST_DELTA = 1e-4
 
 
 class _Canonical(NamedTuple):
@@ -145,9 +149,9 @@ def _inner_products(
     }
 
 
-def _products_in_draw(shared: tuple[_Canonical, Any, SeedKey], index: Any) -> dict[str, tuple]:
+def _products_in_draw(shared: tuple[_Canonical, Joint, SeedKey], index: Any) -> dict[str, tuple]:
     given, posterior, seed = shared
-    model = posterior.sample(draw_key(seed, int(Stream.MODEL), index), index)
+    model = posterior.draw(seed, index)
     return _inner_products(given, model.kernel, model.probabilities)
 
 
@@ -242,7 +246,8 @@ def _by_shape(
     if isinstance(source, MDP):
         return found
     _, fitted, draws, seed = parts_of(source)
-    shared, indices = (given, fitted.joint, seed_key(seed)), range(min(draws, _MOST_DRAWS))
+    draws = max(min(draws, _MOST_DRAWS), math.ceil(1 / delta))
+    shared, indices = (given, fitted.joint, seed_key(seed)), range(draws)
     drawn, columns = _apart(problem, map_draws(_products_in_draw, shared, indices)), {}
     for name, mean in found.items():
         columns[name] = mean
@@ -268,7 +273,8 @@ def distance(
         horizon: The number of decisions.
         discount: The discount. Give this, `horizon` or both.
         legal: The actions that can be played in an `MDP`. A posterior has its own.
-        delta: The posterior probability beyond each end of an interval. By default, 0.05.
+        delta: The posterior probability beyond each end of an interval, from 0.0001 to 0.5.
+            By default, 0.05.
 
     Returns:
         A row for each ordered pair, which optimises the reward `used` when the right one is `true`.
@@ -283,12 +289,13 @@ def distance(
     """
     if delta is not None and isinstance(world, MDP):
         raise InputError("A known MDP gives no intervals. Drop delta=, or pass fit(log).")
-    options = Options(horizon=horizon, discount=discount, delta=0.05 if delta is None else delta)
+    delta = 0.05 if delta is None else number(delta, "delta", least=_LEAST_DELTA, most=0.5)
+    options = Options(horizon=horizon, discount=discount, delta=delta)
     problem, dynamics, start = _posed(world, rewards, legal, options)
     task, count = problem.task, len(problem.names)
     if count < 2:
         raise InputError("distance compares rewards, so give two or more.")
-    squares = 20 if isinstance(world, MDP) else 10 * _MOST_DRAWS
+    squares = 20 if isinstance(world, MDP) else 10 * max(_MOST_DRAWS, 1 / delta)
     numbers = 5 * (task.horizon or 1) * task.pair[0].size + squares * count**2
     check_memory(8.0 * numbers, f"Comparing {count:,} rewards", "Compare fewer at a time.")
     columns = _by_policy(problem, dynamics.mean, start)

@@ -102,6 +102,7 @@ def test_refusals(parts, halved):
     cases = {
         "two or more": [x],
         "'y' is a str": {"x": x, "y": "y.nc"},
+        "read at delta=0.005, and one has too few draws": [x] * 20,
         "differ in delta": [x, halved["y"]],
         "differ in threshold": [x, screen("y", draws=4, threshold=1)],
         "differ in scale": [x, screen("y", draws=4, scale="relative")],

@@ -136,6 +136,14 @@ def test_the_intervals_of_a_fit_hold_the_truth_about_as_often_as_they_claim():
     assert np.mean(held) == pytest.approx(0.7, abs=0.15)
 
 
+def test_a_small_delta_takes_the_draws_that_it_needs():
+    posterior = birl.fit(MDP.simulate(np.full((3, 2), 0.5), episodes=200, horizon=4), draws=32)
+    wide, wider = (birl.distance(posterior, REWARDS, discount=0.9, delta=d) for d in (0.03, 0.001))
+    assert (wider["starc_lower"] < wide["starc_lower"]).all()
+    with pytest.raises(birl.InputError, match="delta must be"):
+        birl.distance(posterior, REWARDS, discount=0.9, delta=1e-9)
+
+
 def test_epic_spreads_the_unlisted_outcomes_of_a_fit():
     log = MDP.simulate(np.full((3, 2), 0.5), episodes=2, horizon=4)
     posterior, tables = birl.fit(log, draws=4), np.random.default_rng(0).normal(size=(2, 3, 2, 3))
