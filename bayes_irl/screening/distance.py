@@ -96,7 +96,7 @@ def _mean_over_cells(given: _Canonical, term: Callable[[Array], Any]) -> Any:
 
 
 def _arrivals(
-    given: _Canonical, kernel: Kernel, probability: Float[Array, " entry"]
+    given: _Canonical, kernel: Kernel, probability: Float[AnyArray, " entry"]
 ) -> Float[Array, "#stage group outcome"]:
     """The probability of each outcome, summed over the pairs of each group."""
     task, (stage, state, action, outcome) = given.task, given.cell
@@ -108,7 +108,7 @@ def _arrivals(
 
 
 def _epic_covariance(
-    given: _Canonical, kernel: Kernel, probability: Float[Array, " entry"]
+    given: _Canonical, kernel: Kernel, probability: Float[AnyArray, " entry"]
 ) -> Float[Array, "reward reward"]:
     task, values, arrivals = given.task, given.even_values, _arrivals(given, kernel, probability)
     later = jnp.concatenate([values[1:], 0 * values[:1]]) if task.horizon else values
@@ -131,7 +131,7 @@ def _epic_covariance(
 
 
 def _inner_products(
-    given: _Canonical, kernel: Kernel, probability: Float[Array, " entry"]
+    given: _Canonical, kernel: Kernel, probability: Float[AnyArray, " entry"]
 ) -> dict[str, tuple[Float[Array, "reward reward"], Float[Array, " reward"]]]:
     """For EPIC and for STARC: the canonical rewards' inner products, and the size of each V."""
     values = planner.plan(given.task, kernel, given.random, every_stage=True)
