@@ -21,7 +21,7 @@ from bayes_irl.linear_mdp.rollouts import Rollouts
 from bayes_irl.planning.kernel import Kernel, Layout
 from bayes_irl.planning.planner import BEST, OPTIMAL, WORST, look_ahead, plan
 from bayes_irl.planning.task import Task
-from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, run_batch, seed_key
+from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, map_draws, seed_key
 from bayes_irl.uncertainty.intervals import UNSEEN, high_quantile
 from bayes_irl.uncertainty.rows import DirichletRows
 
@@ -111,7 +111,8 @@ def _steer(posterior: Posterior, *, reward_free: bool) -> Bool[Array, "stage act
     task, numbers = posterior.task, _MOST_DRAWS + jnp.arange(_CANDIDATES)  # not the rule's draws
     models = jax.lax.map(lambda index: _draw(posterior, index), numbers)
     if reward_free:
-        task, chosen, reward = _rewarding(task, 1 / (UNSEEN + posterior.count.sum(axis=-1))), 0, 0
+        task = _rewarding(task, 1 / (UNSEEN + posterior.count.sum(axis=-1)))
+        chosen = reward = jnp.array(0)
     else:
         errors = jax.lax.map(lambda model: _errors(posterior, model._replace(stray=0)), models)
         chosen, reward = jnp.divmod(errors.argmax(), errors.shape[1])
@@ -163,8 +164,7 @@ class PosteriorSampling:
         draws, errors = min(math.ceil(_TAIL_DRAWS / self.delta), _MOST_DRAWS), np.zeros(0)
         while len(errors) < draws:
             more = range(len(errors), min(_FIRST_DRAWS * (len(errors) + 1), draws))
-            # On the caller's thread: for so few draws, a pool costs more than they do.
-            found = run_batch(_largest_error, (("reward_free", self.reward_free),), posterior, more)
+            found = map_draws(_largest_error, posterior, more, reward_free=self.reward_free)
             errors = np.append(errors, 2 * found)
             allowed = np.minimum(_TAIL_DRAWS, 2 + 2 * self.delta * np.arange(len(errors)))
             if (np.cumsum(errors > target) >= allowed).any():  # the full test would fail

@@ -130,23 +130,26 @@ class Expert:
         self.logged = np.where(unbroken, model.discount**log.stage, 0) / starts
         self.start = (log.stage == 0) / starts
         row, following = np.arange(size), np.where(linked, np.arange(size) + 1, UNKNOWN)
-        own = replace(log, states=pd.Index(row), state=row, action=0 * row, next_state=following)
+        own = replace(log, states=pd.Index(row), state=row, next_state=following)
         kept = outcome_weights(log, linked)
         self.cut = np.where(log.stage + 1 == model.horizon, 0, self.logged * (1 - kept))
         self.visits, self.tail = self.logged, None
         if self.cut.any():
             self.tail = tail = self._own_chain(own, kept)
             self.influence = tail.influence(self.cut[tail.model.nodes.state, None])
-            self.visits = self.logged + model.discount * np.roll(self.influence * linked, 1)
+            self.visits = self.logged + model.discount * np.roll(
+                np.where(linked, self.influence, 0), 1
+            )
         self.occupancy = self.spread(self.visits)
         self.first_nodes = self.spread(self.start).sum(axis=1)
 
     def _own_chain(self, log: Log, weight: PerDecision) -> LinearChain:
         """In this log each decision is a state of its own, and leads to the next decision."""
-        nodes, single = nodes_of(log, self.model.horizon), np.ones((self.size, 1), bool)
+        log = replace(log, action=np.zeros_like(log.action))
+        nodes, single = nodes_of(log, self.model.horizon), np.ones((self.size, 1))
         features = self.model.played(self.model.features)[nodes.state, None]
         changes = {"nodes": nodes, "features": features, "weight": weight}
-        return LinearChain(replace(self.model, log=log, legal=single, **changes), 1.0 * single)
+        return LinearChain(replace(self.model, log=log, legal=single > 0, **changes), single)
 
     def spread(self, values: PerDecision) -> PerPair:
         """The decisions' values, summed for each node and action."""
@@ -213,7 +216,7 @@ class LinearPosterior:
         rng, group = generator(seed, Stream.FOLDS), weights.groups(len(model.log))
         sides = [rng.permutation(len(weights.weights))[group] % 2 for _ in range(_SPLITS)]
         self.halves = [
-            [replace(model, weight=model.weight * (side == half)) for half in (0, 1)]
+            [replace(model, weight=np.where(side == half, model.weight, 0)) for half in (0, 1)]
             for side in sides
         ]
         self.uniform = LinearChain(model, model.legal / model.legal.sum(axis=1, keepdims=True))

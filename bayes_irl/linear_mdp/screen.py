@@ -116,10 +116,10 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
         least, most = ranged.reward.limits[:, 0]
         found = posterior.estimates(ranged)
         found = found._replace(optimal=np.clip(found.optimal, least, most) + offset)
-        classical, plug_in = caty(as_given, ranged.reward, bonus * (most - least))
+        classical, alone = caty(as_given, ranged.reward, bonus * (most - least))
         slack = _slack(found, settings) + _ROUNDING * (most - least)
         found, returns = _check_returns(position, found, slack)
-        checks += [returns, _check_features(position, found, plug_in, slack, settings.tail)]
+        checks += [returns, _check_features(position, found, alone, slack, settings.tail)]
         rows.append(found)
         spans.append(most - least)
         plain.append(classical)

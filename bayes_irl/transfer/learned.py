@@ -97,7 +97,7 @@ class Learned:
         logged = self._setting.logged
         if logged is None:
             return self._moves
-        return np.where(logged.expert.decisions.any(axis=1)[:, None, None], self._moves, 0)
+        return np.where(logged.expert.decisions.sum(axis=1)[:, None, None] > 0, self._moves, 0)
 
     @cached_property
     def _estimate(self) -> Float[np.ndarray, "state action next_state"]:

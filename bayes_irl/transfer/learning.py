@@ -86,8 +86,11 @@ def learn(
     discount, target_discount = checked_discounts(discount, target_discount)
     options = Options(discount=discount, delta=delta, seed=seed)
     model = discounted(target, target_discount, "target").endless("target")
-    known = None if callable(source) else _known_source(source, discount, model)
-    sample = _checked_source(source) if callable(source) else partial(_sampled, known)
+    if callable(source):
+        known, sample = None, _checked_source(source)
+    else:
+        known = _known_source(source, discount, model)
+        sample = partial(_sampled, known)
     goal, budget = _checked_limits(epsilon, budget, math.prod(model.shape))
     batch = None if batch is None else whole_number(batch, "batch")
     rng = np.random.default_rng(options.seed)
