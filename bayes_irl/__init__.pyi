@@ -14,6 +14,7 @@ from .dynamics.program.program import Program as Program
 from .dynamics.rules.dynamics import Dynamics as Dynamics
 from .exploration.explore import explore as explore
 from .inference.infer import infer as infer
+from .inference.likelihood import Likelihood as Likelihood
 from .inference.loading import load as load
 from .inference.ranking import rank as rank
 from .inference.result import Inference as Inference

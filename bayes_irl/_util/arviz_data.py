@@ -1,5 +1,6 @@
 """Draws as ArviZ takes them. This is the one place that knows which ArviZ is installed."""
 
+import importlib
 import warnings
 from typing import Any
 
@@ -41,3 +42,24 @@ def arviz_module() -> Any:
 def to_arviz(tree: xr.DataTree) -> Any:
     """An InferenceData under ArviZ 0.x; under 1.x, which takes trees, the tree itself."""
     return getattr(arviz_module(), "from_datatree", lambda same: same)(tree)
+
+
+def elpd_data(left_out: xr.DataArray, within: float) -> Any:
+    """Exact leave-one-out log-likelihoods as `az.compare` takes them. `within` is their sum in the fit.
+
+    Nothing was reweighted, so every Pareto k is 0.
+    """
+    count, total = left_out.size, float(left_out.sum())
+    shared = {
+        "se": float(np.sqrt(count * left_out.var())),
+        "n_data_points": count,
+        "warning": False,
+    }
+    shared |= {"n_samples": 1, "pareto_k": xr.zeros_like(left_out), "scale": "log", "good_k": 0.7}
+    arviz = arviz_module()
+    if hasattr(arviz, "from_datatree"):
+        named = {"elpd_loo": total, "p_loo": within - total, "loo_i": left_out.rename("loo_i")}
+        order = "elpd_loo se p_loo n_samples n_data_points warning loo_i pareto_k scale good_k"
+        return arviz.ELPDData({name: (shared | named)[name] for name in order.split()})
+    kind = importlib.import_module("arviz_stats.utils").ELPDData
+    return kind(kind="loo", elpd=total, p=within - total, elpd_i=left_out, **shared)

@@ -1,6 +1,7 @@
 """Episodes from a model, all advanced together."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from jaxtyping import Float, Int
 from bayes_irl.data.log import Log
 from bayes_irl.data.space import Space
 
-Move = Callable[[int, np.ndarray, np.ndarray], Int[np.ndarray, " episode"]]
+Move = Callable[[Any, np.ndarray, np.ndarray], Int[np.ndarray, " episode"]]
 """Draws outcomes for a stage and arrays of states and actions."""
 
 

@@ -1,152 +1,213 @@
-"""Whether the sampler worked, and whether the fitted expert chooses as the logged one did.
+"""Reasons to doubt a fit. docs/checks.md gives their rules.
 
-Decisions are binned by each state column, the stage, the group and the predicted probability. In a
-bin of n decisions, an action's count is compared with a binomial of the mean predicted probability.
-First n is divided by a design effect, for residuals that go together within a cluster, and for the
-spread of the prediction over draws of the dynamics.
+For the choices, decisions are binned by each column, the stage, the group and the predicted
+probability. In a bin of n decisions, an action's count is compared with a binomial of the mean
+predicted probability. First n is divided by a design effect, for residuals that go together within
+a cluster.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
-from scipy import sparse, stats
+from scipy import stats
 
-from bayes_irl._util.arviz_data import CHAINS
+from bayes_irl._util.checks import Check, within
+from bayes_irl._util.compiled import our_modes
 from bayes_irl._util.wording import figure
-from bayes_irl.data.counts import count_transitions
-from bayes_irl.dynamics.model import dynamics_of
-from bayes_irl.dynamics.program.nuts import mixing
-from bayes_irl.inference.attenuation import MOST_NOISE, Attenuation
-from bayes_irl.inference.draws import Widening
-from bayes_irl.inference.identification import listed
-from bayes_irl.inference.likelihood import Decisions
-from bayes_irl.inference.question import Environment, Question
+from bayes_irl.choice.situations import OFFERED
+from bayes_irl.dynamics.model import model_of
+from bayes_irl.inference.analysis import Analysis
+from bayes_irl.inference.populations import planned
+from bayes_irl.inference.problem import Problem
 from bayes_irl.results.estimation import PREDICTED
-from bayes_irl.rewards.cells import Domain
+from bayes_irl.uncertainty.clusters import NEIGHBOURS_LEVEL
 
 _BINS = 10
 _PROBABILITY_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99])
 _LEAST_P = 0.01
 _FEW_CLUSTERS = 9
+_MOST_DECISIONS = 100_000  # that the checks of the choices look at
+_MODELS = 16
+_LEAST_CORRELATION = 0.05
 
 
-class Diagnostic(NamedTuple):
-    """A figure, the range in which it passes, and what to say if it does not."""
+def fit_checks(analysis: Analysis) -> Iterator[Check]:
+    fault = "The search for the maximum did not converge, so mle and se may be wrong."
+    yield within("maximum", analysis.estimate.converged, 1, 1, fault=fault)
+    if analysis.spec.draws:
+        yield from analysis.draws.checks
+    yield from _cluster_checks(analysis)
+    if analysis.spec.types > 1:
+        yield _types_check(analysis)
+    if analysis.spec.normal:
+        yield _interpolation_check(analysis)
+    if analysis.problem.uses_dynamics:
+        yield from _dynamics_checks(analysis)
+    if analysis.problem.agent.outlook is not None:
+        yield from _fresh_checks(analysis.problem)
 
-    check: str
-    value: float
-    low: float
-    high: float
-    passed: bool
-    message: str
 
-
-def judged(check: str, value: float, low: float, high: float, message: str) -> Diagnostic:
-    passed = bool(low <= value <= high)
-    return Diagnostic(check, float(value), low, high, passed, "" if passed else message)
-
-
-def sampler_checks(
-    draws: Float[np.ndarray, "draw coordinate"], diverging: np.ndarray, matched: np.ndarray
-) -> Iterator[Diagnostic]:
-    """R-hat and the effective sample size are of normal scores, and of the worst coordinate."""
-    total, doubt = len(draws), "so these figures may be wrong"
-    mend = "Give the parameters firmer priors, fix one that is not identified, or take more draws."
-    r_hat, size = mixing(draws.reshape(CHAINS, total // CHAINS, -1))
-    if (np.ptp(draws, axis=0) == 0).any():  # the sampler never moved
-        size = 1
-    message = f"The sampler's chains disagree (R-hat {r_hat:.3g}), {doubt}. {mend}"
-    yield judged("R-hat", r_hat, 0, max(1.05, 1 + 20 / total), message)
-    message = (
-        f"The effective sample size is {size:.0f}, so the intervals are rough. Take more draws."
+def monte_carlo_check(theta: Float[np.ndarray, "draw parameter"], delta: float) -> Check:
+    """The largest standard error of an interval's end over seeds, as a share of the interval."""
+    step = np.sqrt(delta * (1 - delta) / len(theta))
+    levels = np.clip([delta - step, delta + step, 1 - delta - step, 1 - delta + step], 0, 1)
+    ends = np.quantile(theta, levels, axis=0)
+    error = np.max(
+        np.maximum(ends[1] - ends[0], ends[3] - ends[2]) / 2 / (ends[3] - ends[0] + 1e-300)
     )
-    yield judged("effective sample size", size, 100, np.inf, message)
-    message = f"NUTS diverged in {diverging.mean():.0%} of the draws, {doubt}. {mend}"
-    yield judged("divergences", diverging.mean(), 0, 0.01, message)
-    message = (
-        f"Under {1 - matched.mean():.0%} of the draws of the dynamics, no parameters were found "
-        f"that explain the decisions, {doubt}. Say more about the dynamics with model=, or add a "
-        "term."
-    )
-    yield judged("matched dynamics", matched.mean(), 0.9, 1, message)
+    fault = f"Another seed could move an interval's end by {error:.0%} of its width. Raise draws."
+    return within("monte carlo error", error, 0, 0.25, fault=fault)
 
 
-def noise_check(attenuation: Attenuation, swamped: list[str]) -> Diagnostic:
-    message = (
-        f"The logs cannot tell the effect of {listed(swamped or ['some of the parameters'])} from "
-        "noise. It rests on where the actions lead, and they differ in that by little more than "
-        "chance. The other figures may be wrong too. Say more about the dynamics with model=, add "
-        "a behavior= log, or fix a parameter."
-    )
-    return judged("noise in the dynamics", max(attenuation.noise.max(), 0), 0, MOST_NOISE, message)
-
-
-def cluster_checks(widening: Widening, clusters: int) -> Iterator[Diagnostic]:
-    if widening.freedom:
-        few = (
-            f"The log has {clusters:,} independent episodes or clusters, which weigh as "
-            f"{widening.freedom + 1:.1f} of equal size. The intervals are wider to allow for that."
+def _cluster_checks(analysis: Analysis) -> Iterator[Check]:
+    problem, clusters = analysis.problem, analysis.clusters
+    people, units = problem.people, problem.units
+    if len(units.labels) != len(people.labels):
+        finer = "stretches of time" if units.kind == "stretch" else "episodes"
+        fault = (
+            f"The log has too few {people.kind}s ({len(people.labels)}) to tell how they differ, so "
+            f"the intervals take its {finer} for independent, and hold for these {people.kind}s alone."
         )
-    else:
-        few = (
-            "The log has one episode or cluster, so the intervals assume that its decisions are "
-            "independent given the states."
+        yield within("clusters", len(people.labels), _FEW_CLUSTERS, np.inf, fault=fault)
+    elif len(clusters.leverage) == len(units.labels) and not analysis.by_nuts:
+        fault = (
+            f"The log's {len(units.labels):,} {units.kind}s weigh as {clusters.effective:.1f} of equal "
+            "size. The intervals are wider to allow for that, and are rough."
         )
-    yield judged("clusters", widening.freedom + 1, _FEW_CLUSTERS, np.inf, few)
-    size = np.linalg.eigvalsh(widening.information).clip(0, 1).sum()
-    by_noise = 1 + (np.sqrt(size) + 2) / np.sqrt(max(widening.freedom, 1))
-    message = (
-        "Episodes differ from each other more than one expert's would, so the intervals are up to "
-        f"{widening.largest:.1f} times as wide. The parameters describe an average expert; vary= "
-        "lets known groups differ."
+        yield within("clusters", clusters.effective, _FEW_CLUSTERS, np.inf, fault=fault)
+    if units.kind not in ("cluster", "group"):
+        fault = (
+            "Choices depend on the past: neighbouring episodes are alike, as when the expert learns "
+            f"or one person made several in a row. The intervals take {len(clusters.leverage):,} "
+            "blocks of them as the clusters. If you know whose each is, say so with cluster=."
+        )
+        yield within(
+            "independent episodes", analysis.neighbours.p_value, NEIGHBOURS_LEVEL, 1, fault=fault
+        )
+    if not analysis.spec.vary and (root := analysis.score_variance).size:
+        largest = max(np.linalg.norm(root, 2), 1)
+        by_noise = 1 + (np.sqrt(root.shape[1]) + 2) / np.sqrt(max(clusters.effective - 1, 1))
+        fault = (
+            "Episodes differ from each other more than one expert's would, so the intervals are up "
+            f"to {largest:.1f} times as wide. The parameters describe an average expert; types= or "
+            "vary= lets people differ."
+        )
+        yield within("episodes alike", largest, 1, max(by_noise, 1.25), fault=fault)
+
+
+def _types_check(analysis: Analysis) -> Check:
+    """By Akaike's criterion."""
+    count, best = analysis.spec.types, analysis.estimate
+    fewer = analysis.with_types(count - 1)
+    gain, extra = max(best.value - fewer.value, 0), len(best.point) - len(fewer.point)
+    which = {2: "second type", 3: "third type"}.get(count, f"type beyond the first {count - 1}")
+    fault = (
+        f"The log shows no {which}: it gains {gain:.2f} in log-likelihood for {extra} more "
+        f"parameters, so the types' own figures mean little. Use types={count - 1}."
     )
-    yield judged("episodes alike", widening.largest, 1, max(by_noise, 1.25), message)
+    return within("types", gain, extra, np.inf, fault=fault)
 
 
-def misfit(found: Sequence[Diagnostic]) -> Iterator[str]:
-    """A warning for every what-if, if the log is unlike that of one logit expert."""
-    about_the_expert = ("episodes alike", "choices by")
-    if failed := [x.check for x in found if not x.passed and x.check.startswith(about_the_expert)]:
-        yield (
-            f"The fit failed the check {failed[0]!r}. A real expert may then respond otherwise "
-            "than the fitted one, and the intervals do not allow for that."
-        )
+def _interpolation_check(analysis: Analysis) -> Check:
+    """The error in the log-odds at the anchors, weighted towards the centre and the logged choices."""
+    surface, point = analysis.estimate[:2]
+    model: Any = surface.model
+    between, legal = model.population.between, model.situations.legal[..., 0]
+    with our_modes():
+        utilities = jax.device_get(planned(model, point, surface.kernel, surface.guesses)[0])
+    terms = between.terms(between.centre + between.scale * between.anchors, np)
+    error = np.tensordot(terms, model.population.coefficients(utilities, legal), 1) - utilities
+    error = (error - (error * legal).sum(axis=1, keepdims=True) / legal.sum(axis=0)) ** 2
+    weight = np.exp(-(between.anchors**2).sum(axis=1) / 4)[:, None, None] * model.panel.totals(
+        legal.shape[1]
+    )
+    value = np.sqrt(np.average(error, weights=weight))
+    fault = (
+        f"The plans of people who differ are interpolated, and err by about {value:.2g} in the "
+        "log-odds, so these figures may be wrong. Let fewer parameters vary, or use types=."
+    )
+    return within("interpolation", value, 0, 0.1, fault=fault)
 
 
-def dynamics_checks(
-    question: Question, environment: Environment, decisions: Decisions
-) -> Iterator[Diagnostic]:
-    evidence, rows = environment.evidence, decisions.rows
-    for fault in environment.fitted.faults:
-        yield Diagnostic("model", np.nan, np.nan, np.nan, False, fault)
-    for _, check, passed, p_value, least, most, message in environment.fitted.claims:
-        yield Diagnostic(check, p_value, least, most, passed, message)
-    if dynamics_of(question.model) is None:
-        unseen = count_transitions(evidence.pooled, evidence.space).visits[0] == 0
-        visits = rows.counts.sum(axis=(0, 2))
-        share = visits @ (unseen[rows.state] & rows.legal).any(axis=1) / visits.sum()
-        message = (
+def _dynamics_checks(analysis: Analysis) -> Iterator[Check]:
+    problem, (surface, point, value, *_) = analysis.problem, analysis.estimate
+    fitted = problem.environment.fitted
+    yield from fitted.checks
+    if model_of(analysis.spec.model).default_rows:
+        unseen = fitted.transitions.visits.sum(axis=0).T[:, problem.situations.state[:, 0]] == 0  # type: ignore[union-attr]
+        share = (unseen & problem.situations.legal[..., 0]).any(axis=0)[problem.moment].mean()
+        fault = (
             f"In {share:.0%} of the decisions, the logs never show where some legal action leads, "
             "so the prior guesses it. If you know the rules, give them with model=Dynamics(...); "
             "`bayes-irl inspect` drafts them."
         )
-        yield judged("uncovered", share, 0, 0.25, message)
+        yield within("uncovered", share, 0, 0.25, fault=fault)
+    if surface.joint is not None:
+        drawn = surface.evaluate(np.tile(point, (_MODELS, 1)), np.arange(_MODELS))
+        loss = value - np.median(
+            np.nan_to_num(drawn.log_likelihood @ surface.model.panel.weight, nan=-np.inf)
+        )
+        yield noise_check(loss, value)
 
 
-def _binned(labels: np.ndarray, weight: np.ndarray) -> tuple[Int[np.ndarray, " row"], list[str]]:
-    """Bins of rows and their names: equal widths for numbers, and the commonest labels else."""
-    codes, distinct = pd.factorize(labels, sort=labels.dtype.kind in "iuf", use_na_sentinel=False)
-    total = np.bincount(codes, weight)
+def noise_check(loss: float, log_likelihood: float) -> Check:
+    """`loss` is how much less likely the decisions are under a typical draw of the dynamics."""
+    fault = (
+        "This fit leans on details of the dynamics that the logs hardly show: under other dynamics "
+        f"that suit them as well, its log-likelihood falls by {figure(loss, 2)}. So it may "
+        "be far off. Say more about the dynamics with model=, or add a behavior= log."
+    )
+    return within(
+        "noise in the dynamics", max(loss, 0), 0, max(10, -0.05 * log_likelihood), fault=fault
+    )
+
+
+def _fresh_checks(problem: Problem) -> Iterator[Check]:
+    """A fresh covariate is unrelated to its last value, the last action and the state."""
+    log, names = problem.log, problem.seen.fresh.columns
+    later = np.flatnonzero(log.episode[1:] == log.episode[:-1])[:_MOST_DECISIONS] + 1
+    for name in names if len(later) > 3 else ():
+        ranks = np.array([pd.factorize(row, sort=True)[0] for row in problem.seen.columns[name]])
+        pasts = {
+            "its last value": ranks[:, later - 1],
+            "the last action": log.action[later - 1],
+            "the state": log.state[later],
+        }
+        found = {past: _correlation(ranks[:, later], values) for past, values in pasts.items()}
+        past = max(found, key=found.__getitem__)
+        most = max(
+            stats.norm.isf(_LEAST_P / 6 / len(ranks) / len(names)) / np.sqrt(len(later)),
+            _LEAST_CORRELATION,
+        )
+        shown = "the set of alternatives" if name == OFFERED else name
+        fault = (
+            f"The expert is taken to expect a fresh draw of {shown} at each decision, but in the log "
+            f"it goes with {past} (correlation {found[past]:.2f}), so these figures may be wrong. "
+            "Make it a state column, or set discount=0 if the expert does not look ahead."
+        )
+        yield within(f"fresh {shown}", found[past], 0, most, fault=fault)
+
+
+def _correlation(values: Float[np.ndarray, "action decision"], other: np.ndarray) -> float:
+    one, other = (x - x.mean(axis=-1, keepdims=True) for x in (values, other))
+    size = np.linalg.norm(one, axis=-1) * np.linalg.norm(other, axis=-1)
+    return float(np.max(abs((one * other).sum(axis=-1)) / np.maximum(size, 1e-300)))
+
+
+def _binned(labels: np.ndarray) -> tuple[Int[np.ndarray, " decision"], list[str]]:
+    """Bins and their names: as many distinct values in each for numbers, or the commonest labels."""
     if labels.dtype.kind not in "iuf":
-        kept = np.sort(np.argsort(-total, kind="stable")[: _BINS + 2])
+        codes, distinct = pd.factorize(labels, use_na_sentinel=False)
+        kept = np.sort(np.argsort(-np.bincount(codes), kind="stable")[: _BINS + 2])
         place = np.full(len(distinct), len(kept))
         place[kept] = np.arange(len(kept))
         return place[codes], [*map(str, distinct[kept]), "all others"]
-    logged = distinct[total > 0]
+    logged = np.unique(labels)
     firsts = logged if len(logged) <= _BINS + 2 else logged[np.arange(_BINS) * len(logged) // _BINS]
     lasts = logged[np.append(logged.searchsorted(firsts[1:]), len(logged)) - 1]
     names = [f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in zip(firsts, lasts, strict=True)]
@@ -154,55 +215,66 @@ def _binned(labels: np.ndarray, weight: np.ndarray) -> tuple[Int[np.ndarray, " r
 
 
 def _compared(
-    place: np.ndarray, decisions: Decisions, chosen: np.ndarray, fits: Float[np.ndarray, "row fit"]
+    place: np.ndarray, cluster: np.ndarray, chosen: np.ndarray, p: np.ndarray, weight: np.ndarray
 ) -> Any:
     """For one action: each filled bin, its decisions, both shares and the design effect."""
-    bins, place = np.unique(place, return_inverse=True)
-    cluster, row = decisions.cluster, decisions.cell // decisions.rows.counts.shape[-1]
-    count, p = np.bincount(place), fits[row, 0]
-    shares = sparse.csr_array((1 / count[place], (place, row)), (len(bins), len(fits))) @ fits
-    logged, predicted = np.bincount(place, chosen) / count, shares[:, 0]
-    unsure = ((shares - shares[:, :1]) ** 2).sum(axis=1) / max(fits.shape[1] - 1, 1)
-    residual = chosen - p - (logged - predicted)[place]
-    sums = np.bincount(cluster * len(bins) + place, residual, (cluster.max() + 1) * len(bins))
+    count, total = np.bincount(place), np.bincount(place, weight).clip(1e-300)
+    logged, predicted = (np.bincount(place, weight * share) / total for share in (chosen, p))
+    residual = weight * (chosen - p - (logged - predicted)[place])
+    sums = np.bincount(cluster * len(count) + place, residual, (cluster.max() + 1) * len(count))
     alone = np.maximum(np.bincount(place, residual**2), 1)
-    effect = np.maximum((sums.reshape(-1, len(bins)) ** 2).sum(axis=0) / alone, 1)
-    mean = shares.mean(axis=1)
-    effect += count * unsure / np.maximum(mean * (1 - mean), 1e-12)
-    return bins, count, logged, predicted, effect
+    effect = np.maximum((sums.reshape(-1, len(count)) ** 2).sum(axis=0) / alone, 1)
+    effect *= np.maximum(count * np.bincount(place, weight**2) / total.clip(1e-100) ** 2, 1)  # Kish
+    bins = np.flatnonzero(count)
+    return bins, count[bins], logged[bins], predicted[bins], effect[bins]
 
 
-def compare_choices(
-    question: Question, domain: Domain, decisions: Decisions, fits: Sequence[np.ndarray]
-) -> pd.DataFrame:
-    """The logged and the predicted share of each action, in bins of the decisions.
-
-    `fits` are probabilities over (group, row, action): the best fit, then any under other dynamics.
-    """
-    rows, actions = decisions.rows, domain.space.actions
-    group, row, action = np.unravel_index(decisions.cell, rows.counts.shape)
-    columns = {name: domain.labels[name][rows.state] for name in domain.on("state")}
-    if question.horizon is not None and question.horizon > 1:
-        columns.setdefault("stage", rows.stage)
-    binned = {name: _binned(x, rows.counts.sum(axis=(0, 2))) for name, x in columns.items()}
-    binnings = {name: (place[row], names) for name, (place, names) in binned.items()}
-    if question.groups is not None:
-        binnings.setdefault("group", (group, [str(label) for label in question.groups]))
-    edges, parts = [0, *_PROBABILITY_EDGES, 1], []
-    ranges = [f"{low:g} to {high:g}" for low, high in pairwise(edges)]
-    for at, label in enumerate(actions.tolist()):
-        own = np.stack([fit[..., at] * rows.legal[:, at] for fit in fits], axis=-1)
-        p = own[group, row, 0]
-        by_probability = {PREDICTED: (_PROBABILITY_EDGES.searchsorted(p), ranges)}
-        for by, (place, names) in (binnings | by_probability).items():
-            bins, *found = _compared(place, decisions, action == at, own.reshape(-1, len(fits)))
-            parts += [(by, str(label), names[b], b, *x) for b, *x in zip(bins, *found, strict=True)]
+def compare_choices(analysis: Analysis) -> pd.DataFrame:
+    """The logged and the predicted share of each action, in bins of the decisions."""
+    problem, spec, surface = analysis.problem, analysis.spec, analysis.estimate.surface
+    log, domain, unit = problem.log, problem.environment.domain, problem.units.of
+    some = np.flatnonzero(unit % (1 + len(unit) // _MOST_DECISIONS) == 0)
+    rows, cluster = problem.decisions[some], pd.factorize(analysis.clusters.of[unit[some]])[0]
+    fitted = surface.evaluate(analysis.estimate.point[None]).probability[0]
+    fitted = fitted.reshape(len(fitted), -1)[
+        :, surface.model.panel.entries(unit[some], problem.moment[some])
+    ]
+    columns = {
+        name: domain.labels[name][log.state[rows]][None]
+        for name in domain.on("state")
+        if len(log.states) > 1
+    }
+    if (spec.horizon or 1) > 1:
+        columns.setdefault("stage", log.stage[rows][None])
+    columns |= {name: x[:, rows] for name, x in problem.seen.columns.items() if name != OFFERED}
+    if spec.groups is not None:
+        columns.setdefault(
+            "group", np.array([*map(str, problem.people.labels)], object)[unit[some]][None]
+        )
+    ranges, parts = [f"{a:g} to {b:g}" for a, b in pairwise([0, *_PROBABILITY_EDGES, 1])], []
+    for at, action in enumerate(log.actions.tolist()):
+        legal = problem.situations.legal[at, problem.moment[some], 0]
+        if not legal.any():
+            continue
+        binnings = {name: _binned(x[at % len(x), legal]) for name, x in columns.items()}
+        binnings[PREDICTED] = _PROBABILITY_EDGES.searchsorted(fitted[at, legal]), ranges
+        given = (
+            cluster[legal],
+            (problem.action[some] == at)[legal],
+            fitted[at, legal],
+            problem.weight[some][legal],
+        )
+        for by, (place, names) in binnings.items():
+            bins, *found = _compared(place, *given)
+            parts += [
+                (by, str(action), names[b], b, *x) for b, *x in zip(bins, *found, strict=True)
+            ]
     names = ["by", "action", "bin", "order", "decisions", "logged", "predicted", "effect"]
-    return _with_ranges(pd.DataFrame(parts, columns=names), question.delta)
+    return _with_ranges(pd.DataFrame(parts, columns=names), spec.delta)
 
 
 def _with_ranges(frame: pd.DataFrame, delta: float) -> pd.DataFrame:
-    size = np.ceil(frame["decisions"] / frame.pop("effect")).to_numpy()
+    size = np.ceil(frame["decisions"] / frame.pop("effect") - 1e-9).to_numpy()
     count, expected = (
         frame["logged"].to_numpy() * size,
         stats.binom(size, frame["predicted"].clip(0, 1)),
@@ -212,15 +284,17 @@ def _with_ranges(frame: pd.DataFrame, delta: float) -> pd.DataFrame:
     return frame.assign(low=low, high=high, p=np.minimum(2 * tail, 1))
 
 
-def choice_checks(choices: pd.DataFrame, dynamics_learned: bool) -> Iterator[Diagnostic]:
+def choice_checks(choices: pd.DataFrame, dynamics_learned: bool) -> Iterator[Check]:
     """One for each binning. `value` is its least p-value, times the number of all comparisons."""
-    cause = ", or the learned dynamics may be too rough for it" * dynamics_learned
+    cause = ", or the learned dynamics may be too rough for it" if dynamics_learned else ""
     for by, frame in choices.groupby("by", sort=False):
         worst = frame.loc[frame["p"].idxmin()]
-        message = (
+        fault = (
             f"The fit is poor where {by} is {worst['bin']}: the expert chose {worst['action']} in "
             f"{figure(100 * worst['logged'], 2)}% of {worst['decisions']:,} decisions, and the "
             f"model predicts {figure(100 * worst['predicted'], 2)}%. "
             f"The reward may lack a term{cause}, so these figures may be wrong."
         )
-        yield judged(f"choices by {by}", min(worst["p"] * len(choices), 1), _LEAST_P, 1, message)
+        yield within(
+            f"choices by {by}", min(worst["p"] * len(choices), 1), _LEAST_P, 1, fault=fault
+        )

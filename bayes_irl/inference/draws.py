@@ -1,160 +1,267 @@
-"""From draws at the mean dynamics to draws that carry all the uncertainty.
+"""The draws: a posterior bootstrap (Newton and Raftery 1994; Fong, Lyddon and Holmes 2019).
 
-**The dynamics.** Each pair of draws gets its own draw of the dynamics, from the transitions alone,
-and is moved to the parameters that explain the same decisions there (`matching`). The tails then
-allow for the noise in the mean dynamics (`attenuation`).
+Each draw is the maximum of
 
-**Episodes that differ.** If the score's variance between clusters is J and the information is H,
-an estimate has the variance A⁻¹ (J + Λ) A⁻¹, with Λ the prior's curvature and A = H + Λ. The draws
-are stretched about their median to match it, in the directions where J exceeds H, and never
-shrunk. In each draw J is multiplied by ν / χ²_ν, which gives the Student-t tails of few clusters.
+    Σ_g w_g ℓ_g(x; P) - Σ_j c_j (u_j(x_j) - ε_j)² / 2,
+
+with Dirichlet weights w for the clusters, dynamics P from their posterior, and a standard normal
+centre ε for each prior's normal score u. docs/inference-method.md has the method whole.
+
+With few people whose coefficients are normal, the maximum is a poor guide to their spread. NUTS
+then samples every person's coefficients, at the mean dynamics, and each draw takes one Newton step
+towards its own draw of the dynamics.
 """
 
-from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy import sparse, stats
-from scipy.linalg import solve_triangular
-from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
+from jax import Array
+from jaxtyping import Float, Int
+from scipy.linalg import block_diag
 
-from bayes_irl.dynamics.joint import Fitted
-from bayes_irl.inference.attenuation import Attenuation
-from bayes_irl.inference.matching import Match, match
-from bayes_irl.inference.sampling import (
-    BATCH,
-    Quadratic,
-    Standard,
-    evaluate,
-    mapper,
-    model_of,
+from bayes_irl._util.arviz_data import CHAINS
+from bayes_irl._util.checks import Check, within
+from bayes_irl._util.compiled import AnyArray, compiled, our_modes
+from bayes_irl.choice.model import ChoiceModel, Guesses
+from bayes_irl.choice.population import Point
+from bayes_irl.inference.maximum import Estimate
+from bayes_irl.inference.optimize import (
+    Basis,
+    Points,
+    Searched,
+    Surface,
+    log_posterior,
+    search,
+    squared,
 )
-from bayes_irl.inference.surface import Local, Scatter, Square, Surface
+from bayes_irl.inference.problem import Problem
+from bayes_irl.planning.kernel import Kernel
+from bayes_irl.uncertainty.clusters import cluster_weights
+from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, map_draws
+from bayes_irl.uncertainty.mcmc import Tuning, chain_checks, run_nuts
 
-_STREAM = 100  # apart from the streams of the posterior over the dynamics
-_MODELS_A_TASK = 10  # even, so that batches which share their dynamics stay together
-_CHECKED_MODELS = 30
+_MOST_STEPS = 150
+_MOST_STARTS = 3
+_FIRST_RADIUS = 4.0  # standard deviations
 
 
-def generator(seed: int, index: int) -> np.random.Generator:
-    return np.random.default_rng([seed, _STREAM, index])
+class Tilt(NamedTuple):
+    """Lets each row of the dynamics lean towards good outcomes, or away: P ∝ P* exp(t V).
+
+    That costs the row's count times KL(P* ‖ P). V is scaled so that the cost is about t² / 2.
+    """
+
+    row: Int[np.ndarray, " entry"]
+    value: Float[np.ndarray, " entry"]
+    count: Float[np.ndarray, " row"]
+
+    def applied(self, probability: Array, t: Float[Array, " row"]) -> tuple[Array, Array]:
+        """The tilted probabilities, and the cost."""
+
+        def by_row(entries: Array) -> Array:
+            return jax.ops.segment_sum(entries, self.row, len(t), indices_are_sorted=True)
+
+        centred = self.value - by_row(probability * self.value)[self.row]
+        weight = probability * jnp.exp(jnp.minimum(t[self.row] * centred, 50))
+        total = by_row(weight)
+        return weight / total[self.row], self.count @ jnp.log(total)
 
 
-class Widening(NamedTuple):
-    """J and H where A is the identity, and the maps between that space and w."""
+@compiled
+def _arrival(model: ChoiceModel, point: Point) -> Array:
+    agent = model.agent
+    return agent.task.at(agent.named(model.mixture(point).theta[0])).arrival.mean(axis=(0, 3))
 
-    variance: Square
-    information: Square
-    freedom: float
-    inward: Square
-    outward: Square
 
-    def matrix(self, factor: float) -> Square:
-        excess, axes = np.linalg.eigh(factor * self.variance - self.information)
-        return self.outward @ (axes * np.sqrt(1 + np.maximum(excess, 0))) @ axes.T @ self.inward
+def find_tilt(problem: Problem, estimate: Estimate) -> Tilt | None:
+    """None unless the dynamics matter, and are independent Dirichlet rows."""
+    surface = estimate.surface
+    if (
+        surface.joint is None
+        or (count := problem.environment.fitted.transitions.row_weight) is None
+    ):
+        return None
+    transitions, task = problem.environment.fitted.transitions, problem.agent.task.blank
+    (row, outcome, shape), mean = transitions.entries, transitions.rows.mean
+    with our_modes():
+        table = np.array(_arrival(surface.model, estimate.point))
+    table[:, : shape[1]] += surface.guesses.mean(axis=(0, 1, 2, 4))
+    shared = task.support * transitions.layout.empty.shared
+    table = np.column_stack([table, (table * shared).sum(axis=1) / shared.sum(axis=1)])
+    _, state, action = np.unravel_index(row, shape)
+    value = table[task.group[action, state], outcome]
+    value -= np.bincount(row, mean * value)[row]
+    variance = np.bincount(row, mean * value**2)
+    value /= np.sqrt(count * np.maximum(variance, 1e-8 * variance.max() + 1e-200))[row]
+    extra = 0, surface.joint.transitions.event_shape[0] - len(row)  # type: ignore[union-attr]
+    return Tilt(np.pad(row, extra, "edge"), np.pad(value, extra), count)
+
+
+class Resampling(NamedTuple):
+    """What varies from draw to draw, but for the dynamics themselves.
+
+    `top_up` tilts the decisions' weights where the clusters' scores vary less than the model says.
+    """
+
+    cluster: Int[np.ndarray, " person"]
+    concentration: Float[np.ndarray, " cluster"]
+    top_up: Float[np.ndarray, "action moment direction"] | None
+    tilt: Tilt | None
+
+    def weights(self, seed: SeedKey, index: Any) -> Float[Array, " person"]:
+        return cluster_weights(draw_key(seed, Stream.CLUSTERS, index), self.concentration)[
+            self.cluster
+        ]
 
     @property
-    def largest(self) -> float:
-        """The most that a standard deviation grows, before the allowance for few clusters."""
-        return float(np.sqrt(1 + max(np.linalg.eigvalsh(self.variance - self.information)[-1], 0)))
-
-    def factors(self, draws: int, rng: np.random.Generator) -> Float[np.ndarray, " draw"]:
-        """Evenly spaced quantiles of ν / χ²_ν, shuffled."""
-        level = np.maximum((rng.permutation(draws) + 0.5) / draws, 0.005)
-        freedom = max(self.freedom, 1.0)
-        return freedom / stats.chi2.ppf(level, freedom)
+    def rows(self) -> int:
+        return 0 if self.tilt is None else len(self.tilt.count)
 
 
-def widening(mode: Local, hessian: Square, scatter: Scatter) -> Widening:
-    factor = np.linalg.cholesky(mode.precision)
-    to_w = solve_triangular(factor, np.eye(len(factor)), lower=True)
-    bend, axes = np.linalg.eigh(to_w @ (hessian + np.diag(mode.curvature)) @ to_w.T)
-    root = np.sqrt(np.where(bend > 0, bend, 1))
-    whiten = (axes / root).T @ to_w
-    variance, information = (whiten @ each @ whiten.T for each in (scatter.variance, hessian))
-    return Widening(variance, information, scatter.freedom, (axes * root).T, axes / root)
+class Draws(NamedTuple):
+    """Points of a model. Draw i goes with the dynamics' draw i, tilted by `tilts[i]`."""
+
+    model: ChoiceModel
+    points: Points
+    tilts: Float[AnyArray, "draw row"]
+    statistics: dict[str, np.ndarray]
+    checks: list[Check]
+    sampler: str
 
 
-@dataclass(frozen=True, eq=False)
-class DrawJob:
-    """All that a worker needs. Draw i belongs to the batch i // BATCH; see `model_of`."""
-
+class _Bootstrap(NamedTuple):
     surface: Surface
-    mode: Local
-    quadratic: Quadratic
-    z: Standard  # drawn at the mean dynamics
-    widening: Widening
-    factors: Float[np.ndarray, " draw"]
-    attenuation: Attenuation
-    fitted: Fitted | None  # None if the dynamics are known
-    by_episode: sparse.csr_array | None  # None if the episodes' likelihoods would not fit
-    seed: int
+    resampling: Resampling
+    starts: Points
+    count: Any  # of the starts that are used
+    basis: Basis
+    jitter: Basis
+    tolerance: Any
 
 
-class ParameterDraws(NamedTuple):
-    """`log_likelihood` is of the draws before they were moved, which is what PSIS-LOO weighs."""
+def _refit(job: _Bootstrap, index: Array) -> Searched:
+    (model, kernel, joint, seed, guesses, prior_weight), resampling = job[:2]
+    size, tilt, top_up = len(job.basis), resampling.tilt, resampling.top_up
+    centre, jitter, noise = jax.random.normal(draw_key(seed, Stream.PARAMETERS, index), (3, size))
+    weight = resampling.weights(seed, index)
+    if top_up is not None:
+        factor = jnp.exp(model.panel.at_entries(top_up @ noise[: top_up.shape[2]]))
+        model = replace(model, panel=model.panel._replace(counts=model.panel.counts * factor))
+    if joint is not None:
+        kernel, probability = joint.draw(seed, index)[:2]
 
-    theta: Float[np.ndarray, "draw 1+group parameter"]
-    point: Float[np.ndarray, "draw point"]
-    log_sd: Float[np.ndarray, "draw varying"]
-    log_likelihood: Float[np.ndarray, "draw #episode"]
-    matched: Bool[np.ndarray, " draw"]
-    probability: Float[np.ndarray, "model group row action"]  # under the first few dynamics
+    def dynamics(t: Array) -> tuple[Kernel | None, Any]:
+        if tilt is None:
+            return kernel, 0.0
+        tilted, cost = tilt.applied(probability, t * (index % 2))
+        return joint.layout.kernel(tilted), cost  # type: ignore[union-attr]
 
+    def from_start(number: Array, best: Searched) -> Searched:
+        start = job.starts[number] + job.jitter @ jitter
 
-def _draws_of(job: DrawJob, models: range) -> Iterator[ParameterDraws]:
-    size, mean, mode = len(job.mode.point), job.surface.on_device(), job.mode
-    median = np.median(job.z[:, :size], axis=0)
-    surface, found = mean, Match(mode.point, np.eye(size), True, mode.expansion.log_probability)
-    for model in models:
-        own = BATCH * model + np.arange(BATCH)
-        if job.fitted is not None and model_of(model, job.fitted) == model:
-            kernel = job.fitted.draw(job.seed, model).kernel
-            surface = replace(mean, likelihood=mean.likelihood._replace(kernel=kernel))
-            found = match(surface, mode)
-        z = job.z[own]
-        first = evaluate(mean, job.quadratic, z)
-        for row, point, factor in zip(z, first.point, job.factors[own], strict=True):
-            root, w = job.quadratic.root(row[size:], job.surface.priors, np), row[:size] - median
-            wide = point + np.linalg.solve(root.T, job.widening.matrix(factor) @ w - w)
-            target = found.centre + found.stretch @ (wide - mode.point)
-            target += job.attenuation.allowance(target - mode.point)
-            row[:size] += root.T @ (target - point)
-        moved = evaluate(surface, job.quadratic, z)
-        inside: np.ndarray = np.isfinite(moved.density)  # else the reward has no value there
-        cells = first.log_probability.reshape(BATCH, -1)
-        yield ParameterDraws(
-            np.where(inside[:, None, None], np.asarray(moved.theta), first.theta),
-            np.where(inside[:, None], np.asarray(moved.point), first.point),
-            z[:, size:],
-            np.zeros((BATCH, 0)) if job.by_episode is None else (job.by_episode @ cells.T).T,
-            inside & found.solved,
-            found.probability[None][: job.fitted is not None and model < _CHECKED_MODELS].copy(),
+        def objective(z: Array, guesses: Guesses) -> tuple[Array, Guesses]:
+            (moves, cost), point = dynamics(z[size:]), start + job.basis @ z[:size]
+            value, guesses = log_posterior(
+                model, point, moves, guesses, prior_weight, weight, centre
+            )
+            return value - cost, guesses
+
+        found = search(objective, len(best.z), guesses, _MOST_STEPS, job.tolerance, _FIRST_RADIUS)
+        z = found.z.at[:size].set(start + job.basis @ found.z[:size])
+        found = found._replace(z=z, gradient=None, carry=None)
+        return jax.tree.map(
+            lambda new, old: jnp.where(found.value > best.value, new, old), found, best
         )
 
-
-def _joined(parts: Iterator[ParameterDraws] | list[ParameterDraws]) -> ParameterDraws:
-    return ParameterDraws(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def run_task(job: DrawJob, models: range) -> ParameterDraws:
-    with threadpool_limits(1, "blas"):
-        return _joined(_draws_of(job, models))
+    none = Searched(jnp.pad(job.starts[0], (0, resampling.rows)), -jnp.inf, None, None, False)  # type: ignore[arg-type]
+    return jax.lax.fori_loop(0, job.count, from_start, none)
 
 
-def run_draws(job: DrawJob, executor: Executor | None, bar: tqdm) -> ParameterDraws:
-    """Each draw is keyed by its number, so that workers do not change the answer."""
-    models, parts = range(len(job.factors) // BATCH), []
-    tasks = [models[first : first + _MODELS_A_TASK] for first in models[::_MODELS_A_TASK]]
-    if executor is None:
-        found = mapper(job.surface)(lambda task: _joined(_draws_of(job, task)), tasks)
-    else:
-        found = executor.map(run_task, [job] * len(tasks), tasks)
-    for part in found:
-        parts.append(part)
-        bar.update(len(part.theta))
-    return _joined(parts)
+def bootstrap(
+    mode: Estimate,
+    basis: Basis,
+    resampling: Resampling,
+    draws: int,
+    *,
+    rugged: bool,
+    tolerance: float = 0.004,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Draws:
+    """On a `rugged` surface, each search starts a random step away from the mode and its rivals."""
+    starts = np.vstack([mode.point, mode.rivals if rugged else mode.rivals[:0]])[:_MOST_STARTS]
+    full, basis = np.resize(starts, (_MOST_STARTS, len(basis))), squared(basis)
+    limits = np.int64(len(starts)), basis, basis * rugged, np.float64(tolerance)
+    job = _Bootstrap(mode.surface, resampling, full, *limits)
+    found = map_draws(_refit, job, range(draws), executor=executor, progress=progress)
+    fault = (
+        f"The search did not converge in {1 - found.converged.mean():.0%} of the draws, so the "
+        "intervals may be wrong. Give the parameters firmer priors, or fix one that is not identified."
+    )
+    check = within("draws", found.converged.mean(), 0.9, 1, fault=fault)
+    points, tilts = np.hsplit(found.z, [len(basis)])
+    statistics = {"converged": found.converged, "objective": found.value}
+    return Draws(
+        mode.surface.model,
+        points,
+        tilts.astype(np.float32),
+        statistics,
+        [check],
+        "the posterior bootstrap",
+    )
+
+
+def _potential(
+    shared: tuple[Surface, Point, Basis], z: Array, kernel: Kernel | None = None
+) -> Array:
+    surface, centre, basis = shared
+    model, point = surface.model, centre + basis @ z
+    pooled, _ = model.evaluate(point, kernel or surface.kernel, surface.guesses)
+    density = model.panel.weight @ pooled.log_likelihood + model.priors.log_density(point).sum()
+    return -jnp.where(jnp.isnan(density), -jnp.inf, density)
+
+
+def _pull(job: tuple, index: Array) -> Array:
+    """The gradient that a draw of the dynamics adds to the log posterior."""
+    shared, z = job
+    drawn = shared[0].joint.draw(shared[0].seed, index).kernel
+    kernels = jax.tree.map(lambda *own: jnp.stack(own), shared[0].kernel, drawn)
+    mean, own = jax.lax.map(
+        lambda kernel: jax.grad(_potential, 1)(shared, z[index], kernel), kernels
+    )
+    return jnp.nan_to_num(mean - own)
+
+
+def nuts(surface: Surface, centre: Point, top: Basis, draws: int, progress: bool | None) -> Draws:
+    """`top` whitens the first coordinates. The others are nearly standard normal as they are."""
+    basis = block_diag(top, np.eye(len(centre) - len(top)))
+    basis[len(top) :] /= surface.model.priors.precision_root(centre)[len(top) :, None]
+    with our_modes():
+        key = draw_key(surface.seed, Stream.PARAMETERS, 0)
+    chains = run_nuts(
+        potential=_potential,
+        shared=(surface._replace(joint=None), centre, basis),
+        key=key,
+        draws=draws,
+        tuning=Tuning(warmup=150, target_accept=0.9, max_tree_depth=7),
+        starts=np.random.default_rng(0).normal(size=(CHAINS, len(centre))) / 4,
+        progress=progress,
+    )
+    latent, statistics = chains.thinned(draws)
+    z, every = latent["point"], chains.latent["point"].reshape(-1, len(centre))
+    if surface.joint is not None:
+        z = z + map_draws(_pull, ((surface, centre, basis), z), range(draws)) @ np.cov(every.T)
+    size, points = len(surface.model.agent.names), centre + chains.latent["point"] @ basis.T
+    judged = {
+        "the parameters": points[..., :size],
+        "their spread": abs(points[..., size : len(top)]),
+    }
+    mend = "give firmer priors, or let fewer parameters vary"
+    checks = chain_checks(chains._replace(latent=judged), mend=mend)
+    return Draws(
+        surface.model, centre + z @ basis.T, np.zeros((draws, 0)), statistics, checks, "NUTS"
+    )

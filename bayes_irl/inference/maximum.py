@@ -1,243 +1,280 @@
-"""The maximum of the likelihood, its standard errors, and the default priors that it scales.
+"""The maximum of the likelihood for people who are all alike, and the default priors it scales.
 
-A parameter's *size* is the change in it that moves its term by one temperature: T divided by the
-root mean square of ∂r/∂θ, over the cells where that is not 0. Every step, tolerance and default
-prior is stated in sizes, so a change of units changes nothing else.
+With f the derivative of the utilities in the parameters, the *effects* are f less its mean over the
+legal actions, and the Fisher information is Σ n(s) Cov_π(f). Both are held as triangular roots from
+a QR decomposition, which keeps the digits that a column such as a calendar year would cost.
+
+A direction with no effect is *flat*. One with an effect and still no information is *open*: the
+likelihood rises along it forever, as for the cost of an action that is never chosen.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-import numpyro.distributions as dist
+from jax import Array
 from jaxtyping import Bool, Float
+from scipy.linalg import qr
+from scipy.special import softmax
 
+from bayes_irl._util.compiled import compiled, our_modes
 from bayes_irl._util.errors import InputError
-from bayes_irl.inference.likelihood import LARGEST_DISCOUNT, Decisions, Likelihood
-from bayes_irl.inference.priors import ParameterPrior, Priors, expand_prior
-from bayes_irl.inference.question import Question
-from bayes_irl.inference.surface import (
-    Local,
-    Point,
-    Square,
-    Surface,
-    climb,
-    gain_left,
-    observed_information,
-    scatter,
-)
-from bayes_irl.rewards.parametric import ParametricTerm, anywhere, check_finite
+from bayes_irl.choice.agent import LARGEST_DISCOUNT, Agent, Guess
+from bayes_irl.choice.population import Point
+from bayes_irl.choice.priors import Prior, Priors, join, normal, read_prior
+from bayes_irl.choice.situations import Situations
+from bayes_irl.inference.optimize import Basis, Points, Searched, Surface, whitening
+from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.starts import Shape, find_starts, inside
+from bayes_irl.planning.kernel import Kernel
+from bayes_irl.rewards.parametric import check_finite
+from bayes_irl.uncertainty.draws import seed_key
 
+Root = Float[np.ndarray, "row coordinate"]
 PerParameter = Float[np.ndarray, " parameter"]
 
 WEAK = 100.0
-"""The default prior's standard deviation, in sizes."""
+"""The default prior's standard deviation, in sizes. A size moves the log-odds by about 1."""
 
-_WEAK_SD = 10.0  # the scale of the prior on the spread between groups, in sizes
-_FLAT = 1e-5  # less information than this, in sizes, is none
-_STARTS = (0.0, 1.0, 0.1)
+RIVAL = 4.0
+"""A local maximum within this many nats of the best is searched in every draw too."""
+
+_FLAT = 1e-11  # of a parameter's effect on the utilities, before their level is taken off
+_NO_INFORMATION = 1e-5  # for a change of one size
+_FINALISTS = 4
+_ROUNDS = 8
+
+
+class Estimate(NamedTuple):
+    """A maximum. `root` is a rough root of its curvature, and `free` leaves out what is flat."""
+
+    surface: Surface
+    point: Point
+    value: float
+    root: Root
+    free: Bool[np.ndarray, " coordinate"]
+    converged: bool
+    rivals: Points
+
+
+@compiled
+def _slopes(agent: Agent, at: Situations, theta: Array, kernel: Kernel, guess: Guess) -> tuple:
+    def utilities(theta: Array) -> tuple[Array, Array]:
+        found = agent.utilities(theta, kernel, at, guess)[0][..., 0]
+        return found, found
+
+    return jax.jacfwd(utilities, has_aux=True)(theta)
+
+
+class Expansion(NamedTuple):
+    """The likelihood around a point. `scores` and the roots are in its coordinates."""
+
+    probability: Float[np.ndarray, "action moment"]
+    scores: Float[np.ndarray, "action moment parameter"]  # the gradients of log π
+    effects: Root  # as a mean over the logged moments
+    fisher: Root
+    flat: Float[np.ndarray, "parameter direction"]  # orthonormal, in units of `scale`
+    scale: PerParameter  # of the derivatives in the parameters themselves
+    bounded: Root  # rows that keep a coordinate finite where its parameter is near a bound
+
+    @property
+    def free(self) -> Bool[np.ndarray, " parameter"]:
+        """All the parameters but one for each flat direction."""
+        count, held = self.flat.shape
+        first = qr(self.flat.T, mode="r", pivoting=True)[1][:held] if held else []
+        return ~np.isin(np.arange(count), first)
+
+    def root(self, floor: float) -> Root:
+        return np.vstack([self.fisher, floor * self.effects, 0.3 * self.bounded])
+
+    @property
+    def size(self) -> PerParameter:
+        """The change in each coordinate that moves the log-odds by about 1."""
+        length = np.linalg.norm(np.vstack([self.effects, self.bounded]), axis=0)
+        return 1 / np.where(np.isclose((self.flat**2).sum(axis=1), 1, rtol=1e-9), 1, length)
+
+    def spectrum(self) -> tuple[Basis, Basis]:
+        """A whitened basis of the directions with information, and the open ones."""
+        basis = whitening(np.vstack([self.effects, self.bounded]), self.free)
+        _, root, axes = np.linalg.svd(self.fisher @ basis, full_matrices=False)
+        informed = root**2 >= _NO_INFORMATION
+        return basis @ axes[informed].T / root[informed], basis @ axes[~informed].T
+
+
+def _root_of(rows: Float[np.ndarray, "*row parameter"]) -> Root:
+    count = rows.shape[-1]
+    blocks = np.array_split(rows.reshape(-1, count), 1 + rows.size // 100_000)
+    return np.linalg.qr(
+        np.vstack([np.zeros((count, count)), *(np.linalg.qr(x, "r") for x in blocks)]), "r"
+    )
+
+
+def expand(surface: Surface, point: Point, guess: Guess) -> Expansion | None:
+    """None where the reward is not finite."""
+    model = surface.model
+    theta, stretch = model.priors.value(point), model.priors.stretch(point)
+    with our_modes():
+        found = _slopes(model.agent, model.situations, theta, surface.kernel, guess)
+    slopes, utilities = map(np.asarray, found)
+    if not (np.isfinite(utilities).all() and abs(slopes).max() < 1e150):
+        return None
+    legal, visits = model.situations.legal, model.panel.totals(utilities.shape[1]).sum(axis=0)
+    probability = softmax(np.where(legal[..., 0], utilities, -np.inf), axis=0)
+    logged = legal * (visits > 0)[:, None] / np.sqrt(np.count_nonzero(visits))
+    effects = _root_of((slopes - slopes.sum(axis=0) / legal.sum(axis=0)) * logged)
+    scale = np.sqrt(np.einsum("amp,amp,am->p", slopes, slopes, logged[..., 0] ** 2))
+    scale = np.where(scale > 1e-150, scale, 1)
+    _, spread, axes = np.linalg.svd(effects / scale)
+    scores = (slopes - np.einsum("am,amp->mp", probability, slopes)) * stretch
+    fisher = _root_of(scores * np.sqrt(visits * probability)[..., None])
+    bounded = np.eye(len(point))[model.priors.bounded]
+    return Expansion(
+        probability, scores, effects * stretch, fisher, axes[spread < _FLAT].T, scale, bounded
+    )
 
 
 class Maximum(NamedTuple):
-    """The fit in which each group has its own value of every parameter that varies."""
+    """`priors` are the user's and the defaults, which the estimate's model has too."""
 
-    surface: Surface
-    top: Local
-    free: Bool[np.ndarray, " point"]
-    flat: Bool[np.ndarray, " point"]  # moves along a direction with no information
-    size: PerParameter
-    linear: Bool[np.ndarray, " parameter"]
-    priors: list[ParameterPrior]
-    converged: bool
+    estimate: Estimate
+    expansion: Expansion
+    shape: Shape
+    priors: tuple[Prior, ...]
+    lost: Bool[np.ndarray, " parameter"]
+    open: Bool[np.ndarray, " parameter"]
 
 
-def _table(terms: list[ParametricTerm], names: tuple[str, ...], theta: PerParameter) -> np.ndarray:
-    values = dict(zip(names, theta, strict=True))
-    return np.concatenate([term.at(values).ravel() for term in terms])
-
-
-def _typical(table: np.ndarray) -> float:
-    """The root mean square of the entries that are finite and not 0; 1 if there are none."""
-    some = abs(table[np.isfinite(table) & (table != 0)])
-    return float(np.hypot.reduce(some) / np.sqrt(len(some))) if len(some) else 1.0
-
-
-def _linearity(terms: list[ParametricTerm], names: tuple[str, ...]) -> tuple[np.ndarray, bool]:
-    """In which parameters the reward is linear, and whether it is so in all of them at once."""
-    centre = np.array(list(anywhere(names).values()))
-
-    def straight(step: np.ndarray) -> bool:
-        low, middle, high = (_table(terms, names, centre + s * step) for s in (-1, 0, 1))
-        with np.errstate(all="ignore"):
-            bend = abs(low - 2 * middle + high)
-            return bool((bend <= 1e-11 * (abs(low) + abs(high))).all() and np.isfinite(bend).all())
-
-    each = np.array([straight(axis / 4) for axis in np.eye(len(names))])
-    return each, bool(each.all()) and straight(centre / 2)
-
-
-def _sizes(
-    question: Question, terms: list[ParametricTerm], theta: PerParameter, linear: np.ndarray
-) -> PerParameter:
-    names, sizes = question.names, np.ones(len(theta))
-    temperature, here = question.temperature_at(theta), _table(terms, names, theta)
-    steps = np.where(linear, np.maximum(abs(theta), 1), 1e-6 * np.maximum(abs(theta), 1e-2))
-    for at, step in enumerate(np.diag(steps)):
-        if names[at] == question.temperature:
-            sizes[at] = temperature
-        elif names[at] != question.discount:
-            with np.errstate(all="ignore"):
-                slope = (_table(terms, names, theta + step) - here) / steps[at]
-            sizes[at] = temperature / _typical(slope)
-    return sizes
-
-
-def _normal(scale: float) -> ParameterPrior:
-    return ParameterPrior(dist.Normal(np.float64(0), np.float64(scale)), 0.0, scale)
-
-
-def _first_priors(question: Question, terms: list[ParametricTerm]) -> list[ParameterPrior]:
-    """The user's priors, and defaults of which only the reward's are still to be scaled."""
-    known = np.log(_typical(_table(terms, question.names, np.zeros(len(question.names)))))
-    zero, most = np.float64(0), np.float64(LARGEST_DISCOUNT)
-    defaults = {
-        question.temperature: ParameterPrior(dist.LogNormal(known, np.float64(3)), known, 3.0, 0.0),
-        question.discount: ParameterPrior(
-            dist.Uniform(zero, most), 0.0, 1.8, 0.0, LARGEST_DISCOUNT
-        ),
-    }
-    return [
-        defaults.get(name, _normal(1.0)) if given is None else given
-        for name, given in zip(question.names, question.priors, strict=True)
-    ]
-
-
-def _joined(question: Question, priors: list[ParameterPrior]) -> Priors:
-    names, temperature = question.names, question.temperature
-    return Priors(
-        distributions=tuple(prior.distribution for prior in priors),
-        relative=np.zeros(len(names), bool),
-        sd_scale=np.ones(len(question.vary)),
-        names=names,
-        vary=tuple(map(names.index, question.vary)),
-        groups=question.group_count,
-        temperature=names.index(temperature) if isinstance(temperature, str) else None,
+def _supports(problem: Problem) -> Priors:
+    spec = problem.spec
+    ranges = {spec.temperature: (0.0, np.inf), spec.discount: (0.0, LARGEST_DISCOUNT)}
+    pairs = zip(spec.names, spec.priors, strict=True)
+    return join(
+        *(normal(0, 1, *ranges.get(x, ())) if own is None else own.table for x, own in pairs)
     )
 
 
-def _unbounded(priors: list[ParameterPrior]) -> Bool[np.ndarray, " parameter"]:
-    return np.array([np.isinf(prior.low) and np.isinf(prior.high) for prior in priors])
+def _round(
+    surface: Surface, found: Searched, floor: float, steps: int, moving: Any = True
+) -> Searched:
+    """Whiten at each point, and search on from it. Those with no finite value are dropped."""
+    starts, bases = [], []
+    for point, guesses in zip(found.z, found.carry, strict=True):
+        if (here := expand(surface, point, guesses[0])) is not None:
+            starts.append(point)
+            bases.append(whitening(here.root(floor), here.free & moving))
+    if not starts:
+        return jax.tree.map(lambda part: part[:0], found)
+    found = surface._replace(guesses=found.carry[0]).maximize(np.array(starts), bases, steps)
+    order = np.argsort(-np.round(found.value, 6), kind="stable")[: np.isfinite(found.value).sum()]
+    return jax.tree.map(lambda part: part[order], found)
 
 
-def _starts(
-    question: Question, priors: list[ParameterPrior], straight: bool
-) -> Iterator[PerParameter]:
-    """One start serves a linear reward. Others may have saddles, or be infinite at 0."""
-    centre, unbounded = np.array([prior.centre for prior in priors]), _unbounded(priors)
-    default = unbounded & [given is None for given in question.priors]
-    if straight:
-        yield np.where(unbounded, 0.0, centre)
-        return
-    for value in _STARTS if default.any() else _STARTS[:1]:
-        yield np.where(default, value, centre)
+def _from(points: Points, guesses: Any) -> Searched:
+    none = np.full(len(points), -np.inf)
+    return Searched(points, none, points, np.array([guesses] * len(points)), none == 0)
 
 
-def maximise(question: Question, terms: list[ParametricTerm], likelihood: Likelihood) -> Maximum:
-    names, priors = question.names, _first_priors(question, terms)
-    joined, (linear, straight) = _joined(question, priors), _linearity(terms, names)
-    owner, log_sd = joined.owner, np.zeros(len(question.vary))
-    shared = np.arange(len(owner)) < len(names)
-    plain = Surface(likelihood, joined, np.ones(len(owner)), log_sd).on_device()
-
-    def scaled(point: Point) -> tuple[Surface, PerParameter]:
-        size = _sizes(question, terms, expand_prior(joined, point, log_sd).theta[0], linear)
-        return replace(plain, unit=np.where(_unbounded(priors), size, 1.0)[owner]), size
-
-    starts = [np.pad(start, (0, (~shared).sum())) for start in _starts(question, priors, straight)]
-    tops = [climb(scaled(start)[0], start, shared) for start in starts]
-    top = max(tops, key=lambda top: np.round(top.value, 6))
-    if not np.isfinite(top.value):
-        _refuse_start(question, terms, top)
-    (surface, size), free = scaled(top.point), np.isin(np.arange(len(owner)), joined.own)
-    top = climb(surface, top.point, free)
-    bend, axes = _spectrum(top.information, surface.unit * free)
-    flat = free & ((axes[:, bend < _FLAT] ** 2).sum(axis=1) > 1e-3)
-    converged = gain_left(top, surface.unit * free) < 1e-3
-    return Maximum(surface, top, free, flat, size, linear, priors, converged)
+def distinct(found: Searched, most: int, apart: float = 1e-3) -> Searched:
+    """The best few of some sorted searches, but for those that ended at the value of a better one."""
+    new = np.flatnonzero(np.diff(found.value, prepend=np.inf) < -apart)
+    return jax.tree.map(lambda part: part[new[:most]], found)
 
 
-def _refuse_start(question: Question, terms: list[ParametricTerm], start: Local) -> None:
-    values = dict(zip(question.names, start.theta[0], strict=True))
-    mend = (
-        "Use where(condition, a, b) to avoid that, or give its parameters priors that keep it "
-        "finite."
+def _climb(surface: Surface, starts: Points, shape: Shape) -> tuple[Searched, bool]:
+    """Rounds of searches, each whitened where the last ended, until one gains nothing."""
+    rough = 0.1 * np.sqrt(surface.model.panel.counts.sum())
+    found = _from(starts, surface.guesses)
+    if not shape.linear.all():
+        found = _round(surface, found, rough, 20, shape.linear)
+    found = _round(surface, found, rough, 60)
+    for _ in range(_ROUNDS if len(found.z) else 0):
+        last = distinct(found, _FINALISTS)
+        found = _round(surface, last, 1e-4, 100)
+        if not shape.linear.all():  # a kink can stall the others too
+            found = _round(surface, found, 1e-4, 100, shape.linear)
+        if not len(found.z):
+            return last, False
+        if found.value[0] - last.value[0] < 1e-5:
+            return distinct(found, _FINALISTS), True
+    return distinct(found, _FINALISTS), False
+
+
+def surface_of(problem: Problem, model: Any) -> Surface:
+    learned = problem.uses_dynamics and not problem.environment.fitted.known
+    joint = problem.environment.fitted.joint if learned else None
+    seed, flat = seed_key(problem.spec.seed), np.zeros(len(model.priors.low))
+    return Surface(model, problem.kernel, joint, seed, model.first_guesses, flat)
+
+
+def find_maximum(problem: Problem) -> Maximum:
+    if not (problem.situations.legal.sum(axis=0)[problem.moment] > 1).any():
+        raise InputError(
+            "The expert never had two actions to choose from, so the log says nothing of the "
+            "reward. Declare the actions that it never played with read_log(..., actions=)."
+        )
+    supports = _supports(problem)
+    surface = surface_of(problem, problem.plain_model(supports, problem.units))
+    shape = find_starts(problem, supports)
+    found, converged = _climb(surface, supports.coordinate(shape.starts), shape)
+    if not len(found.z):
+        _refuse_start(problem, shape.starts[0])
+    here = expand(surface, found.z[0], found.carry[0, 0])
+    assert here is not None
+    stuck = supports.bounded & _loads(here.spectrum()[1], here.size)
+    if stuck.any():  # a search that ran into a bound early cannot feel its way back
+        theta, size = supports.value(found.z[0]), 1 / here.scale
+        edge = np.where(theta - supports.low < supports.high - theta, -np.inf, np.inf)
+        again = [inside(np.where(stuck, edge, theta), supports, x * size) for x in (0.1, 10)]
+        found, converged = _climb(
+            surface, np.vstack([found.z, supports.coordinate(np.array(again))]), shape
+        )
+        here = expand(surface, found.z[0], found.carry[0, 0]) or here
+    point, lost = found.z[0], (here.flat**2).sum(axis=1) > 1e-10
+    is_open = _loads(here.spectrum()[1], here.size) & ~lost
+    priors = _with_defaults(problem, point, here, lost | is_open)
+    model = replace(surface.model, priors=join(*(prior.table for prior in priors)))
+    surface = surface._replace(model=model, guesses=found.carry[0])
+    rivals = found.z[1:][found.value[1:] > found.value[0] - RIVAL]
+    estimate = Estimate(
+        surface, point, found.value[0], here.root(1e-4), here.free, converged, rivals
     )
-    check_finite(terms, values, "reward", mend)
+    return Maximum(estimate, here, shape, priors, lost, is_open)
+
+
+def _loads(directions: Basis, size: PerParameter) -> Bool[np.ndarray, " parameter"]:
+    """Which parameters move along these directions."""
+    sized = directions / size[:, None]
+    return (sized**2 > 1e-3 * (sized**2).sum(axis=0)).any(axis=1)
+
+
+def _refuse_start(problem: Problem, start: PerParameter) -> None:
+    values = dict(zip(problem.spec.names, start, strict=True))
+    mend = "Use where(condition, a, b) to avoid that, or give its parameters priors that keep it finite."
+    check_finite(problem.reward.table, values, "reward", mend)
     raise InputError(
-        "reward has no finite value to plan with. Scale it down; or if the process can go on "
-        "forever, give a horizon or a discount below 1."
+        f"reward has no finite value to plan with. {mend} If the process can go on forever, give a "
+        "horizon or a discount below 1."
     )
 
 
-def _spectrum(matrix: Square, unit: Point) -> tuple[np.ndarray, np.ndarray]:
-    return np.linalg.eigh(matrix * np.outer(unit, unit))
-
-
-def small_steps(maximum: Maximum, here: Local) -> Float[np.ndarray, "group parameter"]:
-    """Steps for differences, which stay inside each parameter's range."""
-    low, high = np.array([(prior.low, prior.high) for prior in maximum.priors]).T
-    room = np.minimum(here.theta[1:] - low, high - here.theta[1:])
-    return 1e-4 * np.clip(room, 1e-8 * maximum.size, maximum.size)
-
-
-class Errors(NamedTuple):
-    """Standard errors of each group's parameters."""
-
-    hessian: Float[np.ndarray, "group parameter"]
-    clustered: Float[np.ndarray, "group parameter"]
-
-
-def standard_errors(maximum: Maximum, decisions: Decisions) -> Errors:
-    """From the Hessian H, and from the sandwich H⁻¹ J H⁻¹, over the directions with information."""
-    top, unit = maximum.top, maximum.surface.unit * maximum.free
-    hessian = observed_information(maximum.surface, top, small_steps(maximum, top))
-    bend, axes = _spectrum(top.information, unit)
-    basis = unit[:, None] * axes[:, bend >= _FLAT] / np.sqrt(bend[bend >= _FLAT])
-    bend, axes = np.linalg.eigh(basis.T @ hessian @ basis)
-    basis = basis @ axes / np.sqrt(np.where(bend > 0, bend, 1))
-    covariance = basis @ basis.T
-    sandwich = covariance @ scatter(decisions, top, covariance).variance @ covariance
-    variances = ((top.slopes @ each * top.slopes).sum(axis=-1) for each in (covariance, sandwich))
-    return Errors(*(np.sqrt(np.maximum(variance, 0)) for variance in variances))
-
-
-def posterior_surface(question: Question, maximum: Maximum) -> tuple[Surface, Point]:
-    """The posterior under the user's priors and the defaults, and a point to climb it from.
-
-    A default is Normal(0, 100 sizes), or ten times the maximum if that is wider. Where the
-    temperature is free, it is the prior of a linear parameter divided by the temperature: the
-    ridge along which they grow together is then straight.
-    """
-    surface, top, unbounded = maximum.surface, maximum.top, _unbounded(maximum.priors)
-    joined, default = surface.priors, unbounded & [given is None for given in question.priors]
-    relative = default & maximum.linear & isinstance(question.temperature, str)
-    per = np.where(relative, question.temperature_at(top.theta[0]), 1.0)
-    found = np.where(maximum.flat[joined.own], 0, abs(top.theta[1:])).max(axis=0)
-    scale = np.maximum(WEAK * maximum.size, 10 * found) / per
-    priors = [_normal(scale[at]) if default[at] else x for at, x in enumerate(maximum.priors)]
-    sd_scale = np.where(unbounded, scale * _WEAK_SD / WEAK, 1.0)[list(joined.vary)]
-    joined = replace(_joined(question, priors), relative=relative, sd_scale=sd_scale)
-    centre, spread = np.array([(prior.centre, prior.spread) for prior in priors]).T
-    padding = (0, len(top.point) - len(priors))
-    start = np.where(maximum.flat[: len(priors)] & ~default, centre, top.point[: len(priors)] / per)
-    return (
-        Surface(
-            surface.likelihood,
-            joined,
-            surface.unit / per[joined.owner],
-            np.log(sd_scale / _WEAK_SD),
-            np.pad(spread**-2, padding),
-        ),
-        np.pad(start, padding),
-    )
+def _with_defaults(
+    problem: Problem, point: Point, here: Expansion, unknown: np.ndarray
+) -> tuple[Prior, ...]:
+    """A default is normal around 0, and far wider than the maximum and its standard error."""
+    spec, error = problem.spec, np.linalg.norm(here.spectrum()[0], axis=1)
+    known = np.where(unknown, 0, point)
+    scale = np.maximum(WEAK * here.size, 10 * abs(known) + WEAK * np.where(unknown, 0, error))
+    priors = []
+    for name, given, centre, sd in zip(spec.names, spec.priors, known, scale, strict=True):
+        if given is not None:
+            priors.append(given)
+        elif name == spec.discount:
+            priors.append(read_prior(f"Uniform(0, {LARGEST_DISCOUNT})", name))
+        elif name == spec.temperature:
+            priors.append(
+                Prior(f"LogNormal({centre:.2g}, 3)", normal(float(f"{centre:.2g}"), 3, 0.0))
+            )
+        else:
+            priors.append(Prior(f"Normal(0, {sd:.3g})", normal(0, float(f"{sd:.3g}"))))
+    return tuple(priors)

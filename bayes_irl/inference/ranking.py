@@ -10,39 +10,25 @@ expert does. Its `se` also has the spread of the gap over posterior draws of the
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy.optimize.elementwise import find_minimum
 from scipy.special import stdtrit
 
 from bayes_irl._util.arguments import choice, number
-from bayes_irl._util.limits import check_memory
-from bayes_irl._util.progress import check_progress, progress_bar
+from bayes_irl._util.progress import check_progress
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.evidence import label
-from bayes_irl.dynamics.known import MDP
-from bayes_irl.dynamics.model import Fitted, dynamics_of, fit_model
-from bayes_irl.dynamics.program.program import Program
-from bayes_irl.inference.choices import (
-    Choices,
-    PerReward,
-    best_temperatures,
-    choices_of,
-    tempered,
-)
-from bayes_irl.planning.host import plan
-from bayes_irl.planning.task import Task
-from bayes_irl.results.settings import Settings
-from bayes_irl.rewards.problem import refuse_rewards
-from bayes_irl.rewards.task import settle
-from bayes_irl.rewards.unshown import find_unshown
-from bayes_irl.screening.inputs import Inputs, check_inputs
+from bayes_irl.inference.candidates import Candidates, PerReward, candidates_for
+from bayes_irl.inference.checks import noise_check
+from bayes_irl.uncertainty.clusters import neighbours, summed
 
 _FEW_GROUPS = 5
 _RIVALS = 100  # the likeliest rewards, with which every reward is compared
+_DECADES = np.arange(-7.0, 8)  # of a reward's size over its temperature
 
 
 def rank(
@@ -84,56 +70,64 @@ def rank(
         the gap's standard error `se`, whether it is `ruled_out`, its `temperature` and a `note`.
         The figures are NaN for a reward that depends on a state that the logs never show.
     """
-    settings = Settings(
-        threshold=0, horizon=horizon, discount=discount, delta=delta, draws=draws, seed=seed
-    )
-    progress = check_progress(progress)
     fit = isinstance(temperature, str) and choice(temperature, "temperature", ["fit"])
     given = None if fit else number(temperature, "temperature", least=1e-100, most=1e100)
-    inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
-    (evidence, problem, model, _), horizon = inputs, settings.horizon
-    task, count = problem.task, len(problem.names)
-    numbers = 6 * (horizon or 1) * evidence.legal.size + 3 * len(expert.episodes) + settings.draws
-    check_memory(8.0 * count * numbers, f"Ranking {count:,} rewards", "Rank fewer at a time.")
-    fitted = fit_model(
-        model,
-        evidence,
-        horizon=horizon,
-        draws=settings.draws,
-        seed=settings.seed,
-        progress=progress,
-    )
-    choices, kernel = choices_of(evidence.expert, horizon), fitted.transitions.mean
-    temperatures = best_temperatures(choices, task, kernel) if fit else np.full(count, given)
-    soft = tempered(task, temperatures)
-    if task.undiscounted:
-        endless = np.isinf(settle(soft, fitted.start.mean @ plan(soft, kernel)[0]))
-        mend = "has no finite soft value with discount=1. Give a horizon, or a discount below 1."
-        refuse_rewards(problem, endless, mend)
-
-    unshown = _unshown(inputs, rewards)
-    scores = choices.score(soft, kernel)
-    scores[:, list(unshown)] = np.nan
-    known = isinstance(dynamics_of(model), MDP)
-    drawn = [] if known else [*_drawn(choices, soft, fitted, settings, progress)]
-    table = _compared(scores, np.reshape(drawn, (-1, count)), settings.delta)
+    options = {
+        "horizon": horizon,
+        "discount": discount,
+        "delta": delta,
+        "draws": draws,
+        "seed": seed,
+    }
+    setting = {"behavior": behavior, "legal": legal, "model": model}
+    found = candidates_for(expert, rewards, options, setting, check_progress(progress))
+    temperatures = _best_temperatures(found) if fit else np.full(len(found.size), given)
+    drawn, scores = found.drawn(temperatures), found.scores(temperatures)
+    scores[:, list(found.unshown)] = np.nan
+    scores, grouping = _independent(scores, found.people.kind)
+    table = _compared(scores, drawn, delta)
     table["temperature"] = np.where(table["gap"].isna(), np.nan, temperatures)
+
     mends = "other rewards" if fit else 'temperature="fit"'
-    if len(evidence.space.endings):
+    if found.may_end:
         mends += ", or a cost for each step: without one, a logit expert puts off ending"
-    random_play = choices.at_random(evidence.legal)
-    notes = [_note(row, problem.names, random_play, mends) for row in table.itertuples()]
-    shared = [*_log_notes(choices, evidence.expert), *fitted.doubts]
-    table["note"] = [" ".join([unshown.get(i, n), *shared]).strip() for i, n in enumerate(notes)]
-    return table.drop(columns="rival").set_axis(problem.names)
+    names = pd.Index(list(rewards), name="reward", tupleize_cols=False)
+    shared, notes = [*_log_notes(found, expert, len(scores), grouping), *found.notes], []
+    for at, row in enumerate(table.itertuples()):
+        own = [found.unshown.get(at) or _note(row, names, found.at_random, mends), *shared]
+        if len(drawn) and not row.ruled_out and at not in found.unshown:
+            loss = row.log_likelihood - np.median(drawn[:, at])
+            own.append(noise_check(loss, row.log_likelihood).message)
+        notes.append(" ".join(filter(None, own)))
+    return table.assign(note=notes).drop(columns="rival").set_axis(names)
 
 
-def _drawn(
-    choices: Choices, task: Task, fitted: Fitted, settings: Settings, progress: bool | None
-) -> Iterator[PerReward]:
-    """The log-likelihoods in each posterior draw of the dynamics."""
-    for index in progress_bar(progress, "draw", range(settings.draws)):
-        yield choices.score(task, fitted.draw(settings.seed, index).kernel).sum(axis=0)
+def _best_temperatures(found: Candidates) -> PerReward:
+    """Each reward's likeliest temperature. It is infinite where the reward is best ignored."""
+
+    def loss(decade: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        every = np.zeros(len(found.size))  # all rewards step together, so one program serves
+        every[rewards] = decade
+        return -found.scores(found.size / 10**every).sum(axis=0)[rewards]
+
+    rewards = np.arange(len(found.size))
+    coarse = _DECADES[1 + np.argmin([loss(decade, rewards) for decade in _DECADES[1:-1]], axis=0)]
+    best = find_minimum(
+        loss, (coarse - 1, coarse, coarse + 1), args=(rewards,), tolerances={"xatol": 1e-4}
+    )
+    ignored = ~best.success & (coarse == _DECADES[1])
+    return np.where(ignored, np.inf, found.size / 10 ** np.where(best.success, best.x, coarse))
+
+
+def _independent(scores: Float[np.ndarray, "person reward"], kind: str) -> tuple[np.ndarray, str]:
+    """Where no clusters were named, neighbours that favour the same rewards are summed."""
+    best = np.argsort(-scores.sum(axis=0), kind="stable")[: min(4, np.isfinite(scores[0]).sum())]
+    gaps = scores[:, best[1:]] - scores[:, best[:1]]
+    places = [] if kind == "cluster" else [np.arange(len(scores))]
+    block = neighbours(gaps - gaps.mean(axis=0), places).block
+    if block.max() + 1 < len(scores):
+        return summed(scores, block), "blocks of neighbouring episodes, since those are alike"
+    return scores, "stretches of time" if kind == "stretch" else f"{kind}s"
 
 
 def _compared(
@@ -157,23 +151,6 @@ def _compared(
     return pd.DataFrame(columns | {"rival": np.where(beaten[0], -1, rivals[beaten.argmax(axis=0)])})
 
 
-def _unshown(inputs: Inputs, rewards: Mapping[str, Any]) -> dict[int, str]:
-    """Notes on the rewards with a prize or a penalty in a state that the logs never show.
-
-    Learned dynamics hardly ever lead to such a state, so it would seem to have no effect.
-    """
-    evidence, problem, model, _ = inputs
-    if not isinstance(dynamics_of(model), Program | None):
-        return {}
-    opposite = replace(problem.task, pair=-problem.task.pair, arrival=-problem.task.arrival)
-    penalties = find_unshown(rewards, replace(problem, task=opposite), evidence.pooled)
-    return {
-        reward: f"Not ranked: it depends on {found.where}, which the logs never show. Say how "
-        "that is reached, with model= or behavior=."
-        for reward, found in {**penalties, **problem.unshown}.items()
-    }
-
-
 def _note(row: Any, names: pd.Index, random_play: float, mends: str) -> str:
     if np.isinf(row.temperature):
         return "It explains the decisions no better than a reward of zero."
@@ -184,9 +161,9 @@ def _note(row: Any, names: pd.Index, random_play: float, mends: str) -> str:
     return ""
 
 
-def _log_notes(choices: Choices, log: Log) -> Iterator[str]:
-    if late := len(log) - int(choices.counts.sum()):
+def _log_notes(found: Candidates, log: Log, groups: int, grouping: str) -> Iterator[str]:
+    if late := len(log) - len(found.people.of):
         yield f"{late:,} decisions beyond the horizon are left out."
-    groups = choices.counts.shape[0]
-    if groups <= _FEW_GROUPS or "of one" in choices.grouping:
-        yield f"se rests on only {groups} {choices.grouping}."
+    usual = "episodes" if log.clusters is None else "clusters"
+    if groups <= _FEW_GROUPS or grouping != usual:
+        yield f"se rests on only {groups} {grouping}."

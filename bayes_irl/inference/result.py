@@ -1,28 +1,53 @@
 """What `infer` returns."""
 
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
+import xarray as xr
+from jaxtyping import Float
 
-from bayes_irl._util.arviz_data import to_arviz
-from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.arguments import flag, whole_number
+from bayes_irl._util.arviz_data import elpd_data, to_arviz
+from bayes_irl._util.checks import failures
+from bayes_irl._util.compiled import our_modes
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.choice.priors import Prior, Priors, join
 from bayes_irl.data.formula import substitute
-from bayes_irl.data.labels import positions
 from bayes_irl.data.log import UNKNOWN, Log
-from bayes_irl.dynamics.evidence import label
-from bayes_irl.inference.question import Environment, Fit, Question, evidence_of, fit_dynamics
-from bayes_irl.inference.what_if import what_if
+from bayes_irl.inference import prediction, workflow
+from bayes_irl.inference.analysis import Analysis
+from bayes_irl.inference.identification import listed
+from bayes_irl.inference.likelihood import program_of
+from bayes_irl.inference.specification import Specification, joined
+from bayes_irl.inference.summary import derived
+from bayes_irl.inference.what_if import stored_sample, what_if
 from bayes_irl.results.estimation import Estimation, WhatIf, report
 from bayes_irl.results.rendering import Block, Shown
 from bayes_irl.results.store import SavedInference, Unsaved, saved_inference, write_file
 from bayes_irl.rewards.parametric import call_reward
+
+
+class Fit(NamedTuple):
+    """What a result can answer without fitting again. A file of format 1 has no priors to fit
+    under, and has each group's `draws` and fits at the bounds (`edges`) in their place."""
+
+    mode: Float[np.ndarray, "group parameter"]
+    policy: Float[np.ndarray, "group #stage state action"] | None  # 0 where no decision is made
+    states: pd.Index
+    actions: pd.Index
+    unsure: tuple[str, ...]  # the parameters that are not identified, or have only a bound
+    hessian: Float[np.ndarray, "direction parameter"] | None = None  # roots of the covariance
+    clustered: Float[np.ndarray, "direction parameter"] | None = None
+    draws: Float[np.ndarray, "draw group parameter"] | None = None
+    edges: Float[np.ndarray, "edge group parameter"] | None = None
 
 
 class Inference(Shown):
@@ -30,8 +55,13 @@ class Inference(Shown):
 
     Attributes:
         table: One row for each parameter: the posterior `median`, the interval's ends `lower` and
-            `upper`, the maximum likelihood `mle`, its standard error `se`, and a `note`.
-        groups: The same for each group and each parameter in `vary`, or None if none varies.
+            `upper`, the maximum likelihood `mle`, its standard error `se`, and a `note`. For a
+            parameter that varies, it has the mean over types, or the centre of the people.
+        types: With `types`, the same for each type's `share` and varying parameters. Else None.
+        membership: With `types`, each person's probability of being each type. Else None.
+        spread: With `vary` alone, the same for the standard deviations over people. Else None.
+        groups: With `vary` alone, each person's or group's values, and their `difference` from the
+            centre. Else None.
         checks: One row for each check: its `value`, the range from `low` to `high` in which it
             has `passed`, and a `message` if it has not.
         log_likelihood: The maximum for the decisions alone, at the mean dynamics.
@@ -40,119 +70,218 @@ class Inference(Shown):
     """
 
     def __init__(
-        self,
-        estimation: Estimation,
-        fit: Fit,
-        question: Question,
-        what_ifs: Mapping[str, WhatIf],
-        environment: Environment | None = None,
+        self, estimation: Estimation, fit: Fit, analysis: Analysis, what_ifs: Mapping[str, WhatIf]
     ) -> None:
-        self._estimation, self._fit, self._question = estimation, fit, question
-        self._environment, self.what_ifs = environment, dict(what_ifs)
+        self._estimation, self._fit, self._steps = estimation, fit, analysis
+        self._spec, self.what_ifs = analysis.spec, dict(what_ifs)
         self.table, self.checks = estimation.table.copy(), estimation.checks.copy()
         self.groups, self.spread = deepcopy(estimation.groups), deepcopy(estimation.spread)
         self.types, self.membership = deepcopy(estimation.types), deepcopy(estimation.membership)
         self.log_likelihood = estimation.log_likelihood
 
+    @property
+    def _unsaved(self) -> list[Unsaved]:
+        return [part for part in vars(self._spec).values() if isinstance(part, Unsaved)]
+
+    @property
+    def _analysis(self) -> Analysis:
+        """After `load`, it takes its steps again as they are needed."""
+        if self._unsaved:
+            raise InputError(_lost(self._unsaved[0]))
+        return self._steps
+
+    @cached_property
+    def _whole(self) -> Estimation:
+        """With the groups for ArviZ that are dear to make. A loaded one has them already."""
+        estimation, tree = self._estimation, self._estimation.tree
+        if not estimation.sampled or "prior" in tree.children or self._fit.draws is not None:
+            return estimation
+        groups = tree.to_dict() | workflow.predictive_groups(self._analysis)
+        return replace(estimation, tree=xr.DataTree.from_dict(groups))
+
     @cached_property
     def idata(self) -> Any:
-        """The draws and each episode's log-likelihood, as the installed ArviZ takes them."""
+        """The posterior, the prior, their predictive draws and each person's log-likelihood, as
+        the installed ArviZ takes them."""
         if not self._estimation.sampled:
             raise InputError("There are no draws, since draws=0. Run infer with draws=1000.")
-        return to_arviz(self._estimation.tree.copy(deep=True))
+        return to_arviz(self._whole.tree.copy(deep=True))
+
+    @cached_property
+    def program(self) -> Callable[[], None]:
+        """The model at the mean dynamics, as a NumPyro program with no arguments."""
+        return program_of(self._analysis)
 
     @cached_property
     def policy(self) -> pd.DataFrame:
-        """The best fit's action probabilities by state, and by group and stage if they count."""
-        fit, question = self._fit, self._question
-        group, stage, state = np.nonzero(fit.policy.any(axis=-1))
+        """The best fit's action probabilities by state, and by group, type or stage if they count."""
+        fit, spec = self._fit, self._spec
+        policy = (
+            prediction.policy_table(self._analysis, np.inf) if fit.policy is None else fit.policy
+        )
+        if policy is None:
+            raise InputError("The choices depend on covariates as well as the state. Use predict.")
+        group, stage, state = np.nonzero(policy.any(axis=-1))
         columns = [fit.states.get_level_values(at)[state] for at in range(fit.states.nlevels)]
-        if fit.policy.shape[1] == question.horizon:
+        if policy.shape[1] == spec.horizon:
             columns.insert(0, pd.Index(stage, name="stage"))
-        if question.groups is not None:
-            columns.insert(0, question.groups[group])
+        if (kinds := self._kinds) is not None:
+            columns.insert(0, kinds[group])
         index = pd.MultiIndex.from_arrays(columns) if len(columns) > 1 else columns[0]
-        return pd.DataFrame(fit.policy[group, stage, state], index, fit.actions)
+        return pd.DataFrame(policy[group, stage, state], index, fit.actions)
+
+    @property
+    def _kinds(self) -> pd.Index | None:
+        """The labels of the rows of the best fit."""
+        spec = self._spec
+        return pd.RangeIndex(spec.types, name="type") if spec.types > 1 else spec.groups
 
     def predict(self, log: Log | Mapping[Hashable, Log]) -> pd.DataFrame:
         """The best fit's probability of each action at each decision of a log, in the log's order.
 
+        Where people differ it mixes over them, but a group that the fit knows gets its own.
+
         Args:
-            log: A log with the same state columns, or a dictionary of logs by group, which is
-                needed if parameters vary. Its decisions beyond the horizon get NaN.
+            log: A log with the same columns, or a dictionary of logs by group. Its decisions beyond
+                the horizon get NaN.
         """
-        groups = self._question.groups
         if not isinstance(log, Mapping):
-            if groups is not None:
-                raise InputError("Parameters vary by group, so pass {group: log}.")
-            return self._predicted(log, 0)
+            return self._predicted(log, None)
         if not log:
             raise InputError("predict takes a log, or a dictionary of at least one log.")
-        known = [] if groups is None else groups.tolist()
-        for key in log:
-            if known and key not in known:
-                raise InputError(f"There is no group {key!r}. {suggest(key, known)}")
-        parts = [self._predicted(x, known.index(key) if known else 0) for key, x in log.items()]
+        groups = [] if self._spec.groups is None else self._spec.groups.tolist()
+        known = {key: at for at, key in enumerate(groups)}
+        parts = [self._predicted(own, known.get(key)) for key, own in log.items()]
         return pd.concat(parts, keys=[*map(_flat, log)], names=["group"])
 
-    def _predicted(self, log: Log, group: int) -> pd.DataFrame:
-        fit, horizon = self._fit, self._question.horizon
-        if not isinstance(log, Log) or log.states.nlevels != fit.states.nlevels:
-            raise InputError(f"predict takes a log whose state is {list(fit.states.names)}.")
-        named = log.states.nlevels > 1 and set(log.states.names) == set(fit.states.names)
-        states = log.states.reorder_levels(fit.states.names) if named else log.states
-        state = positions(states, fit.states)[log.state]
-        found = fit.policy[group, np.minimum(log.stage, fit.policy.shape[1] - 1), state]
-        if (unknown := (state == UNKNOWN) | ~found.any(axis=1)).any():
-            at = unknown.argmax()
-            raise InputError(
-                f"{log.source}, row {log.row[at]}: the fit has no decision in state "
-                f"{label(log.states, log.state[at])!r}. Declare it with states= before infer."
-            )
-        found[log.stage >= (horizon or np.inf)] = np.nan
-        episodes = log.episodes.to_flat_index()[log.episode]
-        index = pd.MultiIndex.from_arrays([episodes, log.stage], names=["episode", "step"])
-        return pd.DataFrame(found, index, fit.actions)
+    def _predicted(self, log: Log, group: int | None) -> pd.DataFrame:
+        """From the table of the policy where that has the answer, or else from the model."""
+        fit, horizon = self._fit, self._spec.horizon
+        state = prediction.state_positions(log, fit.states)[log.state]
+        if fit.policy is None or (group is None and len(fit.policy) > 1) or log.offered is not None:
+            return prediction.predict(self._analysis, log, group)
+        found = fit.policy[group or 0, np.minimum(log.stage, fit.policy.shape[1] - 1), state]
+        late = log.stage >= (horizon or np.inf)
+        if (unknown := ((state == UNKNOWN) | ~found.any(axis=1)) & ~late).any():
+            if self._unsaved:
+                prediction.refuse_unknown(log, unknown)
+            return prediction.predict(self._analysis, log, group)
+        found[late] = np.nan
+        return pd.DataFrame(found, prediction.decision_index(log), fit.actions)
+
+    def score(self, log: Log | Mapping[Hashable, Log]) -> pd.Series:
+        """Each person's log-likelihood at the maximum, mixed over the population.
+
+        Args:
+            log: A log with the same columns, such as one that was held out, or a dictionary of them.
+        """
+        whole, group = joined(log)
+        if group is None or self._spec.groups is None:
+            return prediction.score(self._analysis, whole, None, None)
+        return prediction.score(
+            self._analysis, whole, group, pd.Index(list(log), name="group", tupleize_cols=False)
+        )  # type: ignore[arg-type]
+
+    def derive(self, formulas: Mapping[str, str]) -> pd.DataFrame:
+        """Functions of the parameters in `table`, with its columns.
+
+        Args:
+            formulas: Names, and for each a formula, as in {"willingness to pay": "-quality/cost"}.
+        """
+        return derived(formulas, self._estimation, (self._fit.hessian, self._fit.clustered))
 
     def rewards(self) -> dict[str, Any]:
-        """The reward at the posterior's mode, as `screen` takes it: one a group, if any vary."""
-        question, reward = self._question, _saved(self._question.reward)
-        names = ["fitted"] if question.groups is None else [f"fitted {x}" for x in question.groups]
-        values = [dict(zip(question.names, own.tolist(), strict=True)) for own in self._fit.mode]
+        """The best fit's reward, as `screen` takes it: one for each type or group, if any."""
+        reward, kinds = self._spec.reward, self._kinds
+        if isinstance(reward, Unsaved):
+            raise InputError(_lost(reward))
+        names = ["fitted"] if kinds is None else [f"fitted {kind}" for kind in kinds]
+        values = [dict(zip(self._spec.names, own.tolist(), strict=True)) for own in self._fit.mode]
         fix = substitute if isinstance(reward, str) else partial(partial, _on_frame)
         return {name: fix(reward, own) for name, own in zip(names, values, strict=True)}
+
+    def simulate(self, n: int = 1, *, prior: bool = False, seed: int = 0) -> list[Log]:
+        """Logs shaped like the expert's, each from one draw of the parameters and the dynamics.
+
+        Args:
+            n: How many logs.
+            prior: Whether the parameters come from the prior. With `draws=0` they are otherwise
+                those of the maximum.
+            seed: The same seed gives the same logs.
+        """
+        n, prior, seed = (
+            whole_number(n, "n"),
+            flag(prior, "prior"),
+            whole_number(seed, "seed", least=0),
+        )
+        check_memory(
+            n * (5e3 + 60.0 * len(self._spec.expert)), f"Simulating {n:,} logs", "Lower n."
+        )
+        return [workflow.simulate(self._analysis, number, prior, seed) for number in range(n)]
+
+    def loo(self) -> Any:
+        """Each person's log-likelihood under a fit to the others, as `az.compare` takes it."""
+        return elpd_data(workflow.left_out(self._analysis), self.log_likelihood)
 
     def what_if(
         self,
         outcomes: Mapping[str, Any],
         *,
-        parameters: Mapping[str, float | str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
         reward: Any = None,
         model: Any = None,
         legal: Any = None,
-        over: str = "episode",
+        over: str | int = "episode",
+        columns: Mapping[str, str | float] | None = None,
+        start: str | None = None,
+        by: str | None = None,
+        welfare: str | None = None,
+        assume: str | None = None,
     ) -> WhatIf:
         """What would the expert do if things changed? It plans again in each draw.
 
         Args:
             outcomes: Names, and for each a formula to add up, such as "decision == 1".
-            parameters: New values: numbers, or formulas in the old values, such as "rc/2".
+            parameters: New values: numbers, or formulas in the old values, such as "rc/2". A list
+                of them is a sweep.
             reward: A new reward, in the fitted parameters and any that `parameters` adds.
             model: New dynamics, in any form that `infer` takes.
             legal: A new rule for which actions can be played.
-            over: "episode" for the undiscounted expected sum from the start to the horizon or
-                the end, or "long-run" for the mean per decision.
+            over: "episode" for the undiscounted expected sum from the start to the horizon or the
+                end; a number for the sum over that many decisions; "long-run" for the mean per
+                decision; or "log" for that mean along the logged episodes and their covariates.
+            columns: New values of covariates, as formulas in the old ones.
+            start: "first" or "last": which of each episode's logged states to start from.
+            by: A formula in the state, the covariates and `stage`, by whose values to split.
+            welfare: A formula in the parameters, such as a price's weight. It adds the expected
+                reward with the shocks, in units of that formula before the change.
+            assume: "model" takes the model as written. By default the intervals allow for people
+                who differ, for slips, and for another shape of noise.
 
         Returns:
             Each outcome before and after, and its change, with intervals.
         """
-        for part in (self._question.reward, self._question.model, self._question.legal):
-            _saved(part)
-        if self._environment is None:
-            self._environment = fit_dynamics(self._question, evidence_of(self._question))
-        given = {"parameters": parameters, "reward": reward, "model": model, "legal": legal}
+        given = {
+            "parameters": parameters,
+            "reward": reward,
+            "model": model,
+            "legal": legal,
+            "columns": columns,
+        }
         changes = {name: value for name, value in given.items() if value is not None}
-        return what_if(self._question, self._environment, self._fit, outcomes, changes, over)
+        fit, analysis, stored = self._fit, self._analysis, None
+        doubts = failures(self._estimation.checks)["message"].tolist()
+        if fit.unsure:
+            names = listed(list(fit.unsure))
+            doubts.append(
+                f"The log does not settle {names}, so a change that depends on that rests on the prior."
+            )
+        if fit.draws is not None:
+            stored = stored_sample(
+                analysis, np.concatenate([fit.mode[None], fit.edges, fit.draws]), len(fit.draws)
+            )  # type: ignore[list-item]
+        how = {"over": over, "start": start, "by": by, "welfare": welfare, "assume": assume}
+        return what_if(analysis, outcomes, changes, doubts=doubts, stored=stored, **how)
 
     def plot(self) -> Any:
         """A Matplotlib figure of the logged choices beside the predicted ones."""
@@ -169,9 +298,16 @@ class Inference(Shown):
             what_if: Results of `what_if` to keep beside those in `what_ifs`: one, a list, or a
                 mapping from names.
         """
-        question = {name: x for name, x in vars(self._question).items() if name != "priors"}
-        parts = {"question": question, "fit": self._fit._asdict()}
-        write_file(saved_inference(self._estimation, self._with(what_if), **parts), path)
+        spec = vars(self._spec).copy()
+        priors = spec.pop("priors")
+        given = [prior.table for prior in priors if prior is not None]
+        spec["priors"] = [None if prior is None else prior.text for prior in priors]
+        parts = {
+            "question": spec,
+            "fit": self._fit._asdict(),
+            "priors": join(*given)._asdict() if given else {},
+        }
+        write_file(saved_inference(self._whole, self._with(what_if), **parts), path)
 
     def report(self, path: str | os.PathLike[str] | None = None, what_if: Any = None) -> str:
         """One self-contained HTML page.
@@ -180,7 +316,7 @@ class Inference(Shown):
             path: A file to write the page to.
             what_if: Results of `what_if` to show beside those in `what_ifs`, as for `save`.
         """
-        return report(self._estimation, self._with(what_if), path)
+        return report(self._whole, self._with(what_if), path)
 
     def _with(self, given: Any) -> dict[str, WhatIf]:
         """`what_ifs` and those given. One without a name takes the first number that is free."""
@@ -202,17 +338,17 @@ class Inference(Shown):
 
 
 def restored_inference(saved: SavedInference) -> Inference:
-    asked = saved.part("question")
-    question = Question(**asked, priors=(None,) * len(asked["names"]))
-    return Inference(saved.estimation, Fit(**saved.part("fit")), question, saved.what_ifs)
+    asked, fit = saved.part("question"), saved.part("fit")
+    texts, priors = asked.pop("priors", [None] * len(asked["names"])), []
+    for at, text in enumerate(texts):
+        row = at - texts[:at].count(None)
+        priors.append(text and Prior(text, Priors(**saved.part("priors")).take([row])))
+    analysis = Analysis(Specification(**asked, priors=tuple(priors)))
+    return Inference(saved.estimation, Fit(**fit), analysis, saved.what_ifs)
 
 
-def _saved(part: Any) -> Any:
-    if isinstance(part, Unsaved):
-        raise InputError(
-            f"{part.was}, which a file cannot hold. Run infer again, and use its result."
-        )
-    return part
+def _lost(part: Unsaved) -> str:
+    return f"{part.was}, which a file cannot hold. Run infer again, and use its result."
 
 
 def _flat(key: Hashable) -> Hashable:
@@ -220,6 +356,6 @@ def _flat(key: Hashable) -> Hashable:
 
 
 def _on_frame(function: Any, values: dict[str, float], frame: pd.DataFrame) -> np.ndarray:
-    with jax.enable_x64(True):
+    with our_modes():
         columns = {name: frame[name].to_numpy() for name in frame.columns}
         return np.asarray(call_reward(function, values, columns))

@@ -1,311 +1,409 @@
-"""What the expert would do if things changed.
-
-In each draw of the dynamics and the parameters, the expert plans again, before the change and
-after it. An outcome f is then Σ d(s, a) E f, where d is the undiscounted occupancy of that policy
-from the start. Divided by Σ d, the expected number of decisions, it is the mean per decision.
-"""
+"""What the expert would do if things changed. In each draw it plans again, before and after."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 from jaxtyping import Float
-from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.arguments import choice, number
-from bayes_irl._util.compiled import compiled
+from bayes_irl._util.arguments import choice, whole_number
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl._util.progress import progress_bar
+from bayes_irl._util.limits import check_limit
 from bayes_irl._util.wording import figure
-from bayes_irl.data.counts import count_decisions, first_rows
+from bayes_irl.choice.agent import make_agent
+from bayes_irl.choice.model import Mixture
 from bayes_irl.data.formula import Formula
-from bayes_irl.data.log import UNKNOWN, Log
-from bayes_irl.dynamics.evidence import label
-from bayes_irl.dynamics.joint import Draw, Fitted
-from bayes_irl.dynamics.model import check_model
-from bayes_irl.inference.identification import listed
-from bayes_irl.inference.likelihood import Chooser, make_chooser
-from bayes_irl.inference.question import (
-    Environment,
-    Fit,
-    Question,
-    check_name,
-    evidence_of,
-    fit_dynamics,
-    is_known,
-)
-from bayes_irl.inference.sampling import BATCH, model_of
+from bayes_irl.dynamics.model import model_of
+from bayes_irl.inference.analysis import Analysis, mixtures, padded
+from bayes_irl.inference.changes import changed_environment, changed_people, in_words, sweeps
+from bayes_irl.inference.outcomes import Cases, Side, Totals, Window, lay_paths, totals
+from bayes_irl.inference.problem import Environment, reads_outcomes
 from bayes_irl.inference.summary import quantiles
-from bayes_irl.planning import planner
-from bayes_irl.planning.kernel import Kernel
 from bayes_irl.results.estimation import WhatIf
 from bayes_irl.rewards.batch import check_names
-from bayes_irl.rewards.cells import Domain
-from bayes_irl.rewards.masks import legal_mask
-from bayes_irl.rewards.parametric import (
-    ParametricTask,
-    check_finite,
-    parametric_task,
-    parametric_terms,
-    table_term,
-)
+from bayes_irl.rewards.formulas import KEEP_FINITE
+from bayes_irl.rewards.parametric import check_finite, parametric_task
+from bayes_irl.uncertainty.draws import map_draws, seed_key
+from bayes_irl.uncertainty.rows import Recorded
 
-Cases = Float[np.ndarray, "case group parameter"]
-"""The best fit, then the fits at the parameters' bounds, then the draws."""
-
+_SIDES = ("before", "after", "change")
 _ENDLESS = 1e7  # expected decisions
+_MOST_GUESSED = 0.35
+_LEAST_EVIDENCE = 200  # logged transitions, unless the fitted expert's own plan rests on few too
+_RULES = (
+    "Say how the state changes, with model=Dynamics(...); `bayes-irl inspect` drafts the rules."
+)
+_NOISELESS = (
+    "There is no interval: this expert seems to have no noise but random slips, and then the log "
+    'does not tell how it would respond. assume="model" gives the logit model\'s answer.'
+)
+_ASSUMED = {
+    None: "The intervals allow for people who differ, slips and other shapes of noise. They still "
+    "assume the reward's form, the discount, and that the state is complete.",
+    "model": "This takes the model as written: logit noise, no slips, the reward's form, the "
+    "discount, a complete state, and people who differ only as it says.",
+}
 
 
-def what_if(
-    question: Question,
-    environment: Environment,
-    fit: Fit,
-    outcomes: Any,
-    changes: dict[str, Any],
-    over: str,
-) -> WhatIf:
-    """`changes` holds those of `parameters`, `reward`, `model` and `legal` that were given."""
-    over = choice(over, "over", ("episode", "long-run"))
-    if not isinstance(outcomes, Mapping) or not outcomes:
-        raise InputError('outcomes must map names to formulas, as in {"stops": "action == 1"}.')
-    check_names(outcomes)
-    cases = np.concatenate([fit.mode[None], fit.edges, fit.draws])
-    with threadpool_limits(1, "blas"):
-        sides = [_side(question, environment, outcomes, cases)]
-        if changes:
-            changed, moved = _changed(question, cases, changes)
-            after = _environment_after(question, environment, changes)
-            sides.append(_side(changed, after, outcomes, moved, changes.get("parameters", ())))
-        totals = _totals(sides, question.seed, 1 + len(fit.edges), over)
-    before, after_it = totals[0], totals[-1]
-    values = np.stack([before, after_it, after_it - before], axis=1)
-    table = _table(values[..., :-1], 1 + len(fit.edges), question.delta)
-    table.index = pd.Index(list(outcomes), name="outcome", tupleize_cols=False)
-    unlogged = (
-        values[-len(fit.draws) :, :2, -1].mean(axis=0) if len(fit.draws) else values[0, :2, -1]
-    )
-    note = " ".join([*fit.doubts, _unlogged_note(*unlogged), *_unsure_note(fit.unsure)])
-    return WhatIf(table.assign(note=note), _in_words(changes), over, question.delta)
+class Sample(NamedTuple):
+    """Cases of one population. The first is the maximum, and `sets` count the draws at the end."""
 
-
-def _changed(question: Question, cases: Cases, changes: dict[str, Any]) -> tuple[Question, Cases]:
-    """All the new values are computed from the old ones."""
-    given = changes.get("parameters", {})
-    if not isinstance(given, Mapping):
-        raise InputError('parameters must map names to numbers or formulas, as in {"rc": "rc/2"}.')
-    old = dict(zip(question.names, np.moveaxis(cases, -1, 0), strict=True))
-    new = dict(old)
-    for name, value in given.items():
-        what = f"the new value of {check_name(name)!r}"
-        if isinstance(value, str):
-            formula = Formula(value, what)
-            for unknown in sorted(formula.names - old.keys()):
-                formula.refuse(f"there is no parameter {unknown!r}. {suggest(unknown, old)}")
-            new[name] = formula.evaluate(old)
-        else:
-            new[name] = np.full(cases.shape[:2], number(value, what, least=-np.inf))
-    named: dict[str, Any] = {
-        key: key
-        for key in ("discount", "temperature")
-        if key in new.keys() - old.keys() and not isinstance(getattr(question, key), str)
-    }
-    changed = replace(
-        question, names=tuple(new), reward=changes.get("reward", question.reward), **named
-    )
-    if isinstance(changed.temperature, str) and not (new[changed.temperature] > 0).all():
-        raise InputError(f"{changed.temperature} is the temperature, so it must stay above 0.")
-    if isinstance(changed.discount, str) and (abs(new[changed.discount] - 0.5) > 0.5).any():
-        raise InputError(f"{changed.discount} is the discount, so it must stay between 0 and 1.")
-    return changed, np.stack(list(new.values()), axis=-1)
-
-
-def _environment_after(
-    question: Question, environment: Environment, changes: dict[str, Any]
-) -> Environment:
-    """The same draws of the dynamics, unless the model changes or more actions become legal."""
-    legal, old = changes.get("legal"), environment.evidence
-    if legal is not None and (legal_mask(legal, old.space) & ~old.legal)[old.space.goes_on].any():
-        both = isinstance(legal, str) and isinstance(question.legal, str)
-        question = replace(question, legal=f"({question.legal}\n) or ({legal}\n)" if both else None)
-    elif "model" not in changes:
-        return environment if legal is None else _restricted(environment, legal)
-    question = replace(question, model=check_model(changes.get("model", question.model)))
-    try:
-        environment = fit_dynamics(question, evidence_of(question))
-    except InputError as error:
-        environment = _without_transitions(question, error)
-    return environment if legal is None else _restricted(environment, legal)
-
-
-def _without_transitions(question: Question, error: InputError) -> Environment:
-    """New dynamics may contradict the log, provided that they have nothing to learn from it."""
-
-    def blank(log: Log) -> Log:
-        unknown = np.full_like(log.next_state, UNKNOWN)
-        return replace(log, next_state=unknown, terminated=np.zeros_like(log.terminated))
-
-    question = replace(question, expert=blank(question.expert), behavior=None)
-    try:
-        environment = fit_dynamics(question, evidence_of(question))
-    except InputError:
-        raise error from None
-    if not is_known(environment.fitted):
-        raise InputError(
-            f"{error} New dynamics that contradict the log cannot be learned from it: give all "
-            "their probabilities."
-        )
-    return environment
-
-
-def _restricted(environment: Environment, legal: Any) -> Environment:
-    evidence = environment.evidence
-    mask, space = legal_mask(legal, evidence.space), evidence.space
-    stuck = mask.sum(axis=1) == 0
-    if (stuck & space.goes_on).any():
-        state = label(space.states, (stuck & space.goes_on).argmax())
-        raise InputError(f"legal leaves no action in state {state!r}. Allow at least one.")
-    return environment._replace(evidence=replace(evidence, legal=mask | stuck[:, None]))
-
-
-class _Side(NamedTuple):
-    """Before or after the change. `outcomes` end with the unlogged pairs and the decisions."""
-
-    chooser: Chooser
-    outcomes: ParametricTask
-    environment: Environment
     cases: Cases
-    start_shares: Float[np.ndarray, "group state"]
+    features: Float[np.ndarray, "#person feature"]
+    sets: list[int]
+
+
+def _sample(analysis: Analysis, sets: list) -> Sample:
+    model = sets[0].model if sets else analysis.predictive[0]
+    fixed, rows = analysis.maxima_in(model), analysis.resampling.rows if sets else 0
+    people = mixtures(model, np.vstack([fixed, *(own.points for own in sets)]))
+    number = np.concatenate([np.full(len(fixed), -1), *(np.arange(len(x.points)) for x in sets)])
+    tilt = np.vstack([np.zeros((len(fixed), rows), np.float32), *(own.tilts for own in sets)])
+    return Sample(
+        Cases(people, None, number, tilt), model.population.features, [len(x.points) for x in sets]
+    )
+
+
+def stored_sample(
+    analysis: Analysis, thetas: Float[np.ndarray, "case group parameter"], draws: int
+) -> Sample:
+    """From a file that holds each group's draws, and not the priors that they were made under."""
+    groups, number = thetas.shape[1], np.arange(len(thetas)) - (len(thetas) - draws)
+    odds = np.broadcast_to(-1e9 * (1 - np.eye(groups)), (len(thetas), groups, groups))
+    tilt = np.zeros((len(thetas), analysis.resampling.rows if draws else 0), np.float32)
+    cases = Cases(Mixture(thetas, np.ones_like(thetas), odds), None, number.clip(-1), tilt)
+    return Sample(cases, np.eye(groups), [draws] if draws else [])
+
+
+class Request(NamedTuple):
+    outcomes: Mapping[str, Any]
+    window: Window
+    welfare: Formula | None
+    delta: float
+
+
+def _window(over: Any, start: Any, by: Any) -> Window:
+    if isinstance(over, str):
+        over = choice(over, "over", ("episode", "long-run", "log"))
+    else:
+        over = check_limit(whole_number(over, "over"), "stages", "over", "Lower over=.")
+    if start is not None:
+        start = choice(start, "start", ("first", "last"))
+    if start == "last" and over == "log":
+        raise InputError('over="log" follows each episode from its first state. Leave start= out.')
+    return Window(over, start, None if by is None else Formula(by, "by"))
+
+
+def _units(request: Request, names: tuple[str, ...], people: Mixture) -> np.ndarray | None:
+    """What one unit of welfare is worth to each node, at the parameters before the change."""
+    if request.welfare is None:
+        return None
+    values = dict(zip(names, np.moveaxis(people.theta * people.factor, -1, 0), strict=True))
+    if unknown := request.welfare.names - values.keys():
+        request.welfare.refuse(
+            f"there is no parameter {min(unknown)!r}. {suggest(min(unknown), names)}"
+        )
+    unit = request.welfare.evaluate(values)
+    if not ((unit[0] > 0).all() or (unit[0] < 0).all()):
+        request.welfare.refuse(
+            "it is 0 for some people, or differs in sign, so their welfare has no mean in its "
+            "units. Keep it out of vary=, or give its parameter a prior that fixes its sign."
+        )
+    return unit
+
+
+class Found(NamedTuple):
+    """One side's outcomes in each case, and at the maximum how far its dynamics are guessed."""
+
+    values: Float[np.ndarray, "case level outcome"]
+    levels: pd.Index | None
+    guessed: float
+    evidence: float
+    notes: list[str]
 
 
 def _side(
-    question: Question, environment: Environment, outcomes: Any, cases: Cases, changed: Any = ()
-) -> _Side:
-    evidence, names = environment.evidence, question.names
-    domain = Domain(evidence.space, question.horizon, evidence.playable)
-    forms = {"reward": question.reward} | {f"outcome {k!r}": form for k, form in outcomes.items()}
-    terms = [parametric_terms(form, names, domain, what) for what, form in forms.items()]
-    for what, some in zip(forms, terms, strict=True):
-        values = dict(zip(names, cases[0, 0], strict=True))
-        check_finite(some, values, what, "Use where(condition, a, b) to avoid that.")
-    used = {question.temperature, question.discount}.union(*(t.uses for x in terms for t in x))
-    for name in (name for name in changed if name not in used):
-        raise InputError(
-            f"parameters= changes {name!r}, which nothing uses. "
-            f"{suggest(name, [other for other in names if other in used])}"
-        )
-    unlogged = count_decisions(evidence.pooled)[0] == 0
-    tables = [[table_term(table, domain)] for table in (unlogged, np.ones_like(unlogged))]
-    task = parametric_task(
-        terms[1:] + tables, domain, evidence.legal, evidence.support, discount=1.0, temperature=None
+    analysis: Analysis,
+    environment: Environment,
+    request: Request,
+    sample: Sample,
+    changed: Any = (),
+) -> Found:
+    problem, spec, evidence = analysis.problem, environment.spec, environment.evidence
+    window, cases, domain = request.window, sample.cases, environment.domain
+    forms = {"reward": spec.reward} | {f"outcome {k!r}": x for k, x in request.outcomes.items()}
+    reward, *outcomes = (environment.payoff(form, spec.names, what) for what, form in forms.items())
+    values = dict(zip(spec.names, cases.people.theta[0, 0], strict=True))
+    for what, payoff in zip(forms, (reward, *outcomes), strict=True):
+        check_finite(payoff.table, values, what, KEEP_FINITE)
+    _check_used(environment, changed, frozenset().union(*(x.uses for x in (reward, *outcomes))))
+    outcomes += [] if request.welfare is None else [reward]
+    payoffs = [reward, *outcomes]
+
+    seen = environment.observables(evidence.expert, set().union(*(x.reads for x in payoffs)))
+    seen.check_choices(problem.decisions)
+    noise: Any = {"discount": spec.discount, "temperature": spec.temperature}
+    agent = make_agent(reward, spec.names, seen, evidence.support, **noise)
+    moves = agent.outlook is not None or reads_outcomes(reward)
+    staged = any("stage" in x.reads or any(t.cells.shape[0] > 1 for t in x.table) for x in payoffs)
+    staged |= agent.outlook is not None and not (evidence.layered and agent.outlook.fresh is None)
+    stages = spec.horizon if spec.horizon and staged else 1
+    paths, moments, levels, endless = lay_paths(problem, seen, window, sample.features, stages)
+
+    chained = (endless or len(paths.moment) > 1) and len(domain.space.next_state) > 1
+    needed = (
+        moves or chained or any(map(reads_outcomes, outcomes)) or len(paths.moment) > 1 or endless
     )
-    options = {"discount": question.discount, "temperature": question.temperature}
-    chooser = make_chooser(terms[0], names, domain, evidence, **options)
-    return _Side(chooser, task, environment, cases, _start_shares(question, evidence.expert))
+    fitted = environment.fitted if needed else None
+    counts = fitted.transitions.support_count if fitted and (moves or chained) else None
+    if fitted and window.start == "last" and len(fitted.mean.kernel.probability) > 1:
+        raise InputError('The dynamics change with the stage, so leave start="last" out.')
+    given = (
+        fitted
+        and isinstance(fitted.start, Recorded)
+        and window.start is None
+        and window.over != "log"
+    )
+    drawn = bool(sample.sets)
+    resampling = analysis.resampling._replace(top_up=None) if drawn else None
+    if (
+        resampling
+        and fitted is not None
+        and (not problem.uses_dynamics or fitted is not problem.environment.fitted)
+    ):
+        resampling = resampling._replace(tilt=None)
+    side = Side(
+        agent=agent,
+        outcomes=parametric_task(
+            [x.table for x in outcomes], domain, evidence.legal, evidence.support, discount=1.0
+        ),
+        situations=seen.situations(moments, [payoff.parts for payoff in payoffs]),
+        paths=paths,
+        kernel=fitted.mean.kernel if fitted else None,
+        joint=fitted.joint if fitted and drawn and not fitted.known else None,
+        start=fitted.mean.start if fitted and given else None,
+        doubt=np.zeros(evidence.legal.shape).T
+        if counts is None
+        else 1 / (1 + counts.mean(axis=0).T),
+        resampling=resampling,
+        seed=seed_key(spec.seed),
+        levels=1 if levels is None else len(levels),
+        endless=endless,
+        moves=moves,
+    )
+    job, count = (side, jax.tree.map(padded, cases)), len(cases.number)
+    found: Totals = map_draws(totals, job, range(count), progress=analysis.progress, unit="plan")
+    notes = [check.message for check in fitted.checks if not check.passed] if fitted else []
+    by_person = window.by is not None and window.by.names <= evidence.expert.covariates.keys()
+    return Found(
+        _measured(found, window, by_person), levels, found.guessed[0], found.evidence[0], notes
+    )
 
 
-def _start_shares(question: Question, log: Log) -> Float[np.ndarray, "group state"]:
-    """Each group's share of the episodes that start in a state, or of all if none does."""
-    first, counts = first_rows(log), np.zeros((question.group_count, len(log.states)))
-    group = 0 if question.group is None else question.group[log.episode[first]]
-    np.add.at(counts, (group, log.state[first]), 1)
-    counts = np.where(counts.any(axis=0), counts, counts.sum(axis=1, keepdims=True))
-    return counts / counts.sum(axis=0)
-
-
-@compiled
-def _expected(
-    chooser: Chooser, outcomes: ParametricTask, kernel: Kernel, theta: Array, starts: Array
-) -> Float[Array, "case outcome"]:
-    def of_group(parts: tuple[Array, Array]) -> Array:
-        policy = jnp.exp(chooser.log_policy(parts[0], kernel)[0])
-        task = outcomes.at(dict(zip(chooser.names, parts[0], strict=True)))
-        return planner.policy_return(task, kernel, policy, parts[1])
-
-    cases, groups, count = theta.shape
-    found = jax.lax.map(of_group, (theta.reshape(-1, count), jnp.tile(starts, (cases, 1))))
-    return found.reshape(cases, groups, -1).sum(axis=1)
-
-
-def _totals(
-    sides: list[_Side], seed: int, fixed: int, over: str
-) -> Float[np.ndarray, "side case outcome"]:
-    """The first `fixed` cases are taken at the mean dynamics. The last outcome is a share."""
-    posteriors = {side.environment.fitted for side in sides}
-    with jax.enable_x64(True):
-        tasks = [jax.device_put((side.chooser, side.outcomes)) for side in sides]
-
-        def expected(cases: Any, models: dict[Fitted, Draw]) -> np.ndarray:
-            parts = []
-            for side, task in zip(sides, tasks, strict=True):
-                model = models[side.environment.fitted]
-                starts = side.start_shares * np.asarray(model.start)
-                parts.append(_expected(*task, model.kernel, side.cases[cases], starts))
-            return np.stack(parts)
-
-        means = {fitted: fitted.mean for fitted in posteriors}
-        found = [expected([case] * BATCH, means)[:, :1] for case in range(fixed)]
-        if over == "episode" and found[0][:, 0, -1].max() > _ENDLESS:
+def _check_used(environment: Environment, changed: Any, used: frozenset[str]) -> None:
+    spec = environment.spec
+    for name in changed:
+        if name in ("discount", "temperature") and name in used and getattr(spec, name) == name:
             raise InputError(
-                'An episode may never end here, so its sum has no value. Use over="long-run" for '
-                "the mean per decision, or give infer a horizon."
+                f"parameters= sets {name!r}, which changes how the expert plans, and a formula "
+                f"uses it too. Give the formula's parameter another name."
             )
-        batches = np.arange(fixed, len(sides[0].cases)).reshape(-1, BATCH)
-        for index, cases in enumerate(progress_bar(None, "plan", batches)):
-            models = {each: each.draw(seed, model_of(index, each)) for each in posteriors}
-            found.append(expected(cases, models))
-    totals = np.concatenate(found, axis=1)
-    if failed := (~np.isfinite(totals)).any(axis=(0, 2)).sum():
+        if name not in used | {spec.temperature, spec.discount}:
+            raise InputError(
+                f"parameters= changes {name!r}, which nothing uses. "
+                f"{suggest(name, [other for other in spec.names if other in used])}"
+            )
+
+
+def _measured(
+    found: Totals, window: Window, by_person: bool
+) -> Float[np.ndarray, "case level outcome"]:
+    """Means per decision, or sums per episode. A level that no decision reaches has NaN."""
+    sums, decisions = found.sums[..., :-1], found.sums[..., -1:]
+    episodes = found.episodes.sum(axis=1)[:, None, None]
+    if window.over == "episode" and decisions[0].sum() > _ENDLESS * episodes[0].sum():
         raise InputError(
-            f"The reward or an outcome has no finite value in {failed:,} of the draws. "
-            "Use where(condition, a, b), or priors that keep it finite."
+            'An episode may never end here, so its sum has no value. Use over="long-run" for the '
+            "mean per decision, over= a number of decisions, or give infer a horizon."
         )
-    shares = totals[..., :-1] / totals[..., -1:]
-    return shares if over == "long-run" else np.dstack([totals[..., :-2], shares[..., -1]])
+    if failed := (~np.isfinite(found.sums)).any(axis=(1, 2)).sum():
+        raise InputError(
+            f"The reward or an outcome has no finite value in {failed:,} of the draws. Fill in any "
+            "missing covariates; or use where(condition, a, b), or priors that keep it finite."
+        )
+    if window.over in ("long-run", "log"):
+        episodes = decisions
+    elif by_person and (found.episodes[0] > 0).all():
+        episodes = found.episodes[..., None]
+    with np.errstate(all="ignore"):
+        return np.where(decisions[:1] > 0, sums / episodes, np.nan)
 
 
-def _table(values: Float[np.ndarray, "case 3 outcome"], fixed: int, delta: float) -> pd.DataFrame:
-    """The intervals also reach the outcomes at the bounds of a parameter that has only bounds."""
-    median, lower, upper = quantiles(values[fixed:], delta)
-    for edge in values[1:fixed]:
-        lower, upper = np.minimum(lower, edge), np.maximum(upper, edge)
-    median = np.where(np.isnan(median), values[0], median)
-    return pd.DataFrame({
-        side + end: column[at]
-        for at, side in enumerate(("before", "after", "change"))
-        for end, column in (("", median), ("_lower", lower), ("_upper", upper))
-    })  # fmt: skip
-
-
-def _unlogged_note(before: float, after: float) -> str:
-    before_text, after_text = (
-        f"{figure(100 * share, 2)}%" if share >= 1e-4 else "0%" for share in (before, after)
+def _table(request: Request, sample: Sample, before: Found, after: Found) -> pd.DataFrame:
+    """An interval is the hull of those from each set of draws, and of the fits at any bounds."""
+    names, levels = (
+        [*request.outcomes, *([] if request.welfare is None else ["welfare"])],
+        before.levels,
     )
+    sides = [before.values, after.values]
+    if levels is not None:
+        levels = levels.union(after.levels)
+        sides = [
+            np.pad(own.values, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)[
+                :, own.levels.get_indexer(levels)
+            ]  # type: ignore[union-attr]
+            for own in (before, after)
+        ]
+        reached = ~np.isnan(sides[0][0, :, 0]) | ~np.isnan(sides[1][0, :, 0])
+        sides, levels = [side[:, reached] for side in sides], levels[reached]
+        if request.window.over not in ("long-run", "log"):
+            sides = [np.nan_to_num(side) for side in sides]
+    values = (
+        np.stack([*sides, sides[1] - sides[0]], axis=1).swapaxes(2, 3).reshape(len(sides[0]), 3, -1)
+    )
+    fixed, *sets = np.split(values, len(values) - np.cumsum(sample.sets[::-1], dtype=int)[::-1])
+    median, lower, upper = fixed[0], *np.full((2, *fixed[0].shape), np.nan)
+    if sets:
+        medians, lowers, uppers = zip(*(quantiles(own, request.delta) for own in sets), strict=True)
+        median, lower, upper = (
+            medians[0],
+            np.min([*lowers, *fixed[1:]], axis=0),
+            np.max([*uppers, *fixed[1:]], axis=0),
+        )
+    index = pd.Index(names, name="outcome", tupleize_cols=False)
+    ends = {"": median, "_lower": lower, "_upper": upper}
+    columns = {side + end: x[at] for at, side in enumerate(_SIDES) for end, x in ends.items()}
+    columns |= {f"{side}_mle": own for side, own in zip(_SIDES, fixed[0], strict=True)}
+    return pd.DataFrame(
+        columns, index if levels is None else pd.MultiIndex.from_product([index, levels])
+    )
+
+
+def _without_answer(table: pd.DataFrame, ends: tuple[str, ...]) -> pd.DataFrame:
+    blank = {"": np.nan, "_mle": np.nan, "_lower": -np.inf, "_upper": np.inf}
+    return table.assign(**{side + end: blank[end] for side in _SIDES[1:] for end in ends})
+
+
+def _beyond_the_log(before: Found, after: Found, default_rows: bool) -> str:
+    """Why there is no answer, if the new plan rests on guessed dynamics."""
+    few = default_rows and after.evidence < min(_LEAST_EVIDENCE, before.evidence / 4)
+    if not few and after.guessed <= max(_MOST_GUESSED, before.guessed):
+        return ""
     return (
-        f"After the change, {after_text} of the decisions are of states and actions that the log "
-        f"never shows together ({before_text} before)."
-    ) + " There the answer rests on the model alone." * bool(after > 0.05)
+        "There is no answer: after the change the expert goes where the log has hardly been. About "
+        f"{figure(after.evidence, 2)} logged transitions carry its new plan, against "
+        f"{figure(before.evidence, 2)} before, and {after.guessed:.0%} of its steps are guessed. {_RULES}"
+    )
 
 
-def _unsure_note(unsure: tuple[str, ...]) -> list[str]:
-    if not unsure:
-        return []
-    return [
-        f"The log does not settle {listed(list(unsure))}, so a change that depends on "
-        f"{'it' if len(unsure) == 1 else 'them'} rests on the prior."
-    ]
+def what_if(
+    analysis: Analysis,
+    outcomes: Any,
+    changes: dict[str, Any],
+    *,
+    over: Any,
+    start: Any,
+    by: Any,
+    welfare: Any,
+    assume: Any,
+    doubts: list[str],
+    stored: Sample | None,
+) -> WhatIf:
+    """`changes` holds those of `parameters`, `reward`, `model`, `legal` and `columns` that were given.
+
+    `stored` takes the place of the written model's draws, and `doubts` are the fit's.
+    """
+    spec, environment, window = (
+        analysis.spec,
+        analysis.problem.environment,
+        _window(over, start, by),
+    )
+    assume = None if assume is None else choice(assume, "assume", ["model"])
+    if not isinstance(outcomes, Mapping) or not (outcomes or welfare):
+        raise InputError('outcomes must map names to formulas, as in {"stops": "action == 1"}.')
+    check_names(outcomes or {"welfare": ""})
+    if welfare is not None and "welfare" in outcomes:
+        raise InputError("An outcome is named 'welfare', which welfare= adds. Rename it.")
+    request = Request(
+        outcomes, window, None if welfare is None else Formula(welfare, "welfare"), spec.delta
+    )
+    swept, settings = sweeps(changes.get("parameters", {}), spec.names)
+    later = changed_environment(environment, changes, settings[0])
+
+    def answered(sample: Sample) -> pd.DataFrame:
+        people = sample.cases.people
+        sample = sample._replace(
+            cases=sample.cases._replace(unit=_units(request, spec.names, people))
+        )
+        before, parts = _side(analysis, environment, request, sample), []
+        default_rows = model_of(later.spec.model).default_rows
+        if before.guessed > _MOST_GUESSED:
+            raise InputError(
+                f"This what-if would average over a chain of states that is {before.guessed:.0%} "
+                f"guessed, since the log shows most of its steps once or never. {_RULES} A column "
+                "that changes from row to row, such as a price, belongs in read_log(covariates=)."
+            )
+        for setting in settings:
+            moved = sample.cases._replace(
+                people=changed_people(people, spec.names, later.spec, setting)
+            )
+            new = [
+                name
+                for name in setting
+                if name not in spec.names or name not in ("discount", "temperature")
+            ]
+            after = (
+                _side(analysis, later, request, sample._replace(cases=moved), new)
+                if changes
+                else before
+            )
+            table, beyond = (
+                _table(request, sample, before, after),
+                _beyond_the_log(before, after, default_rows),
+            )
+            table = _without_answer(table, ("", "_mle", "_lower", "_upper")) if beyond else table
+            parts.append(
+                table.assign(
+                    note=" ".join(
+                        filter(None, dict.fromkeys([beyond, *doubts, *before.notes, *after.notes]))
+                    )
+                )
+            )
+        if swept is None:
+            return parts[0]
+        table = pd.concat(parts, keys=swept)
+        order = [
+            swept.nlevels,
+            *range(swept.nlevels),
+            *range(swept.nlevels + 1, table.index.nlevels),
+        ]
+        place = parts[0].index.get_level_values(0).factorize()[0]
+        return table.reorder_levels(order).iloc[
+            np.argsort(np.tile(place, len(parts)), kind="stable")
+        ]
+
+    remarks = [_ASSUMED["model"]]
+    if assume == "model" or not spec.draws:
+        sample = stored or _sample(analysis, [analysis.draws] if spec.draws else [])
+        table = answered(sample)
+    else:
+        wider, remarks = analysis.wider, [_ASSUMED[None]]
+        table = answered(_sample(analysis, wider.draws))
+        remarks += [x.message for own in wider.draws for x in own.checks if not x.passed]
+        if stored is not None:
+            table = _hull(answered(stored), table)
+        if wider.noiseless:
+            table, remarks = _without_answer(table, ("", "_lower", "_upper")), [_NOISELESS]
+    notes = [" ".join([note, *dict.fromkeys(remarks)]).strip() for note in table["note"]]
+    return WhatIf(table.assign(note=notes), in_words(changes), window.over, spec.delta)
 
 
-def _in_words(changes: dict[str, Any]) -> str:
-    words = [f"{name} = {value}" for name, value in changes.get("parameters", {}).items()]
-    for name in ("reward", "legal"):
-        if name in changes:
-            form = changes[name]
-            words.append(f"{name} is {form}" if isinstance(form, str) else f"{name} changes")
-    if "model" in changes:
-        words.append(f"the dynamics are {check_model(changes['model'])!r}")
-    return "; ".join(words) or "nothing changes"
+def _hull(table: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    lower, upper = ([side + end for side in _SIDES] for end in ("_lower", "_upper"))
+    table[lower], table[upper] = (
+        np.fmin(table[lower], other[lower]),
+        np.fmax(table[upper], other[upper]),
+    )
+    return table

@@ -122,7 +122,8 @@ class Estimation:
         return Table(frame[_INTERVAL + others if self.sampled else others], digits=4)
 
     def blocks(self) -> Iterator[Block]:
-        yield f"Reward: {self.about['reward']}"
+        used = f", fitted to {self.about['decisions']}" if "decisions" in self.about else ""
+        yield f"Reward{used}: {self.about['reward']}"
         yield f"Log-likelihood {self.log_likelihood:,.3f} ({self.about['conditions']})"
         yield self.shown(self.table)
         for name, frame, title, _ in further_tables(self):

@@ -278,7 +278,7 @@ def _inference_from_version_1(plain: Json, file: xr.DataTree) -> Json:
     if asked["group"] is not None:
         file["question"], question["group"] = xr.Dataset({"group": ("at", asked["group"])}), array
     fitted = ("mode", "draws", "edges", "policy")
-    fit = {name: tagged(name, plain[name]) for name in ("states", "actions", "unsure", "doubts")}
+    fit = {name: tagged(name, plain[name]) for name in ("states", "actions", "unsure")}
 
     own = {"expert", "model", "fit", *(["behavior"] if asked["behavior"] else [])}
     own |= {"question"} & set(file.children)

@@ -1,11 +1,22 @@
-"""A formula as a sum of terms, each over as few cells as it needs."""
+"""The one compiler of formulas: a sum of terms, each over as few cells as it needs.
+
+A term is cut in two. Each largest piece without a parameter is evaluated once, in NumPy, where
+labels and text are at home. What is left is arithmetic on those pieces and the parameters, which
+JAX can trace. The pieces are arguments, so logs of one shape share a compiled program. A fixed
+reward is one with no parameters, and so with a single piece.
+"""
 
 import ast
-from collections.abc import Collection, Iterator
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from bayes_irl._util.compiled import our_modes
+from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data.formula import Formula, names_in
 from bayes_irl.rewards.cells import (
     LARGE,
@@ -19,29 +30,172 @@ from bayes_irl.rewards.cells import (
     unnamed_ending,
 )
 
+Arguments = Mapping[str, Any]
+Rule = Callable[[Arguments, Arguments], Any]
+"""From the parameters and a term's pieces to its value in each cell."""
+
+KEEP_FINITE = "Use where(condition, a, b) to avoid that."
+_STEPS = ("ceil", "floor", "int", "round", "sign")
+_SMOOTH = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd)
+
+
+class ParametricTerm(NamedTuple):
+    """A summand of a reward, and the parameters that it reads."""
+
+    rule: Rule
+    pieces: dict[str, np.ndarray]
+    cells: Cells
+    uses: frozenset[str]
+
+    def at(self, values: Arguments) -> Float[np.ndarray, "#stage row column"]:
+        return np.broadcast_to(on_host(self.rule, values, self.pieces), self.cells.shape)
+
+
+def on_host(rule: Rule, values: Arguments, pieces: Arguments) -> np.ndarray:
+    with our_modes(), np.errstate(all="ignore"):
+        return np.asarray(rule(values, pieces), float)
+
 
 def formula_terms(text: str, domain: Domain, what: str) -> list[Term]:
-    formula = checked(text, domain, what)
-    outcome = frozenset(domain.on(*OUTCOME_AXES))
-    try:
-        parts = [formula.part(tree) for tree in summands(formula.tree, outcome)]
-    except RecursionError:
-        parts = [formula]
-    terms = []
-    for part in parts:
-        cells, values = on_cells(part, domain)
-        if cells.unnamed is not None and np.isnan(values[..., cells.unnamed]).any():
-            raise unnamed_ending(what)
-        terms.append(cells.finite_term(values, what, "Use where(condition, a, b) to avoid that."))
-    return terms
+    """A formula with no parameters."""
+    terms = compile_formula(checked(text, domain, what), (), domain)
+    return [term.cells.finite_term(term.at({}), what, KEEP_FINITE) for term in terms]
 
 
-def checked(text: str, domain: Domain, what: str, parameters: Collection[str] = ()) -> Formula:
-    """A formula whose columns and labels are all the domain's, but for its `parameters`."""
-    formula = Formula(text, what, domain.space.orders)
-    domain.require(formula.names.difference(parameters), what)
-    formula.check(domain.labels | dict.fromkeys(parameters, np.zeros(1)))
+def checked(
+    text: str,
+    domain: Domain,
+    what: str,
+    parameters: Collection[str] = (),
+    covariates: Arguments | None = None,
+) -> Formula:
+    """A formula whose names are all parameters, covariates or the domain's columns."""
+    formula, columns = (
+        Formula(text, what, domain.space.orders),
+        {**domain.labels, **(covariates or {})},
+    )
+    unknown = sorted(formula.names - {*parameters, *columns, "stage"})
+    if unknown and parameters:
+        raise InputError(
+            f"{what}: {unknown[0]!r} is neither a column nor in parameters=. "
+            f"{suggest(unknown[0], [*parameters, *columns])}"
+        )
+    domain.require(formula.names.difference(parameters, covariates or ()), what)
+    formula.check(columns | dict.fromkeys(parameters, np.zeros(1)))
     return formula
+
+
+def compile_formula(
+    formula: Formula, parameters: Collection[str], domain: Domain
+) -> list[ParametricTerm]:
+    parts = split(formula, frozenset(domain.on(*OUTCOME_AXES)))
+    return [_term(part, parameters, domain) for part in parts]
+
+
+def split(formula: Formula, names: frozenset[str]) -> list[Formula]:
+    """Summands, such that as little as possible stands in those that read the `names`."""
+    try:
+        return [formula.part(tree) for tree in summands(formula.tree, names)]
+    except RecursionError:
+        return [formula]
+
+
+def anywhere(parameters: Collection[str]) -> dict[str, float]:
+    """Values between 0.3 and 0.7, at which no two terms cancel by accident."""
+    return {name: 0.3 + 0.4 * (np.sqrt(at + 0.37) % 1) for at, name in enumerate(parameters)}
+
+
+@dataclass(frozen=True)
+class _Arithmetic:
+    """A formula in parameters and pieces. Equal ones share their compiled programs."""
+
+    key: str
+    formula: Formula = field(compare=False)
+
+    def __call__(self, values: Arguments, pieces: Arguments) -> Any:
+        return self.formula.unchecked({**values, **pieces})
+
+
+def separate(
+    formula: Formula, parameters: Collection[str], evaluate: Callable[[Formula], np.ndarray]
+) -> tuple[Rule, dict[str, np.ndarray]]:
+    """The arithmetic that is left once `evaluate` has given each piece, and those pieces."""
+    uses, pieces = formula.names.intersection(parameters), {}
+
+    def named(piece: ast.expr) -> ast.expr:
+        name = str(len(pieces))
+        pieces[name] = np.array(evaluate(formula.part(piece)), float)
+        return ast.Name(name, ast.Load())
+
+    tree = _rewritten(formula, uses, named, lambda name: ast.Name(name, ast.Load()))
+    return _Arithmetic(ast.dump(tree), formula.part(tree)), pieces
+
+
+def _term(formula: Formula, parameters: Collection[str], domain: Domain) -> ParametricTerm:
+    uses, values = formula.names.intersection(parameters), anywhere(parameters)
+    fixed = _rewritten(formula, uses, lambda piece: piece, lambda name: ast.Constant(values[name]))
+    cells, table = on_cells(formula.part(fixed), domain)
+    unknown = np.isnan(table).any(axis=(0, 1))
+    if np.flatnonzero(unknown).tolist() == [cells.unnamed]:
+        raise unnamed_ending(formula.what)
+    ending = np.arange(len(unknown)) == cells.unnamed
+
+    def evaluate(piece: Formula) -> np.ndarray:
+        """The check above showed that the term ignores a piece that an unnamed ending hides."""
+        if not uses:
+            return table
+        found = values_on(piece, cells, domain)
+        return np.where(np.isnan(found) & ending, 0, found)
+
+    return ParametricTerm(*separate(formula, parameters, evaluate), cells, uses)
+
+
+def _rewritten(
+    formula: Formula, parameters: frozenset[str], piece: Callable, parameter: Callable
+) -> ast.expr:
+    """A new tree, with each parameter replaced, and each largest piece without one."""
+
+    _refuse_steps(formula, parameters)
+
+    def visit(node: Any) -> Any:
+        if not names_in(node) & parameters:
+            return piece(node)
+        if isinstance(node, ast.Name):
+            return parameter(node.id)
+        node = copy.copy(node)
+        for name in ("left", "right", "operand", "test", "body", "orelse"):
+            if hasattr(node, name):
+                setattr(node, name, visit(getattr(node, name)))
+        if isinstance(node, ast.Call):
+            node.args = [visit(part) for part in node.args]
+        return node
+
+    try:
+        return visit(formula.tree)
+    except RecursionError:
+        formula.refuse("the formula is too long or too deeply nested. Group it in brackets.")
+
+
+def _refuse_steps(formula: Formula, parameters: frozenset[str]) -> None:
+    """A parameter under a comparison or a rounding has no gradient to be found by."""
+    for node in ast.walk(formula.tree):
+        match node:
+            case ast.IfExp(test=part) | ast.Call(ast.Name("where"), [part, *_]):
+                inside = names_in(part)
+            case ast.Call(ast.Name(name)) if name in _STEPS:
+                inside = names_in(node)
+            case ast.BinOp(op=op) | ast.UnaryOp(op=op) if not isinstance(op, _SMOOTH):
+                inside = names_in(node)
+            case ast.Compare() | ast.BoolOp():
+                inside = names_in(node)
+            case _:
+                continue
+        if inside & parameters:
+            name = min(inside & parameters)
+            formula.refuse(
+                f"the parameter {name} is inside a condition or a rounding, so the reward jumps "
+                f"as it changes. Use a continuous form, such as max(x - {name}, 0) or tanh."
+            )
 
 
 def on_cells(

@@ -1,12 +1,28 @@
-"""Allowing for clusters, by the Bayesian bootstrap (Rubin 1981): each draw weights them afresh."""
+"""Allowing for clusters: the sandwich variance, and the Bayesian bootstrap (Rubin 1981).
 
-from typing import Any
+A cluster's *score* is the gradient of its log-likelihood, and its *leverage* h is its share of the
+information. G clusters of unequal leverage weigh as 1 / Σh² of equal size.
+"""
+
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from scipy import stats
 
 from bayes_irl.uncertainty.rows import DirichletRows
+
+LEAST_CLUSTERS = 4
+NEIGHBOURS_LEVEL = 0.01
+
+_LEAST_BLOCKS = 8
+_STRETCHES = 32
+_LEAST_CONCENTRATION = 0.1
+_NOTABLE = 1.15  # times the variance
+
+Scores = Float[np.ndarray, "cluster direction"]
 
 
 def cluster_weights(key: Any, concentration: Float[Any, " cluster"]) -> Float[Array, " cluster"]:
@@ -15,3 +31,78 @@ def cluster_weights(key: Any, concentration: Float[Any, " cluster"]) -> Float[Ar
     At a concentration of 1 they are Exp(1) variates over their mean. A lower one spreads them more.
     """
     return DirichletRows(concentration).sample(key) * jnp.count_nonzero(concentration)
+
+
+def independent_units(
+    cluster: Int[np.ndarray, " decision"], episode: Int[np.ndarray, " decision"]
+) -> tuple[Int[np.ndarray, " decision"], str]:
+    """Each decision's cluster; if they are too few, its episode; or else its stretch of time."""
+    for name, labels in (("cluster", cluster), ("episode", episode)):
+        units = np.unique(labels, return_inverse=True)[1]
+        if units.max() + 1 >= LEAST_CLUSTERS:
+            return units, name
+    return np.arange(len(episode)) * min(_STRETCHES, len(episode)) // len(episode), "stretch"
+
+
+def summed(values: Scores, unit: Int[np.ndarray, " cluster"]) -> Scores:
+    sums = [np.bincount(unit, column) for column in values.T]
+    return np.reshape(sums, (values.shape[1], unit.max() + 1)).T
+
+
+class Neighbours(NamedTuple):
+    """The p-value of a test that neighbours are independent, and blocks of them that nearly are."""
+
+    p_value: float
+    block: Int[np.ndarray, " cluster"]
+
+
+def neighbours(scores: Scores, places: list[Int[np.ndarray, " cluster"]]) -> Neighbours:
+    """By the method of batch means, along each of several orders. This is a heuristic.
+
+    Sums over batches of 2, 4, 8... neighbours vary more than their terms would if independent.
+    The batch in which that is clearest is the reach of the dependence, and a block is four times it.
+    """
+    count, alone = len(scores), np.arange(len(scores))
+    axes, spread, _ = np.linalg.svd(scores, full_matrices=False)
+    white, tests = axes[:, spread > 1e-3], []
+    for place in places if white.size else ():
+        for size in 2 ** np.arange(1, int(np.log2(count / LEAST_CLUSTERS)) + 1):
+            batch = place * (count // size) // count
+            effect = (summed(white, batch) ** 2).sum() / white.shape[1]
+            freedom = white.shape[1] ** 2 / (summed(white**2, batch) ** 2).sum()  # Satterthwaite
+            p_value = stats.chi2.logsf(effect * freedom, freedom) if effect > _NOTABLE else 0.0
+            tests.append((p_value, -effect, size, place))
+    if not tests:
+        return Neighbours(1.0, alone)
+    log_p, _, size, place = min(tests, key=lambda test: test[:2])
+    p_value = min(float(np.exp(log_p)) * len(tests), 1.0)
+    if p_value >= NEIGHBOURS_LEVEL:
+        return Neighbours(p_value, alone)
+    return Neighbours(p_value, place * min(max(count // (4 * size), _LEAST_BLOCKS), count) // count)
+
+
+class Clusters(NamedTuple):
+    """Each person's cluster, and each cluster's leverage."""
+
+    of: Int[np.ndarray, " person"]
+    leverage: Float[np.ndarray, " cluster"]
+
+    @property
+    def effective(self) -> float:
+        return float(1 / (self.leverage @ self.leverage))
+
+    def sandwich(self, scores: Float[np.ndarray, "person direction"]) -> Scores:
+        """A root of the score's variance. Dividing by 1 - h undoes a cluster's pull on the fit."""
+        own, leverage = summed(scores, self.of), self.leverage[:, None]
+        return (own - leverage * own.sum(axis=0)) / np.sqrt(np.maximum(1 - leverage, 1e-6))
+
+    def student(self, delta: float) -> float:
+        """(t / z)²: how much more variance gives a normal interval the width of Student's."""
+        delta = min(delta, 0.25)
+        return float(stats.t.isf(delta, max(self.effective - 1, 1)) / stats.norm.isf(delta)) ** 2
+
+    def concentration(self, delta: float) -> Float[np.ndarray, " cluster"]:
+        """The α at which `cluster_weights` give that variance: theirs is G / (Gα + 1) times Σs²."""
+        wanted = self.student(delta) * self.effective / max(self.effective - 1, 0.5)
+        count = len(self.leverage)
+        return np.full(count, max(1 / wanted - 1 / count, _LEAST_CONCENTRATION))

@@ -11,7 +11,6 @@ from machine import COST, inferred, log_likelihood, simulated
 from scipy import optimize, stats
 
 import bayes_irl as birl
-from bayes_irl.inference.summary import allowing_for_skew
 
 LOG = simulated()
 
@@ -48,14 +47,6 @@ def test_a_posterior_under_given_priors_is_that_on_a_grid():
         wanted = np.array([0.05, 0.5, 0.95])
         levels = np.interp(np.quantile(posterior[name], wanted), axis, mass.cumsum() - mass / 2)
         assert (abs(levels - wanted) < 4 * np.sqrt(wanted * (1 - wanted) / 500)).all()
-
-
-def test_a_skewed_posterior_reaches_further_on_its_short_side_by_its_mean_less_its_mode():
-    draws = stats.gamma(20).ppf(np.arange(1, 4000) / 4000)  # its mean is 20, and its mode 19
-    median, lower, upper = stats.gamma(20).ppf([0.5, 0.05, 0.95])
-    assert allowing_for_skew(draws, 0.05) == pytest.approx([median, lower - 1, upper], abs=0.02)
-    assert allowing_for_skew(-draws, 0.05) == pytest.approx([-median, -upper, 1 - lower], abs=0.02)
-    assert allowing_for_skew(draws**30, 0.05)[1] > 0
 
 
 def test_units_change_nothing_else(found):
@@ -184,13 +175,6 @@ def test_an_action_that_is_never_chosen_has_the_exact_bound():
     assert "never chose action 1" in cost["note"]
 
 
-def test_a_sampler_that_has_not_mixed_says_so_beside_the_figures(monkeypatch):
-    stuck = lambda log_weight, rng: np.arange(len(log_weight)) // 400  # noqa: E731
-    monkeypatch.setattr("bayes_irl.inference.sampling._metropolis", stuck)
-    found = inferred(draws=400)
-    assert found.table["note"].str.contains("may be wrong").all()
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -204,7 +188,6 @@ def test_a_sampler_that_has_not_mixed_says_so_beside_the_figures(monkeypatch):
         ({"parameters": {"wear": dist.Poisson(1.0), "cost": None}}, "'wear'.*continuous"),
         ({"parameters": {"wear": 3, "cost": None}}, "To fix a parameter"),
         ({"temperature": "noise"}, "temperature='noise'"),
-        ({"vary": ["cost"]}, "read_logs"),
         ({"progress": "no"}, "progress"),
         ({"reward": "wear/state - cost*action"}, "finite"),
     ],

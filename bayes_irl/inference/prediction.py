@@ -1,0 +1,213 @@
+"""The fitted expert on a log, which the fit need not have seen: its choices, and their likelihood."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from jaxtyping import Float, Int
+from scipy.special import softmax
+
+from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl._util.errors import InputError
+from bayes_irl._util.limits import check_memory
+from bayes_irl.choice.agent import Agent
+from bayes_irl.choice.model import log_prob
+from bayes_irl.choice.situations import Situations
+from bayes_irl.data.labels import positions
+from bayes_irl.data.log import UNKNOWN, Log, check_origin, place, with_actions, with_states
+from bayes_irl.dynamics.evidence import label
+from bayes_irl.dynamics.model import model_of
+from bayes_irl.inference.analysis import Analysis, mixtures
+from bayes_irl.inference.changes import without_outcomes
+from bayes_irl.inference.maximum import surface_of
+from bayes_irl.inference.populations import adapted, blank_sites, share_features
+from bayes_irl.inference.problem import Problem, environment_of, people_of
+from bayes_irl.inference.summary import own_values, quantities
+from bayes_irl.planning.kernel import Kernel
+
+_MOST_CELLS = 5_000_000  # of a policy that is kept with a result
+
+
+class Asked(NamedTuple):
+    """Each case is one moment, for one kind of person. `share` mixes the nodes for each kind."""
+
+    theta: Float[np.ndarray, "node parameter"]
+    share: Float[np.ndarray, "kind node"]
+    kind: Int[np.ndarray, " case"]
+    moment: Int[np.ndarray, " case"]
+
+
+@compiled
+def _mixed(agent: Agent, at: Situations, kernel: Kernel | None, asked: Asked) -> Array:
+    def add(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
+        utilities, _ = agent.utilities(node[0], kernel, at, agent.first_guess)
+        policy = jnp.exp(log_prob(utilities, at.legal)) * at.legal
+        return total + node[1][asked.kind, None] * policy[:, asked.moment], None
+
+    none = jnp.zeros((len(at.legal), len(asked.moment), at.legal.shape[2]))
+    return jax.lax.scan(add, none, (asked.theta, asked.share.T))[0]
+
+
+def probabilities(
+    agent: Agent, at: Situations, kernel: Kernel | None, asked: Asked
+) -> Float[np.ndarray, "action case state"]:
+    size = 24.0 * len(at.legal) * len(asked.moment) * at.legal.shape[2]
+    check_memory(size, "The experts' policies", "Use fewer states or groups.")
+    with our_modes():
+        return np.asarray(_mixed(agent, at, kernel, asked))
+
+
+def best_values(analysis: Analysis) -> Float[np.ndarray, "group parameter"]:
+    """The best fit's parameters: for each type, for each known group, or for everybody."""
+    spec, estimate = analysis.spec, analysis.estimate
+    point = analysis.mode.point if spec.draws and not spec.vary else estimate.point
+    best = quantities(analysis, point[None])
+    if spec.types == 1 and spec.groups is None:
+        return best.theta
+    own = (
+        best.types[0, :, 1:]
+        if spec.types > 1
+        else own_values(analysis, estimate.surface.model, point[None], False).value[0]
+    )
+    theta = np.repeat(best.theta, len(own), axis=0)
+    theta[:, list(spec.varying)] = own
+    return theta
+
+
+def _population(analysis: Analysis, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes of the best fit, and each person's shares of them."""
+    if not analysis.spec.vary:
+        return best_values(analysis), np.ones((1, 1))
+    people = mixtures(analysis.estimate.surface.model, analysis.estimate.point[None])
+    return people.theta[0], softmax(
+        share_features(problem, analysis.problem) @ people.odds[0], axis=1
+    )
+
+
+def policy_table(
+    analysis: Analysis, most: float = _MOST_CELLS
+) -> Float[np.ndarray, "group #stage state action"] | None:
+    """For each row of `best_values`. It is None where covariates count, or if it is too large."""
+    problem, spec, evidence = analysis.problem, analysis.spec, analysis.problem.environment.evidence
+    theta, staged = (
+        best_values(analysis),
+        not evidence.layered or any(x.cells.shape[0] > 1 for x in problem.reward.table),
+    )
+    share, stages = np.eye(len(theta)), spec.horizon if spec.horizon and staged else 1
+    if problem.seen.columns or len(theta) * stages * evidence.legal.size > most:
+        return None
+    if spec.normal and spec.groups is None:
+        theta, share = _population(analysis, problem)
+    at = problem.seen.situations(problem.seen.grid(stages, False), [[]])
+    found = probabilities(
+        problem.agent,
+        at,
+        problem.kernel,
+        Asked(theta, share, *np.indices((len(share), stages)).reshape(2, -1)),
+    )
+    return (
+        np.moveaxis(found, 0, -1).reshape(len(share), stages, *evidence.legal.shape)
+        * evidence.decided(stages)[..., None]
+    )
+
+
+def state_positions(log: Any, states: pd.Index) -> Int[np.ndarray, " state"]:
+    if not isinstance(log, Log) or log.states.nlevels != states.nlevels:
+        raise InputError(f"Give a log from read_log whose state is {list(states.names)}.")
+    named = states.nlevels > 1 and set(log.states.names) == set(states.names)
+    return positions(log.states.reorder_levels(states.names) if named else log.states, states)
+
+
+def refuse_unknown(log: Log, unknown: np.ndarray) -> None:
+    if unknown.any():
+        at = unknown.argmax()
+        raise InputError(
+            f"{place(log, at)}: the fit has no decision in state {label(log.states, log.state[at])!r}. "
+            "Declare it with states= before infer, or give model=Dynamics(...)."
+        )
+
+
+def on_log(analysis: Analysis, log: Any) -> Problem:
+    """Another log, in the fit's own environment if that has its states and actions."""
+    fit, spec, evidence = analysis.problem, analysis.spec, analysis.problem.environment.evidence
+    state, action = (
+        state_positions(log, evidence.space.states),
+        positions(log.actions, evidence.space.actions),
+    )
+    check_origin(log, spec.horizon)
+    decided = np.pad(evidence.decided(spec.horizon or 1), ((0, 0), (0, 1)))
+    unknown = ~decided[np.minimum(log.stage, len(decided) - 1), state[log.state]] & (
+        log.stage < (spec.horizon or np.inf)
+    )
+    if not unknown.any() and (action != UNKNOWN).all():
+        log = with_actions(
+            with_states(log, evidence.space.states, state), evidence.space.actions, action
+        )
+        return Problem(
+            replace(
+                fit.environment,
+                evidence=replace(evidence, expert=log),
+                spec=replace(spec, group=None),
+            ),
+            fit.seen.fresh,
+        )
+    if fit.uses_dynamics and not model_of(spec.model).knows_states:
+        refuse_unknown(log, unknown)
+        raise InputError(
+            f"{log.source} has the action {label(log.actions, action.argmin())!r}, and the fit does not know where it leads."
+        )
+    old = replace(evidence.pooled, declared_states=False, declared_actions=False)
+    wider = replace(spec, expert=without_outcomes(log), behavior=old, group=None)
+    return Problem(environment_of(wider), fit.seen.fresh if fit.agent.outlook else None)
+
+
+def predict(analysis: Analysis, log: Log, group: int | None) -> pd.DataFrame:
+    """For a `group` that the fit has, or else mixed over the population."""
+    problem = on_log(analysis, log)
+    theta, share = (
+        _population(analysis, problem)
+        if group is None
+        else (best_values(analysis)[[group]], np.ones((1, 1)))
+    )
+    asked = Asked(theta, share, problem.people.of % len(share), problem.moment)
+    found = np.full((len(log), len(problem.log.actions)), np.nan)
+    found[problem.decisions] = probabilities(
+        problem.agent, problem.situations, problem.kernel, asked
+    )[..., 0].T
+    return pd.DataFrame(found, decision_index(log), problem.log.actions)
+
+
+def decision_index(log: Log) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays(
+        [log.episodes.to_flat_index()[log.episode], log.stage], names=["episode", "step"]
+    )
+
+
+def score(
+    analysis: Analysis, log: Log, group: np.ndarray | None, groups: pd.Index | None
+) -> pd.Series:
+    """`group` gives each episode's place among the `groups`, if those are the people."""
+    problem, point = on_log(analysis, log), analysis.estimate.point
+    model: Any = analysis.estimate.surface.model
+    people = people_of(problem.log, problem.decisions, group, groups)
+    if analysis.spec.normal:
+        population = replace(
+            model.population, sites=blank_sites(len(people.labels), len(analysis.spec.vary))
+        )
+    else:
+        population = replace(model.population, features=share_features(problem, analysis.problem))
+    model = replace(
+        model,
+        agent=problem.agent,
+        situations=problem.situations,
+        panel=problem.panel(people),
+        population=population,
+    )
+    surface = surface_of(problem, model)
+    surface = adapted(surface, point) if analysis.spec.normal else surface
+    found = surface.evaluate(point[None]).log_likelihood[0] * model.panel.weight
+    return pd.Series(found, people.labels, name="log_likelihood")
