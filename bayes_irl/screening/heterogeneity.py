@@ -60,10 +60,10 @@ class Mixing(NamedTuple):
         The last two count one more cluster, as good or as poor as the most extreme in the log.
         """
         units, extra = len(self.influence) + 1, self.extra
-        concentration = np.zeros(1 << units.bit_length())  # padded, to share programs
+        concentration = np.zeros(max(1 << units.bit_length(), 128))  # padded, to share programs
         concentration[:units] = 1 - 1 / units  # a sum with these weights has the variance Σ x²
         shared = seed_key(seed), concentration
-        weights = map_draws(_weights, shared, range(draws), seldom=True)[:, :units]
+        weights = map_draws(_weights, shared, range(draws))[:, :units]
         plain = self.bias + np.sqrt(extra) * (weights[:, 1:] @ self.influence)
         unseen = extra * weights[:, :1]
         best, worst = self.influence.max(axis=0), self.influence.min(axis=0)

@@ -64,7 +64,7 @@ def _log_acceptance(y: Block, d: Block) -> Block:
 
 
 def _block(seed: UInt64[Array, ""], number: UInt64[Array, ""], alpha: Block) -> Block:
-    counter = number * BLOCK + jnp.arange(BLOCK, dtype=jnp.uint64)
+    counter = number * BLOCK + jnp.arange(len(alpha), dtype=jnp.uint64)
     d = jnp.minimum(alpha + 2 / 3, 1e30).astype(jnp.float32)
     spread = 1 / jnp.sqrt(4.5 * d)
 
@@ -82,9 +82,10 @@ def _block(seed: UInt64[Array, ""], number: UInt64[Array, ""], alpha: Block) -> 
 
 
 def log_gamma(key: Array, alpha: Float[Array, " entry"]) -> Float[Array, " entry"]:
-    """The logarithms of independent Gamma(α) variates, or -inf where α is 0, in whole blocks."""
-    blocks = (1.0 * alpha).reshape(-1, BLOCK)  # counts come as integers
+    """The logarithms of independent Gamma(α) variates, or -inf where α is 0."""
+    size, block = len(alpha), min(len(alpha), BLOCK)
+    blocks = jnp.pad(1.0 * alpha, (0, -size % block)).reshape(-1, block)  # counts come as integers
     with jax.enable_x64(True):
         words = jax.random.key_data(key).astype(jnp.uint64)
         seed, numbers = words[-2] << 32 | words[-1], jnp.arange(len(blocks), dtype=jnp.uint64)
-        return jax.lax.map(lambda own: _block(seed, *own), (numbers, blocks)).ravel()
+        return jax.lax.map(lambda own: _block(seed, *own), (numbers, blocks)).ravel()[:size]

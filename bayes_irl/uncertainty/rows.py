@@ -47,22 +47,16 @@ def normalised(logs: Flat, row: Members, *, rows: int) -> Flat:
 
 
 @compiled_quickly
-def _flat(concentration: Any, row: Members | None, *, size: int) -> tuple[Flat, Members]:
-    """The rows end to end, with the last one padded by impossible entries."""
-    if row is None:
-        row = jnp.arange(concentration.size, dtype=jnp.int32) // concentration.shape[-1]
-    extra = 0, size - concentration.size
-    return jnp.pad(concentration.ravel().astype(float), extra), jnp.pad(row, extra, "edge")
-
-
-@compiled_quickly
-def _shaped(flat: Flat, *, shape: tuple[int, ...]) -> Array:
-    return flat[: math.prod(shape)].reshape(shape)
-
-
-@compiled_quickly
 def _sample(key: Array, alpha: Flat, row: Members, *, rows: int) -> Flat:
     return normalised(log_gamma(key, alpha), row, rows=rows)
+
+
+@compiled_quickly
+def _sample_table(key: Array, alpha: Float[Array, "*row entry"]) -> Float[Array, "*row entry"]:
+    logs = log_gamma(key, alpha.ravel().astype(float)).reshape(alpha.shape)
+    top = jax.lax.stop_gradient(logs.max(axis=-1, keepdims=True))
+    weight = jnp.where(logs > -jnp.inf, jnp.exp(logs - top), 0)
+    return weight / jnp.maximum(weight.sum(axis=-1, keepdims=True), 0.5)
 
 
 def _each(function: Any, values: Array, event_dim: int) -> Any:
@@ -101,7 +95,10 @@ class DirichletRows(Distribution):
 
     def flat(self) -> tuple[Flat, Members]:
         """Each entry's concentration and row."""
-        return _flat(self.concentration, self.row, size=self.concentration.size)
+        alpha, row = jnp.ravel(self.concentration).astype(float), self.row
+        if row is None:
+            row = jnp.arange(len(alpha), dtype=jnp.int32) // self.event_shape[-1]
+        return alpha, jnp.asarray(row)
 
     @constraints.dependent_property(is_discrete=False)
     def support(self) -> constraints.Constraint:
@@ -118,11 +115,9 @@ class DirichletRows(Distribution):
         if sample_shape:
             keys = jax.random.split(key, math.prod(sample_shape))
             return jax.lax.map(self.sample, keys).reshape(self.shape(sample_shape))
-        size = round_size(self.concentration.size)
-        if self.row is not None and len(self.row) == size:
-            return _sample(key, self.concentration, self.row, rows=self.rows)
-        drawn = _sample(key, *_flat(self.concentration, self.row, size=size), rows=self.rows)
-        return _shaped(drawn, shape=self.event_shape)
+        if self.row is None:
+            return _sample_table(key, self.concentration)
+        return _sample(key, self.concentration, self.row, rows=self.rows)
 
     def log_prob(self, value: Any) -> Array:
         """A probability that has underflowed counts as a tiny one, so the density stays finite."""
