@@ -1,18 +1,20 @@
 """`planner` for callers on the host: NumPy in, NumPy out, and float64 between."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayes_irl._util.compiled import our_modes
+from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl.planning import planner
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import BEST, EXACT, OPTIMAL, WORST, Lookahead, Strategy
 from bayes_irl.planning.task import Task
+from bayes_irl.planning.values import by_newton, by_sweeps, sweeps_first
 
 __all__ = [
     "BEST",
@@ -53,8 +55,54 @@ def _on_host(function: Callable) -> Callable[..., Any]:
     return run
 
 
-plan = _on_host(planner.plan)
-look_ahead = _on_host(planner.look_ahead)
+def _in_full(task: Task, strategy: Strategy) -> Strategy:
+    """The same strategy with every part given, so that all of a screen's share one program."""
+    if task.noise.smooth:
+        return strategy
+    actions, states, rewards = task.pair.shape[1:]
+    optimal, nothing = strategy.policy is None and strategy.actions is None, np.zeros((1, states))
+    neutral = {
+        "policy": np.zeros((1, states, actions)),
+        "actions": np.full((1, states, rewards), -1, np.int32),
+        "free": nothing,
+        "share": np.zeros((1, states, actions)),
+        "free_to": BEST,
+    }
+    full = replace(strategy, **{k: v for k, v in neutral.items() if getattr(strategy, k) is None})
+    return replace(full, share=1.0 * full.share, free=nothing + 1 if optimal else full.free)
+
+
+_by_sweeps, _by_newton = compiled_quickly(by_sweeps), compiled_quickly(by_newton)
+
+
+@_on_host
+def plan(
+    task: Task,
+    kernel: Kernel,
+    strategy: Strategy = OPTIMAL,
+    *,
+    guess: Any = None,
+    tolerance: float = EXACT,
+    **options: bool,
+) -> Any:
+    """`planner.plan`. Policy iteration is slow to compile, so that is done once, and if needed."""
+    if task.horizon is not None or kernel.layers is not None:
+        return planner.plan(task, kernel, strategy, **options)
+    values = np.zeros((1, *task.pair.shape[2:])) if guess is None else guess
+    if sweeps_first(task):
+        values, done = _by_sweeps((task, kernel, strategy), tolerance, values)
+        if done:
+            return values
+    return _by_newton((task, kernel, _in_full(task, strategy)), tolerance, values)
+
+
+@_on_host
+def look_ahead(
+    task: Task, kernel: Kernel, values: Any, strategy: Strategy = OPTIMAL, stage: int = 0
+) -> Any:
+    return planner.look_ahead(task, kernel, values, _in_full(task, strategy), stage)
+
+
 log_policy = _on_host(planner.log_policy)
 occupancy = _on_host(planner.occupancy)
 state_occupancy = _on_host(planner.state_occupancy)

@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
 
     outcome: Any  # [#stage action state slot], with no slot if the kernel is dense
     probability: Any  # [#stage action state slot]
-    shared: Any  # [outcome]
+    shared: Any  # [outcome]; None once `spread_out` has done away with "elsewhere"
     spill: tuple[Chunks, ...] = ()
     successors: Any = None  # [#stage action state successor]
     layers: Layers | None = None

@@ -20,11 +20,11 @@ from bayes_irl.planning.chain import Chain, chain_of, forward, matrix
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.layers import in_one_pass
 from bayes_irl.planning.noise import entropy
-from bayes_irl.planning.products import ActionValues, Values, each_action, fold_actions
+from bayes_irl.planning.products import ActionValues, Values, each_action, fold_actions, spread_out
 from bayes_irl.planning.strategy import BEST, OPTIMAL, WORST, Strategy, as_play
 from bayes_irl.planning.sweeps import in_float32
 from bayes_irl.planning.task import Task
-from bayes_irl.planning.values import EXACT, SWEEP_STATES, Stages, fixed_point, induct
+from bayes_irl.planning.values import EXACT, Stages, fixed_point, induct
 
 __all__ = [
     "BEST",
@@ -43,7 +43,6 @@ __all__ = [
     "plan",
     "policy_return",
     "state_occupancy",
-    "vectorises",
 ]
 
 Start = Float[AnyArray, " state"]
@@ -78,11 +77,6 @@ def plan(
         return _induct(problem, every_stage=every_stage, single=single)
     zeros = np.zeros((1, *task.pair.shape[2:]))
     return _fixed_point(problem, tolerance, zeros if guess is None else guess)
-
-
-def vectorises(task: Task) -> bool:
-    """Whether `vmap` suits `plan`. On many states it would run the fallback in every solve."""
-    return task.horizon is not None or task.pair.shape[2] <= SWEEP_STATES
 
 
 @compiled_quickly
@@ -138,6 +132,7 @@ def _each_stage(
     strategy: Strategy,
 ) -> Array:
     """`function` of each stage's task and action values, or of one if that serves them all."""
+    kernel = spread_out(task, kernel)
 
     def at(stage: Any, later: Values) -> Array:
         now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
@@ -215,6 +210,8 @@ def _occupancy(
     pairs: bool,
     single: bool,
 ) -> Array:
+    kernel = spread_out(task, kernel)
+
     def stage_of(stage: Any) -> tuple[Task, Kernel, Chain]:
         now, moves, play = at_stage(task, kernel, as_play(strategy), stage)
         if values is None:

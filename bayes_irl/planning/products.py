@@ -43,6 +43,18 @@ def elsewhere(task: Task, kernel: Kernel) -> Float[Array, "group outcome"]:
     return weight / (weight @ jnp.ones((weight.shape[1], 1), weight.dtype))
 
 
+def spread_out(task: Task, kernel: Kernel) -> Kernel:
+    """A dense kernel with "elsewhere" shared among the outcomes. Any other is left as it is.
+
+    Every product does this, so a loop that does it first saves the work in each of its turns.
+    """
+    if not kernel.dense or kernel.shared is None:
+        return kernel
+    shared = elsewhere(task, kernel)
+    rest = kernel.probability[..., -1:] * (shared if len(shared) == 1 else take(shared, task.group))
+    return kernel._replace(probability=kernel.probability[..., :-1] + rest, shared=None)
+
+
 def _dense_mean(task: Task, kernel: Kernel, cells: Table) -> ActionValues:
     if len(cells) == 1:
         return kernel.probability @ cells[0]
@@ -57,10 +69,10 @@ def _dense_mean(task: Task, kernel: Kernel, cells: Table) -> ActionValues:
 
 def expectation(task: Task, kernel: Kernel, table: Table) -> Callable[[Any], Values]:
     """The function from an action to the table's mean under each of its rows."""
+    if kernel.dense:
+        return _dense_mean(task, spread_out(task, kernel), table).__getitem__
     rest = jnp.einsum("go,gor->gr", elsewhere(task, kernel), table)
     cells = jnp.concatenate([table, rest[:, None]], axis=1)
-    if kernel.dense:
-        return _dense_mean(task, kernel, cells).__getitem__
     groups, stride, rewards = cells.shape
 
     def total(cells: Array, outcome: Array, probability: Array, group: Array) -> Array:
@@ -92,6 +104,7 @@ def _add(cells: Array, place: Array, mass: Array) -> Array:
 def arrivals(task: Task, kernel: Kernel, pairs: ActionValues) -> Table:
     """The mass that reaches each outcome, by the group of the pair that it left."""
     (groups, outcomes), batch = task.support.shape, pairs.shape[-1]
+    kernel = spread_out(task, kernel)
 
     def add(cells: Array, outcome: Array, probability: Array, mass: Array, group: Array) -> Array:
         if groups > 1:  # a pointer to a chunk stays past the end
@@ -105,12 +118,13 @@ def arrivals(task: Task, kernel: Kernel, pairs: ActionValues) -> Table:
 
     flat = pairs.reshape(-1, batch)
     if kernel.dense and groups == 1:
-        cells = kernel.probability.reshape(-1, outcomes + 1).T @ flat
-    else:
-        cells = fold_actions(task, of_action, jnp.zeros((groups * (outcomes + 1), batch)))
-        for row, outcome, probability in kernel.spill:
-            cells = add(cells, outcome, probability, take(flat, row), take(task.group.ravel(), row))
+        return (kernel.probability.reshape(-1, outcomes).T @ flat)[None]
+    cells = fold_actions(task, of_action, jnp.zeros((groups * (outcomes + 1), batch)))
+    for row, outcome, probability in kernel.spill:
+        cells = add(cells, outcome, probability, take(flat, row), take(task.group.ravel(), row))
     cells = cells.reshape(groups, outcomes + 1, batch)
+    if kernel.dense:
+        return cells[:, :-1]
     return cells[:, :-1] + elsewhere(task, kernel)[..., None] * cells[:, -1:]
 
 
@@ -119,10 +133,10 @@ def mixture(
 ) -> Float[Array, "state state"]:
     """The weighted sum of each state's rows. Endings have no column."""
     states, (groups, outcomes) = weight.shape[1], task.support.shape
-    shared = elsewhere(task, kernel)[:, :states]
     if kernel.dense:
-        rest = kernel.probability[..., -1:] * (shared if groups == 1 else take(shared, task.group))
-        return over_actions(jnp.add, weight[..., None] * (kernel.probability[..., :states] + rest))
+        moves = spread_out(task, kernel).probability[..., :states]
+        return over_actions(jnp.add, weight[..., None] * moves)
+    shared = elsewhere(task, kernel)[:, :states]
     width = states + groups  # with a column for each group's "elsewhere"
     moves = jnp.zeros((states * width, 1))
     for row, outcome, probability in blocks(kernel):

@@ -18,25 +18,30 @@ from bayes_irl.planning import linear, newton, sweeps
 from bayes_irl.planning.bellman import Model, at_stage, backup, open_backup
 from bayes_irl.planning.chain import chain_of
 from bayes_irl.planning.kernel import Kernel
-from bayes_irl.planning.products import Values
+from bayes_irl.planning.products import Values, spread_out
 from bayes_irl.planning.strategy import Strategy, as_play
 from bayes_irl.planning.task import Task
 
 EXACT = 1e-11
 """The default error of an endless problem's values, as a share of the largest possible value."""
 
-SWEEP_STATES = 200  # above this, sweeps are tried before linear solves
+_SWEEP_STATES = 200
 
 Stages = Float[Array, "#stage state reward"]
 Problem = tuple[Task, Kernel, Strategy]
 
 
+def _model(problem: Problem) -> Model:
+    task, kernel, strategy = problem
+    return task, spread_out(task, kernel), as_play(strategy)
+
+
 def _at(problem: Problem, stage: Any) -> Model:
-    return at_stage(*problem[:2], as_play(problem[2]), stage)
+    return at_stage(*_model(problem), stage)
 
 
 def induct(problem: Problem, *, every_stage: bool, single: bool) -> Stages:
-    model = *problem[:2], as_play(problem[2])
+    model = _model(problem)
     task, kernel, play = sweeps.in_float32(model) if single else model
 
     def step(later: Array, stage: Any) -> tuple[Array, Array | None]:
@@ -53,18 +58,32 @@ def _finite(guess: Values) -> Values:
     return jnp.where(jnp.isfinite(guess), jnp.asarray(guess, float), 0)
 
 
+def sweeps_first(task: Task) -> bool:
+    """Whether value iteration is tried before policy iteration."""
+    return task.horizon is None and task.pair.shape[2] > _SWEEP_STATES and not task.undiscounted
+
+
+def by_sweeps(problem: Problem, tolerance: Any, guess: Stages) -> tuple[Stages, Array]:
+    """Values, and whether they will do. Under KL balls any do: a certificate adds their error."""
+    values, done = sweeps.solve(*_at(problem, 0), tolerance, _finite(guess[0]))
+    balls = problem[2].radius is not None
+    return jnp.where(jnp.isfinite(values) | done, values, guess), done.all() | balls
+
+
+def by_newton(problem: Problem, tolerance: Any, guess: Stages) -> Stages:
+    tolerance = EXACT if problem[2].radius is None else tolerance
+    return newton.solve(*_at(problem, 0), tolerance, _finite(guess[0]))[None]
+
+
 @jax.custom_jvp
 def fixed_point(problem: Problem, tolerance: Any, guess: Stages) -> Stages:
     """The values with no horizon, or NaN where they were not found."""
-    task, _, play = model = _at(problem, 0)
-    balls, first = play.radius is not None, _finite(guess[0])
-    if len(first) <= SWEEP_STATES or task.undiscounted:
-        return newton.solve(*model, tolerance if balls else EXACT, first)[None]
-    swept, done = sweeps.solve(*model, tolerance, first)
-    swept = jnp.where(jnp.isfinite(swept) | done, swept, first)
-    if balls:
-        return swept[None]
-    return jax.lax.cond(done.all(), lambda: swept, lambda: newton.solve(*model, EXACT, swept))[None]
+    if not sweeps_first(problem[0]):
+        return by_newton(problem, tolerance, guess)
+    values, done = by_sweeps(problem, tolerance, guess)
+    if problem[2].radius is not None:
+        return values
+    return jax.lax.cond(done, lambda: values, lambda: by_newton(problem, tolerance, values))
 
 
 @compiled

@@ -13,8 +13,9 @@ from jaxtyping import Float
 from bayes_irl.dynamics.joint import Draw, Fitted, Joint
 from bayes_irl.dynamics.likelihood import EpisodeLikelihood
 from bayes_irl.planning.host import converged
-from bayes_irl.planning.planner import policy_return, vectorises
+from bayes_irl.planning.planner import policy_return
 from bayes_irl.planning.task import Task
+from bayes_irl.planning.values import sweeps_first
 from bayes_irl.screening.guard import (
     Guard,
     Races,
@@ -118,7 +119,7 @@ def _draw(shared: _Shared, index: Array, *, single: bool) -> Drawn:
 
 
 def _width(task: Task, mean: Draw) -> int:
-    if not vectorises(task):
+    if sweeps_first(task):  # under vmap, every solve would run its fallback too
         return 1
     actions, states, rewards = task.pair.shape[1:]
     matrices = 0 if task.horizon else 4 * states**2
