@@ -14,6 +14,8 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 from jax.extend.core import get_opaque_trace_state
 
+from bayes_irl._util.threads import threads
+
 Returned = TypeVar("Returned")
 
 AnyArray: TypeAlias = Any
@@ -27,11 +29,11 @@ _LARGE = 1_000_000  # a shorter loop is not worth sharing among cores
 _WIDE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a backup gains a fifth
 _SERIAL: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_cpu_parallel_codegen_split_count": threads(),  # more parts only add to the compiling
 }
 # XLA's older code generator compiles twice as fast, and on small arrays its code is as quick.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()

@@ -1,7 +1,6 @@
 """`planner` for callers on the host: NumPy in, NumPy out, and float64 between."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -13,6 +12,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl.planning import planner
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import BEST, EXACT, OPTIMAL, WORST, Lookahead, Strategy
+from bayes_irl.planning.strategy import in_full
 from bayes_irl.planning.task import Task
 from bayes_irl.planning.values import by_newton, by_sweeps, sweeps_first
 
@@ -55,23 +55,6 @@ def _on_host(function: Callable) -> Callable[..., Any]:
     return run
 
 
-def _in_full(task: Task, strategy: Strategy) -> Strategy:
-    """The same strategy with every part given, so that all of a screen's share one program."""
-    if task.noise.smooth:
-        return strategy
-    actions, states, rewards = task.pair.shape[1:]
-    optimal, nothing = strategy.policy is None and strategy.actions is None, np.zeros((1, states))
-    neutral = {
-        "policy": np.zeros((1, states, actions)),
-        "actions": np.full((1, states, rewards), -1, np.int32),
-        "free": nothing,
-        "share": np.zeros((1, states, actions)),
-        "free_to": BEST,
-    }
-    full = replace(strategy, **{k: v for k, v in neutral.items() if getattr(strategy, k) is None})
-    return replace(full, share=1.0 * full.share, free=nothing + 1 if optimal else full.free)
-
-
 _by_sweeps, _by_newton = compiled_quickly(by_sweeps), compiled_quickly(by_newton)
 
 
@@ -93,14 +76,14 @@ def plan(
         values, done = _by_sweeps((task, kernel, strategy), tolerance, values)
         if done:
             return values
-    return _by_newton((task, kernel, _in_full(task, strategy)), tolerance, values)
+    return _by_newton((task, kernel, in_full(task, strategy)), tolerance, values)
 
 
 @_on_host
 def look_ahead(
     task: Task, kernel: Kernel, values: Any, strategy: Strategy = OPTIMAL, stage: int = 0
 ) -> Any:
-    return planner.look_ahead(task, kernel, values, _in_full(task, strategy), stage)
+    return planner.look_ahead(task, kernel, values, in_full(task, strategy), stage)
 
 
 log_policy = _on_host(planner.log_policy)

@@ -19,7 +19,6 @@ from bayes_irl.planning.values import sweeps_first
 from bayes_irl.screening.guard import (
     Guard,
     Races,
-    Runners,
     draw_shares,
     line_up,
     mean_shares,
@@ -27,6 +26,7 @@ from bayes_irl.screening.guard import (
 )
 from bayes_irl.screening.solver import (
     TOLERANCE,
+    SeriesValues,
     error_share,
     float32_serves,
     guesses_for,
@@ -73,7 +73,7 @@ class Job(NamedTuple):
 
 class _Shared(NamedTuple):
     job: Job
-    guesses: Runners
+    guesses: list[SeriesValues | None]
     likelihood: EpisodeLikelihood | None
     seed: SeedKey
     stride: Any
@@ -91,26 +91,26 @@ def _optimal_returns(task: Task, cases: Float[Array, "case reward"], single: boo
 
 
 def _draw(shared: _Shared, index: Array, *, single: bool) -> Drawn:
-    """The races mean nothing unless the draw is guarded: their runners are then not planned."""
+    """The races mean nothing unless the draw is guarded: their solves are then left out."""
     (posterior, guard, uncovered), guesses, likelihood, seed, stride = shared
-    draw = posterior.sample(draw_key(seed, Stream.MODEL, index), index)
+    streams = np.array([Stream.MODEL, Stream.GUARD])
+    model_key, guard_key = jax.vmap(draw_key, (None, 0, None))(seed, streams, index)
+    draw = posterior.sample(model_key, index)
     guarded, cases = index % stride == 0, 1 if uncovered is None else 3
     shares, policy = jax.lax.cond(
         guarded,
-        lambda: draw_shares(guard, draw.policy, draw_key(seed, Stream.GUARD, index)),
+        lambda: draw_shares(guard, draw.policy, guard_key),
         lambda: (mean_shares(guard), draw.policy),
     )
-    runners = line_up(guard, uncovered, shares, policy)
-    values = Runners._make(
-        plan_series(task, draw.kernel, series, own, jnp.where(guarded, len(series), plain), single)
-        for task, series, own, plain in zip(
-            guard.tasks, runners, guesses, (cases, 0, 0), strict=True
-        )
-    )
+    every, planned = line_up(guard, uncovered, shares, policy), []
+    for series, own in zip(every, guesses, strict=True):
+        count = jnp.where(guarded, len(series), 0 if planned else cases)
+        planned.append(plan_series(series, draw.kernel, own, count, single))
+    values = jnp.concatenate(planned)
     expert = policy_return(
         guard.task, draw.kernel, draw.policy, draw.start, tolerance=TOLERANCE / 10, single=single
     )
-    optimal = _optimal_returns(guard.task, draw.start @ values.optima[:cases], single)
+    optimal = _optimal_returns(guard.task, draw.start @ values[:cases], single)
     return Drawn(
         Returns(expert, *optimal),
         run_races(guard, values, draw.start, shares),
@@ -141,11 +141,8 @@ def run_draws(
     """Every `stride`-th draw is guarded. Each solve starts from its answer on the mean model."""
     guard, mean = job.guard, fitted.mean
     policy = mean.policy if guard.expert is None else guard.expert.mean
-    runners = line_up(guard, job.uncovered, mean_shares(guard), policy)
-    guesses = Runners._make(
-        guesses_for(task, mean.kernel, series)
-        for task, series in zip(guard.tasks, runners, strict=True)
-    )
+    every = line_up(guard, job.uncovered, mean_shares(guard), policy)
+    guesses = [guesses_for(series, mean.kernel) for series in every]
     padded = copy(likelihood)
     if padded is not None:  # so that logs with about as many episodes share a program
         padded.episodes = round_size(padded.episodes)

@@ -27,7 +27,7 @@ from bayes_irl.planning.host import BEST, OPTIMAL, WORST, Strategy, policy_retur
 from bayes_irl.planning.noise import NoNoise
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.problem import RewardProblem
-from bayes_irl.screening.solver import Series, SeriesValues
+from bayes_irl.screening.solver import Series, SeriesValues, joined
 from bayes_irl.screening.witness import Witness
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward, Span, unseen_share, unseen_weight
 from bayes_irl.uncertainty.rows import Recorded
@@ -57,11 +57,6 @@ class Guard(NamedTuple):
     uncovered: Float[np.ndarray, "#stage state action"] | None  # 1 or 0; None unless doubted
     seen: Unseen
     weight: Unseen
-
-    @property
-    def tasks(self) -> tuple[Task, Task, Task]:
-        """Those of the `Runners`."""
-        return self.optimum, self.task, self.task
 
 
 def make_guard(
@@ -111,25 +106,28 @@ def draw_shares(guard: Guard, policy: Any, key: Any) -> tuple[Unseen, Any]:
     return shares, policy if guard.expert is None else with_stages(guard.expert.program(sites))
 
 
-class Runners(NamedTuple):
-    """Those who race. Each series ends with its lucky runners, if outcomes have unseen shares."""
+def line_up(guard: Guard, uncovered: Any, shares: Unseen, policy: Any) -> list[Series]:
+    """A draw's solves, in NumPy or in JAX. Each series ends with the lucky ones, if there are any.
 
-    optima: Any  # the drawn optimum; the lowest and the highest, if they differ; the lucky one
-    witnesses: Any
-    experts: Any  # pairs of a good and a poor one
+    The optima come first: the drawn one, and unless `uncovered` is None, the lowest and the
+    highest. Then come the witnesses, and last the experts, in pairs of a good and a poor one.
+    """
+    # Built from the one task, so that JAX knows that they share their rewards.
+    tasks = replace(guard.task, allowed=guard.optimum.allowed), guard.task, guard.task
+    every = zip(tasks, _strategies(guard, uncovered, shares, policy), strict=True)
+    return joined([[(task, strategy) for strategy in series] for task, series in every])
 
 
-def line_up(guard: Guard, uncovered: Any, shares: Unseen, policy: Any) -> Runners:
-    """Each `Series`, in NumPy or in JAX. `uncovered` is None if it is of no consequence."""
+def _strategies(guard: Guard, uncovered: Any, shares: Unseen, policy: Any) -> list[list[Strategy]]:
     expert = Strategy(policy=policy, free_to=BEST)
     if shares.decisions is not None:
         free = shares.decisions[None] + guard.unreached[:, None] * (1 - shares.decisions[None])
         expert = replace(expert, free=free)
     if guard.uncovered is None:
-        return Runners([OPTIMAL], [guard.witness], [expert, replace(expert, free_to=WORST)])
+        return [[OPTIMAL], [guard.witness], [expert, replace(expert, free_to=WORST)]]
 
     none, covered = 0 * guard.uncovered, shares.outcomes * (1 - guard.uncovered)
-    optima: Series = [OPTIMAL.sending(none, BEST)]
+    optima = [OPTIMAL.sending(none, BEST)]
     if uncovered is not None:
         optima += [OPTIMAL.sending(uncovered, to) for to in (WORST, BEST)]
     optima.append(OPTIMAL.sending(shares.outcomes, BEST))
@@ -138,7 +136,7 @@ def line_up(guard: Guard, uncovered: Any, shares: Unseen, policy: Any) -> Runner
     witnesses = [guard.witness.sending(wary, WORST), guard.witness.sending(covered, BEST)]
     poor = replace(expert, free_to=WORST)
     pairs = (expert, none), (poor, none), (expert, covered), (poor, shares.outcomes)
-    return Runners(optima, witnesses, [own.sending(share, BEST) for own, share in pairs])
+    return [optima, witnesses, [own.sending(share, BEST) for own, share in pairs]]
 
 
 class Races(NamedTuple):
@@ -148,8 +146,8 @@ class Races(NamedTuple):
     ceiling: list[Race]
 
 
-def run_races(guard: Guard, values: Runners, start: Array, shares: Unseen) -> Races:
-    """From the `SeriesValues` of the runners."""
+def run_races(guard: Guard, values: SeriesValues, start: Array, shares: Unseen) -> Races:
+    """`values` are those of all the solves of `line_up`."""
     stray = 0.0 if shares.starts is None else shares.starts
 
     def race(ours: Array, theirs: Array, to: float) -> Race:
@@ -162,8 +160,8 @@ def run_races(guard: Guard, values: Runners, start: Array, shares: Unseen) -> Ra
     def races(ours: SeriesValues, theirs: SeriesValues, to: float) -> list[Race]:
         return list(jax.vmap(race, (0, 0, None))(ours, theirs, to))
 
-    optima, witnesses, experts = values
-    highest = optima[-len(witnesses) :]
+    each = 1 if shares.outcomes is None else 2
+    highest, witnesses, experts = jnp.split(values[-4 * each :], [each, 2 * each])
     return Races(races(witnesses, experts[::2], WORST), races(highest, experts[1::2], BEST))
 
 

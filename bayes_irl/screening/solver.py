@@ -1,6 +1,6 @@
-"""A series of like strategies, planned in one draw by one loop, so that it compiles once."""
+"""A series of like solves, planned in one draw by one loop, so that it compiles once."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +13,9 @@ from bayes_irl.dynamics.joint import Draw
 from bayes_irl.planning import host
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import Strategy, plan
+from bayes_irl.planning.strategy import in_full
 from bayes_irl.planning.task import Task
+from bayes_irl.planning.values import sweeps_first
 
 TOLERANCE = 1e-5
 """Of the largest possible value; far below a posterior's spread."""
@@ -22,44 +24,58 @@ MEAN_TOLERANCE = TOLERANCE / 100
 """For the solves that are made once, on a mean model."""
 
 _FLOAT32_PRODUCTS = 20_000_000  # in an induction; below it, float32 saves little
+_JOINED = 2000  # rewards times pairs; up to here, policy iteration compiles for longer than it runs
 _NEGLIGIBLE = 1e-4  # of a shortfall
 _SIZES = 1e-20, 1e20  # well inside float32's range
 
-Series = list[Strategy]
-"""Strategies that differ only in `share`, `share_to` and `free_to`."""
+Solve = tuple[Task, Strategy]
+Series = list[Solve]
+"""Solves whose arrays have the same shapes."""
 
-SeriesValues = Float[Any, "strategy state reward"]
+SeriesValues = Float[Any, "solve state reward"]
 
 
-def guesses_for(task: Task, mean: Kernel, series: Series) -> SeriesValues | None:
-    """The first strategy's values on the `mean` model, and how far the others' lie above them."""
+def joined(every: list[Series]) -> list[Series]:
+    """One series in place of several, where a solver takes longer to compile than to run."""
+    task = every[0][0][0]
+    small = task.pair.size <= _JOINED and not sweeps_first(task)
+    if task.horizon is not None or task.noise.smooth or not small:
+        return every
+    return [[(task, in_full(task, strategy)) for series in every for task, strategy in series]]
+
+
+def guesses_for(series: Series, mean: Kernel) -> SeriesValues | None:
+    """The first solve's values on the `mean` model, and how far the others' lie above them."""
+    (task, strategy), *others = series
     if task.horizon is not None:
         return None
-    first = host.plan(task, mean, series[0], tolerance=MEAN_TOLERANCE)
-    others = [host.plan(task, mean, own, guess=first, tolerance=TOLERANCE) for own in series[1:]]
-    return np.concatenate([first, *(values - first for values in others)])
+    first = host.plan(task, mean, strategy, tolerance=MEAN_TOLERANCE)
+    gaps = [
+        host.plan(own, mean, by, guess=first, tolerance=TOLERANCE) - first for own, by in others
+    ]
+    return np.concatenate([first, *gaps])
 
 
 def plan_series(
-    task: Task,
-    kernel: Kernel,
-    series: Series,
-    guesses: SeriesValues | None,
-    count: Any,
-    single: bool,
+    series: Series, kernel: Kernel, guesses: SeriesValues | None, count: Any, single: bool
 ) -> SeriesValues:
-    """The values of the first `count` strategies, and zeros for the rest."""
-    varied = [(own.share, own.share_to, own.free_to) for own in series]
-    stacked = jax.tree.map(lambda *own: jnp.stack(own), *varied)
+    """The values of the first `count` solves, and zeros for the rest."""
+
+    def picker(*own: Any) -> Callable[[Array], Any]:
+        if all(array is own[0] for array in own):
+            return lambda _: own[0]
+        return jnp.stack(own).__getitem__
+
+    pickers = jax.tree.map(picker, *series)
 
     def solve(at: Array, found: SeriesValues) -> SeriesValues:
-        share, share_to, free_to = jax.tree.map(lambda own: own[at], stacked)
-        strategy = replace(series[0], share=share, share_to=share_to, free_to=free_to)
+        task, strategy = jax.tree.map(lambda pick: pick(at), pickers)
         guess = None if guesses is None else found[:1] + guesses[at][None]
         values = plan(task, kernel, strategy, guess=guess, tolerance=TOLERANCE, single=single)
         return jax.lax.dynamic_update_index_in_dim(found, values[0], at, 0)
 
-    return jax.lax.fori_loop(0, count, solve, jnp.zeros((len(series), *task.pair.shape[2:])))
+    nothing = jnp.zeros((len(series), *series[0][0].pair.shape[2:]))
+    return jax.lax.fori_loop(0, count, solve, nothing)
 
 
 def error_share(task: Task, single: bool) -> float:
