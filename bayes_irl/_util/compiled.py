@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial, wraps
 from threading import Lock
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
 from jax.extend.core import get_opaque_trace_state
@@ -21,17 +21,20 @@ Returned = TypeVar("Returned")
 AnyArray: TypeAlias = Any
 """A NumPy array on the host, or a JAX array or tracer: a compiled function takes them all."""
 
+Effort = Literal["least", "usual", "most"]
+"""How hard a program on small arrays is optimised. One on larger arrays always gets the most."""
+
 _KEPT = 128  # programs, and as many parts of programs
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
 
-_SMALL = 50_000  # numbers in an array; up to here, a few calls take less time than optimising
+_SMALL = 20_000  # numbers in an array; up to here, compiling takes longer than running
 _LARGE = 1_000_000  # a shorter loop is not worth sharing among cores
 _WIDE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a backup gains a fifth
 _SERIAL: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_parallel_codegen_split_count": threads(),  # more parts only add to the compiling
 }
-# XLA's older code generator compiles twice as fast, and on small arrays its code is as quick.
+# XLA's older code generator compiles twice as fast, and on small dense arrays its code is as quick.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
@@ -68,20 +71,20 @@ def our_modes() -> Iterator[None]:
         yield
 
 
-def _tuning(largest: int, seldom: bool) -> dict[str, Any]:
+def _tuning(largest: int, effort: Effort) -> dict[str, Any]:
     """The compiler's options, for a program whose largest argument has this many numbers."""
     if largest >= _LARGE:
         return _WIDE
-    if largest > _SMALL:
+    if largest > _SMALL or effort == "most":
         return _SERIAL | _WIDE
-    if seldom and jax.default_backend() == "cpu":
+    if effort == "least" and jax.default_backend() == "cpu":
         return _SERIAL | _OLDER | _UNOPTIMISED | _WIDE
     return _SERIAL | _OLDER | _WIDE
 
 
 @lru_cache(_KEPT)
-def _program(function: Callable, options: tuple, tree: Any, shapes: tuple, seldom: bool) -> Any:
-    tuning = _tuning(max(map(math.prod, shapes), default=0), seldom)
+def _program(function: Callable, options: tuple, tree: Any, shapes: tuple, effort: Effort) -> Any:
+    tuning = _tuning(max(map(math.prod, shapes), default=0), effort)
     return jax.jit(partial(function, **dict(options)), compiler_options=tuning)
 
 
@@ -91,7 +94,9 @@ def _part(function: Callable, options: tuple, tree: Any, shapes: tuple) -> Any:
     return jax.jit(partial(function, **dict(options)))
 
 
-def compiled(function: Callable[..., Returned], seldom: bool = False) -> Callable[..., Returned]:
+def compiled(
+    function: Callable[..., Returned], effort: Effort = "usual"
+) -> Callable[..., Returned]:
     """`jax.jit`, in which arguments given by keyword are static."""
 
     @wraps(function)
@@ -101,7 +106,7 @@ def compiled(function: Callable[..., Returned], seldom: bool = False) -> Callabl
         key = function, tuple(options.items()), tree, shapes
         alone = get_opaque_trace_state() == _NO_TRACE
         with _LOOKUP:
-            program = _program(*key, seldom) if alone else _part(*key)
+            program = _program(*key, effort) if alone else _part(*key)
         with _our_rules():
             return program(*arguments)
 
@@ -114,4 +119,4 @@ def compiled_quickly(function: Callable[..., Returned]) -> Callable[..., Returne
     On small arrays its code is left unoptimised: it compiles in a fifth of the time, and runs at
     half the speed. Inside another program, it is optimised with the rest.
     """
-    return compiled(function, seldom=True)
+    return compiled(function, "least")

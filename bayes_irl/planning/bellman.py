@@ -23,16 +23,17 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.compiled import AnyArray
 from bayes_irl.planning.confidence import ball_share
-from bayes_irl.planning.kernel import Kernel, take
-from bayes_irl.planning.noise import UNROLLED, NoNoise, entropy, over_actions
-from bayes_irl.planning.products import (
+from bayes_irl.planning.kernel import (
     ActionValues,
+    Kernel,
     Table,
     Values,
     each_action,
     expectation,
     fold_actions,
+    take,
 )
+from bayes_irl.planning.noise import UNROLLED, NoNoise, entropy, over_actions
 from bayes_irl.planning.strategy import Play
 from bayes_irl.planning.task import Task
 

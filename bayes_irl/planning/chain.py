@@ -11,15 +11,15 @@ from jax import Array
 from jaxtyping import Float
 
 from bayes_irl.planning.bellman import Backup, given_policy, with_endings
-from bayes_irl.planning.kernel import Kernel
-from bayes_irl.planning.noise import over_actions
-from bayes_irl.planning.products import (
+from bayes_irl.planning.kernel import (
+    Kernel,
     Values,
     arrivals,
     expectation,
     fold_actions,
     mixture,
 )
+from bayes_irl.planning.noise import over_actions
 from bayes_irl.planning.strategy import Play
 from bayes_irl.planning.task import Task
 

@@ -1,6 +1,7 @@
 """`planner` for callers on the host: NumPy in, NumPy out, and float64 between."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -12,7 +13,6 @@ from bayes_irl._util.errors import InputError
 from bayes_irl.planning import planner
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import BEST, EXACT, OPTIMAL, WORST, Lookahead, Strategy
-from bayes_irl.planning.strategy import in_full
 from bayes_irl.planning.task import Task
 from bayes_irl.planning.values import by_newton, by_sweeps, sweeps_first
 
@@ -24,6 +24,7 @@ __all__ = [
     "Lookahead",
     "Strategy",
     "converged",
+    "in_full",
     "log_policy",
     "look_ahead",
     "occupancy",
@@ -53,6 +54,28 @@ def _on_host(function: Callable) -> Callable[..., Any]:
             return jax.tree.map(converged, function(*arguments, **options))
 
     return run
+
+
+def in_full(task: Task, strategy: Strategy) -> Strategy:
+    """The same strategy with every part given, so that many share one compiled solver.
+
+    That costs a little arithmetic. Under noise, policies differ in shape, and are left as they are.
+    """
+    if task.noise.smooth:
+        return strategy
+    actions, states, rewards = task.pair.shape[1:]
+    neutral = {
+        "policy": np.zeros((1, states, actions)),
+        "actions": np.full((1, states, rewards), -1, np.int32),
+        "free": np.zeros((1, states)),
+        "share": np.zeros((1, states, actions)),
+        "free_to": BEST,
+    }
+    missing = {name: part for name, part in neutral.items() if getattr(strategy, name) is None}
+    if "policy" in missing and "actions" in missing:
+        missing["free"] = np.ones((1, states))
+    full = replace(strategy, **missing)
+    return replace(full, share=1.0 * full.share)
 
 
 _by_sweeps, _by_newton = compiled_quickly(by_sweeps), compiled_quickly(by_newton)

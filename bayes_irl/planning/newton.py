@@ -16,9 +16,8 @@ from jaxtyping import Bool, Float, Int
 from bayes_irl.planning import bellman, linear
 from bayes_irl.planning.bellman import Backup, open_backup
 from bayes_irl.planning.chain import chain_of
-from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.kernel import Kernel, Values
 from bayes_irl.planning.noise import entropy, over_actions
-from bayes_irl.planning.products import Values
 from bayes_irl.planning.strategy import Play
 from bayes_irl.planning.task import Task
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
@@ -17,14 +16,19 @@ from bayes_irl._util.compiled import AnyArray, compiled_quickly
 from bayes_irl.planning import bellman, linear
 from bayes_irl.planning.bellman import at_stage, given_policy, of_stage, open_backup
 from bayes_irl.planning.chain import Chain, chain_of, forward, matrix
-from bayes_irl.planning.kernel import Kernel
-from bayes_irl.planning.layers import in_one_pass
+from bayes_irl.planning.kernel import (
+    ActionValues,
+    Kernel,
+    Values,
+    each_action,
+    fold_actions,
+    spread_out,
+)
 from bayes_irl.planning.noise import entropy
-from bayes_irl.planning.products import ActionValues, Values, each_action, fold_actions, spread_out
 from bayes_irl.planning.strategy import BEST, OPTIMAL, WORST, Strategy, as_play
 from bayes_irl.planning.sweeps import in_float32
 from bayes_irl.planning.task import Task
-from bayes_irl.planning.values import EXACT, Stages, fixed_point, induct
+from bayes_irl.planning.values import EXACT, Stages, fixed_point, in_one_pass, induct
 
 __all__ = [
     "BEST",
@@ -75,8 +79,7 @@ def plan(
         return jnp.broadcast_to(values, ((every_stage and task.horizon) or 1, *values.shape))
     if task.horizon is not None:
         return _induct(problem, every_stage=every_stage, single=single)
-    zeros = np.zeros((1, *task.pair.shape[2:]))
-    return _fixed_point(problem, tolerance, zeros if guess is None else guess)
+    return _fixed_point(problem, tolerance, guess)
 
 
 @compiled_quickly

@@ -5,9 +5,6 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-
-from bayes_irl.planning.task import Task
 
 BEST, WORST = 1.0, -1.0
 
@@ -36,28 +33,6 @@ class Strategy:
 
 
 OPTIMAL = Strategy()
-
-
-def in_full(task: Task, strategy: Strategy) -> Strategy:
-    """The same strategy with every part given, so that many share one compiled solver.
-
-    That costs a little arithmetic. Under noise, policies differ in shape, and are left as they are.
-    """
-    if task.noise.smooth:
-        return strategy
-    actions, states, rewards = task.pair.shape[1:]
-    neutral = {
-        "policy": np.zeros((1, states, actions)),
-        "actions": np.full((1, states, rewards), -1, np.int32),
-        "free": np.zeros((1, states)),
-        "share": np.zeros((1, states, actions)),
-        "free_to": BEST,
-    }
-    missing = {name: part for name, part in neutral.items() if getattr(strategy, name) is None}
-    if "policy" in missing and "actions" in missing:
-        missing["free"] = np.ones((1, states))
-    full = replace(strategy, **missing)
-    return replace(full, share=1.0 * full.share)
 
 
 class Play(NamedTuple):

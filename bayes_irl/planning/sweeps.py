@@ -16,8 +16,7 @@ from jax import Array
 from jaxtyping import Bool
 
 from bayes_irl.planning import bellman
-from bayes_irl.planning.kernel import Kernel
-from bayes_irl.planning.products import Values
+from bayes_irl.planning.kernel import Kernel, Values
 from bayes_irl.planning.strategy import Play
 from bayes_irl.planning.task import Task
 

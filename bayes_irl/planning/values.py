@@ -2,8 +2,13 @@
 
 The fixed point's derivative is implicit: (I - γP) dV = ∂B/∂θ dθ, where P is the chain of the
 choices made at V. No iteration is differentiated, and the rule can itself be differentiated.
+
+Where each state belongs to one stage, as when a column counts the steps, induction needs each state
+only once. One array then holds every state's value at its own stage, or 0 if it has none.
 """
 
+from dataclasses import replace
+from functools import reduce
 from itertools import starmap
 from typing import Any
 
@@ -15,11 +20,10 @@ from jaxtyping import Float
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.planning import linear, newton, sweeps
-from bayes_irl.planning.bellman import Model, at_stage, backup, open_backup
+from bayes_irl.planning.bellman import Model, Row, at_stage, backup, decide, of_stage, open_backup
 from bayes_irl.planning.chain import chain_of
-from bayes_irl.planning.kernel import Kernel
-from bayes_irl.planning.products import Values, spread_out
-from bayes_irl.planning.strategy import Strategy, as_play
+from bayes_irl.planning.kernel import Kernel, Values, spread_out, take
+from bayes_irl.planning.strategy import Play, Strategy, as_play
 from bayes_irl.planning.task import Task
 
 EXACT = 1e-11
@@ -76,8 +80,9 @@ def by_newton(problem: Problem, tolerance: Any, guess: Stages) -> Stages:
 
 
 @jax.custom_jvp
-def fixed_point(problem: Problem, tolerance: Any, guess: Stages) -> Stages:
+def fixed_point(problem: Problem, tolerance: Any, guess: Stages | None) -> Stages:
     """The values with no horizon, or NaN where they were not found."""
+    guess = jnp.zeros((1, *problem[0].pair.shape[2:])) if guess is None else guess
     if not sweeps_first(problem[0]):
         return by_newton(problem, tolerance, guess)
     values, done = by_sweeps(problem, tolerance, guess)
@@ -111,3 +116,54 @@ def _implicit(primals: tuple, tangents: tuple) -> tuple[Stages, Stages]:
 
 
 fixed_point.defjvp(_implicit, symbolic_zeros=True)
+
+
+def _of_states(array: Any, stage: Any, states: Array, axis: int) -> Any:
+    """Some states' part of an array that has a stage axis, and then `axis` more before theirs."""
+    if array is None:
+        return None
+    return jnp.take(of_stage(jnp.asarray(array), stage), states, axis, mode="clip")
+
+
+def _back_up(
+    task: Task, kernel: Kernel, play: Play, values: Values, stage: Any, states: Array, pair: Array
+) -> Values:
+    """The values of one block of states. `values` has a row for each outcome."""
+
+    def own(array: Any, axis: int = 1) -> Any:
+        return _of_states(array, stage, states, axis)
+
+    outcome, probability = own(kernel.outcome), own(kernel.probability)
+    arrival = of_stage(task.arrival, stage)
+    first = 0 if len(arrival) == 1 else own(task.group[None]) * len(values)
+    arrival = arrival.reshape(-1, values.shape[1])
+    later = [
+        take(arrival, first + outcome[..., slot]) + task.discount * take(values, outcome[..., slot])
+        for slot in range(outcome.shape[-1])
+    ]
+    mean = reduce(jnp.add, (x * probability[..., slot, None] for slot, x in enumerate(later)))
+    if play.share is not None:
+        far = play.share_to * reduce(jnp.maximum, (play.share_to * x for x in later))
+        share = own(play.share)[..., None]
+        mean = (1 - share) * mean + share * far
+    play = play._replace(
+        policy=own(play.policy), actions=own(play.actions, 0), free=own(play.free, 0)
+    )
+    return decide(replace(task, pair=pair, allowed=own(task.allowed)), play, Row(pair + mean)).image
+
+
+def in_one_pass(task: Task, kernel: Kernel, strategy: Strategy) -> Values:
+    """The kernel must have `layers`, and the strategy no KL balls."""
+    assert kernel.layers is not None
+    play, (stages, blocks) = as_play(strategy), kernel.layers
+
+    def step(values: Values, block: tuple) -> tuple[Values, None]:
+        found, states = _back_up(task, kernel, play, values, *block), block[1]
+        return values.at[states].add(jnp.where(states[:, None] < 0, 0, found)), None
+
+    # Gathered outside the loop, so that a reverse gradient fills the whole table only once.
+    action = jnp.arange(task.pair.shape[1])[:, None]
+    pairs = task.pair[stages.clip(0, len(task.pair) - 1)[:, None, None], action, blocks[:, None]]
+    none = jnp.zeros(task.arrival.shape[2:])
+    values, _ = jax.lax.scan(step, none, (stages, blocks, pairs), reverse=True)
+    return values[: task.pair.shape[2]]

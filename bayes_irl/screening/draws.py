@@ -25,6 +25,7 @@ from bayes_irl.screening.guard import (
     run_races,
 )
 from bayes_irl.screening.solver import (
+    LIGHT,
     TOLERANCE,
     SeriesValues,
     error_share,
@@ -153,6 +154,7 @@ def run_draws(
         executor=executor,
         progress=progress,
         width=_width(guard.task, mean),
+        effort="usual" if mean.kernel.dense and guard.task.pair.size <= LIGHT else "most",
         single=float32_serves(guard.optimum, mean),
     )
     return Drawn(

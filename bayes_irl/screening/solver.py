@@ -13,7 +13,6 @@ from bayes_irl.dynamics.joint import Draw
 from bayes_irl.planning import host
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import Strategy, plan
-from bayes_irl.planning.strategy import in_full
 from bayes_irl.planning.task import Task
 from bayes_irl.planning.values import sweeps_first
 
@@ -23,8 +22,10 @@ TOLERANCE = 1e-5
 MEAN_TOLERANCE = TOLERANCE / 100
 """For the solves that are made once, on a mean model."""
 
+LIGHT = 2000
+"""Rewards times pairs, up to which a screen's draws compile for longer than they run."""
+
 _FLOAT32_PRODUCTS = 20_000_000  # in an induction; below it, float32 saves little
-_JOINED = 2000  # rewards times pairs; up to here, policy iteration compiles for longer than it runs
 _NEGLIGIBLE = 1e-4  # of a shortfall
 _SIZES = 1e-20, 1e20  # well inside float32's range
 
@@ -38,10 +39,10 @@ SeriesValues = Float[Any, "solve state reward"]
 def joined(every: list[Series]) -> list[Series]:
     """One series in place of several, where a solver takes longer to compile than to run."""
     task = every[0][0][0]
-    small = task.pair.size <= _JOINED and not sweeps_first(task)
+    small = task.pair.size <= LIGHT and not sweeps_first(task)
     if task.horizon is not None or task.noise.smooth or not small:
         return every
-    return [[(task, in_full(task, strategy)) for series in every for task, strategy in series]]
+    return [[(task, host.in_full(task, strategy)) for series in every for task, strategy in series]]
 
 
 def guesses_for(series: Series, mean: Kernel) -> SeriesValues | None:

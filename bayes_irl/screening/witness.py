@@ -89,6 +89,6 @@ def find_witness(
     if not len(models):
         return Witness(policy, np.zeros(len(task.size)))
     shared = trial, transitions.layout, models
-    leads = host.converged(map_draws(_judged, shared, range(len(models)), seldom=True))
+    leads = host.converged(map_draws(_judged, shared, range(len(models)), effort="least"))
     optimism = trial.lead(policy, mean.kernel, host) - leads.mean(axis=0)
     return Witness(policy, np.maximum(optimism, 0))

@@ -20,7 +20,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import UInt32
 
-from bayes_irl._util.compiled import compiled, compiled_quickly, our_modes
+from bayes_irl._util.compiled import Effort, compiled, compiled_quickly, our_modes
 from bayes_irl._util.limits import check_memory, device_memory
 from bayes_irl._util.progress import progress_bar
 from bayes_irl._util.threads import one_blas_thread, threads
@@ -74,7 +74,7 @@ class _Map(NamedTuple):
     function: Callable
     options: tuple
     width: int
-    seldom: bool
+    effort: Effort
 
 
 def _bytes(tree: Any) -> int:
@@ -110,12 +110,9 @@ def _batch(shared: Any, first: Any, step: Any, count: Any, *, what: _Map) -> Any
     return jax.lax.fori_loop(0, needed, fill, jax.tree.map(room, shapes))
 
 
-_optimised_batch, _quick_batch = compiled(_batch), compiled_quickly(_batch)
-
-
 def _run(what: _Map, shared: Any, indices: range) -> Any:
     """What a worker runs: as few calls as the results leave room for."""
-    batch, parts = _quick_batch if what.seldom else _optimised_batch, []
+    batch, parts = compiled(_batch, what.effort), []
     with our_modes():
         while indices:
             place = np.array([indices.start, indices.step, len(indices)])
@@ -180,7 +177,7 @@ def map_draws(
     progress: bool | None = False,
     unit: str = "draw",
     width: int = 1,
-    seldom: bool = False,
+    effort: Effort = "usual",
     **options: Any,
 ) -> Any:
     """`function(shared, index, **options)` for each index, stacked along a first axis in NumPy.
@@ -189,10 +186,10 @@ def map_draws(
     device once. The `options` are static, and must be hashable. There must be an index.
 
     A `width` above 1 runs that many draws at once, under `vmap`. On a CPU, never ask that of a
-    function that calls LAPACK: two batched calls at once can deadlock XLA. `seldom` is for a few
-    light draws, and compiles as `compiled_quickly` does.
+    function that calls LAPACK: two batched calls at once can deadlock XLA. The "least" `effort`
+    suits a few light draws, and the "most" a sparse kernel with several rewards.
     """
-    what = _Map(function, tuple(options.items()), width, seldom)
+    what = _Map(function, tuple(options.items()), width, effort)
     with our_modes():
         if executor is None:
             device = _device()
