@@ -202,7 +202,9 @@ class Experts:
                 mass = mass if world.horizon else start @ np.linalg.matrix_power(chain, 2**14)
                 visits, mass = visits + share * mass[:, None] * policy, mass @ chain
         state, action = np.indices(visits.shape)
-        return [(visits * f(state % len(world.start), action)).sum() for f in world.outcomes.values()]
+        return [
+            (visits * f(state % len(world.start), action)).sum() for f in world.outcomes.values()
+        ]
 
     def change(self, **factors):
         """In each outcome, if everybody's parameters are multiplied by the factors."""
@@ -237,7 +239,9 @@ class Experts:
         """The what-if of half that parameter."""
         outcomes, over = self.world.outcomes, "episode" if self.world.horizon else "long-run"
         changed = {name: f"{name}/2"}
-        return found.what_if({x: x for x in outcomes}, parameters=changed, over=over, **options).table
+        return found.what_if(
+            {x: x for x in outcomes}, parameters=changed, over=over, **options
+        ).table
 
 
 def lognormal(sd_theta, sd_rc):

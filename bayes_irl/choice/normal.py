@@ -148,6 +148,10 @@ class Normal:
     def features(self) -> np.ndarray:
         return np.ones((1, 1))
 
+    @property
+    def size(self) -> int:
+        return len(self.rule.nodes)
+
     def moments(self, point: Any) -> tuple[Any, Any]:
         """μ and σ."""
         sds = slice(self.parameters, self.parameters + len(self.varying))
@@ -218,6 +222,10 @@ class Individuals:
     @property
     def features(self) -> np.ndarray:
         return np.eye(len(self.normal.sites.at) if self.known else 1)
+
+    @property
+    def size(self) -> int:
+        return 1
 
     def deviations(self, point: Point) -> tuple[Float[Array, "person varying"], Array]:
         """z, and its log density with the Jacobian, less that of standard normal ε."""

@@ -47,6 +47,10 @@ class Population(Protocol):
     @property
     def features(self) -> Float[np.ndarray, "#person feature"]: ...
 
+    @property
+    def size(self) -> int:
+        """The number of nodes for each person."""
+
     def nodes(self, point: Point) -> Nodes:
         """The people whom a prediction mixes over."""
 
@@ -74,6 +78,10 @@ class Types:
     varying: tuple[int, ...] = static(())
     hidden: int = static(1)
     scaled: tuple[int, ...] = static(())
+
+    @property
+    def size(self) -> int:
+        return self.count * self.hidden
 
     def parts(self, point: Any) -> list[Any]:
         """The first type, the others' values, their log-odds, and the hidden types' two parts."""

@@ -296,7 +296,9 @@ def mixtures(model: ChoiceModel, points: Points) -> Mixture:
     bare = replace(
         model, situations=None, panel=None, agent=replace(model.agent, task=None, outlook=None)
     )  # type: ignore[arg-type]
-    return jax.device_get(map_draws(_mixture, (bare, padded(points)), range(len(points))))
+    return jax.device_get(
+        map_draws(_mixture, (bare, padded(points)), range(len(points)), effort="least")
+    )
 
 
 def padded(items: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from scipy.linalg import block_diag
 
 from bayes_irl._util.arviz_data import CHAINS
 from bayes_irl._util.checks import Check, within
-from bayes_irl._util.compiled import AnyArray, compiled, our_modes
+from bayes_irl._util.compiled import AnyArray, compiled_quickly, our_modes
 from bayes_irl.choice.model import ChoiceModel, Guesses
 from bayes_irl.choice.population import Point
 from bayes_irl.inference.maximum import Estimate
@@ -71,7 +71,7 @@ class Tilt(NamedTuple):
         return weight / total[self.row], self.count @ jnp.log(total)
 
 
-@compiled
+@compiled_quickly
 def _arrival(model: ChoiceModel, point: Point) -> Array:
     agent = model.agent
     return agent.task.at(agent.named(model.mixture(point).theta[0])).arrival.mean(axis=(0, 3))
@@ -204,7 +204,7 @@ def bootstrap(
     )
     check = within("draws", found.converged.mean(), 0.9, 1, fault=fault)
     points, tilts = np.hsplit(found.z, [len(basis)])
-    statistics = {"converged": found.converged, "objective": found.value}
+    statistics = {"converged": found.converged, "objective": found.value, "n_steps": found.trials}
     return Draws(
         mode.surface.model,
         points,

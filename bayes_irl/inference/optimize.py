@@ -15,7 +15,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 from scipy.linalg import solve_triangular
 
-from bayes_irl._util.compiled import AnyArray
+from bayes_irl._util.compiled import AnyArray, Effort
 from bayes_irl.choice.model import ChoiceModel, Guesses
 from bayes_irl.choice.population import Point, Pooled
 from bayes_irl.dynamics.joint import Joint
@@ -27,6 +27,7 @@ Points = Float[np.ndarray, "item coordinate"]
 
 _MEMORY = 24
 _SLOTS = 64  # points in one call, so that any number of them shares one program
+_LIGHT = 50_000  # log-probabilities in an evaluation
 _STEP = 0.05  # of central differences, in standard errors
 
 
@@ -38,6 +39,7 @@ class Searched(NamedTuple):
     gradient: Float[AnyArray, " direction"]
     carry: Any
     converged: Bool[AnyArray, ""]
+    trials: Any = None
 
 
 class _State(NamedTuple):
@@ -48,7 +50,6 @@ class _State(NamedTuple):
     moves: Float[Array, "memory direction"]
     turns: Float[Array, "memory direction"]
     stored: Array
-    trials: Array
 
 
 def _direction(gradient: Array, moves: Array, turns: Array, stored: Array) -> Array:
@@ -92,7 +93,7 @@ def search(
 
         turn = best.gradient - gradient
         bend = move @ turn
-        curved = better & (bend > 1e-6 * promised) & (now.trials > 0)
+        curved = better & (bend > 1e-6 * promised) & (best.trials > 0)
         at, scale = now.stored % _MEMORY, jnp.where(curved, bend, 1) ** -0.5
         moves = now.moves.at[at].set(jnp.where(curved, scale * move, now.moves[at]))
         turns = now.turns.at[at].set(jnp.where(curved, scale * turn, now.turns[at]))
@@ -109,16 +110,14 @@ def search(
             better, jnp.minimum(longer, radius / jnp.linalg.norm(direction)), shorter
         )
         left = jnp.where(better, jnp.maximum(length, 1), length) * (best.gradient @ direction) / 2
-        best = best._replace(converged=~(left >= tolerance))
-        return _State(
-            best, direction, length, radius, moves, turns, now.stored + curved, now.trials + 1
-        )
+        best = best._replace(converged=~(left >= tolerance), trials=now.best.trials + 1)
+        return _State(best, direction, length, radius, moves, turns, now.stored + curved)
 
     zero, pairs, none = jnp.zeros(size), jnp.zeros((_MEMORY, size)), jnp.zeros((), int)
-    first = Searched(zero, jnp.array(-jnp.inf), zero, carry, jnp.array(False))
-    state = _State(first, zero, jnp.zeros(()), jnp.asarray(radius, float), pairs, pairs, none, none)
+    first = Searched(zero, jnp.array(-jnp.inf), zero, carry, jnp.array(False), none)
+    state = _State(first, zero, jnp.zeros(()), jnp.asarray(radius, float), pairs, pairs, none)
     best = jax.lax.while_loop(
-        lambda now: ~now.best.converged & (now.trials <= steps), trial, state
+        lambda now: ~now.best.converged & (now.best.trials <= steps), trial, state
     ).best
     return best._replace(converged=best.converged & jnp.isfinite(best.value))
 
@@ -166,6 +165,12 @@ class Surface(NamedTuple):
     guesses: Guesses
     prior_weight: Float[np.ndarray, " coordinate"]
 
+    @property
+    def _effort(self) -> Effort:
+        """A few hundred light evaluations take less time than optimising their program would."""
+        work = self.model.panel.counts.size * self.model.population.size
+        return "least" if work < _LIGHT else "usual"
+
     def maximize(
         self,
         starts: Points,
@@ -183,14 +188,17 @@ class Surface(NamedTuple):
         left_out = np.full(people, -1) if left_out is None else left_out
         limits = np.int64(steps), np.float64(tolerance), np.float64(radius)
         own = starts, np.array([squared(basis) for basis in bases]), np.arange(len(starts))
-        return _in_slots(_maximize, (self._replace(joint=None), limits, left_out), own)
+        return _in_slots(
+            _maximize, (self._replace(joint=None), limits, left_out), own, self._effort
+        )
 
-    def evaluate(
-        self, points: Points, dynamics: Any = None, progress: bool | None = False
-    ) -> Pooled:
+    def evaluate(self, points: Points, dynamics: Any = None) -> Pooled:
         """At each point. `dynamics` has the number of each one's draw of them, or -1 for the mean."""
         return _in_slots(
-            _evaluate, self, (points, np.full(len(points), -1) if dynamics is None else dynamics)
+            _evaluate,
+            self,
+            (points, np.full(len(points), -1) if dynamics is None else dynamics),
+            self._effort,
         )
 
     def curvature(self, point: Point, basis: Basis) -> Float[np.ndarray, "direction direction"]:
@@ -225,12 +233,14 @@ def _around(point: Point, basis: Basis) -> Points:
     return point + _STEP * np.vstack([basis.T, -basis.T])
 
 
-def _in_slots(function: Callable, shared: Any, items: tuple[np.ndarray, ...]) -> Any:
+def _in_slots(
+    function: Callable, shared: Any, items: tuple[np.ndarray, ...], effort: Effort
+) -> Any:
     parts = []
     for first in range(0, len(items[0]), _SLOTS):
         own = [part[first : first + _SLOTS] for part in items]
         full = [np.resize(part, (_SLOTS, *part.shape[1:])) for part in own]
-        parts.append(map_draws(function, (shared, full), range(len(own[0]))))
+        parts.append(map_draws(function, (shared, full), range(len(own[0])), effort=effort))
     return jax.tree.map(lambda *own: np.concatenate(own), *parts)
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl.choice.model import ChoiceModel, Guesses
 from bayes_irl.choice.normal import Normal, Sites, interpolation, quadrature
@@ -118,7 +118,7 @@ def fit_types(problem: Problem, maximum: Maximum, count: int) -> Estimate:
     return _best(surface, starts, root, free, 1e-7)
 
 
-@compiled
+@compiled_quickly
 def planned(
     model: ChoiceModel, point: Point, kernel: Kernel, guesses: Guesses
 ) -> tuple[Array, Array]:
