@@ -177,7 +177,7 @@ def _refit(job: _Bootstrap, index: Array) -> Searched:
             lambda new, old: jnp.where(found.value > best.value, new, old), found, best
         )
 
-    none = Searched(jnp.pad(job.starts[0], (0, resampling.rows)), -jnp.inf, None, None, False)  # type: ignore[arg-type]
+    none = Searched(jnp.pad(job.starts[0], (0, resampling.rows)), -jnp.inf, None, None, False, 0)  # type: ignore[arg-type]
     return jax.lax.fori_loop(0, job.count, from_start, none)
 
 

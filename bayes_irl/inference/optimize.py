@@ -97,7 +97,7 @@ def search(
         at, scale = now.stored % _MEMORY, jnp.where(curved, bend, 1) ** -0.5
         moves = now.moves.at[at].set(jnp.where(curved, scale * move, now.moves[at]))
         turns = now.turns.at[at].set(jnp.where(curved, scale * turn, now.turns[at]))
-        found = Searched(best.z + move, value, gradient, carry, best.converged)
+        found = Searched(best.z + move, value, gradient, carry, best.converged, best.trials)
         best = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
         direction = _direction(best.gradient, moves, turns, now.stored + curved)
 
