@@ -21,7 +21,7 @@ from tqdm import tqdm
 import bayes_irl as birl
 
 RUNS = Path(__file__).parent / "runs" / "calibration"
-DRAWS, BATCH, ROUNDING = 60, 20, 1e-9
+DELTA, DRAWS, BATCH, ROUNDING = 0.05, 60, 20, 1e-9
 THRESHOLDS = (0.25, 0.5, 1, 2, 4)  # times the problem's mean true C
 
 
@@ -38,6 +38,7 @@ def measure(name, batch):
         episodes=battery.CELLS[name].expert_episodes,
         repeats=BATCH,
         logs=partial(battery.logs, name),
+        delta=DELTA,
         draws=DRAWS,
         seed=batch,
         progress=False,
@@ -97,6 +98,12 @@ def figures(found):
         row["misses", f"{method} upper"] = 100 * mean(found[method]["high"])
     row["misses", "worst reward"] = 100 * guarded[["low", "high"]].mean().max()
     row["misses", "mixing check"] = 100 * guarded["mixed"].any(axis=1).mean()
+    for method in ("posterior", "guarded"):
+        own = found[method]  # p_compatible errs most at a threshold beside the true C
+        row["sure and wrong", f"{method} p_compatible"] = 100 * max(
+            mean(own[side] < DELTA) for side in ("below", "above")
+        )
+        row["sure and wrong", f"{method} compare"] = 100 * mean(own["misranked"])
     row["sharpness", "width"] = width(guarded)
     row["sharpness", "decided"] = 100 * decided(guarded)
     for name, own in {"estimate": guarded, "posterior": found["posterior"], "CATY": caty}.items():
@@ -119,7 +126,7 @@ def report():
     for part in table.columns.unique(0):
         print(table[part].to_string(float_format="{:.3g}".format), end="\n\n")
     for title, cells in {"all": battery.CELLS, "steady": battery.STEADY}.items():
-        medians = table[table.index.isin(cells)].median()[["sharpness", "proofs"]]
+        medians = table[table.index.isin(cells)].median().drop("misses")
         print(f"Medians over {title} problems:", medians.to_string(), sep="\n", end="\n\n")
 
 

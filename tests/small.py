@@ -29,3 +29,16 @@ def typed(episodes, repeat=1, **options):
     rows = [(i, *row) for i, episode in enumerate(episodes * repeat) for row in episode]
     frame = pd.DataFrame(rows, columns=["episode", "state", "action"])
     return birl.read_log(frame, **{"terminated": False} | options)
+
+
+def assert_one_answer(result):
+    table, delta = result.table, result.settings.delta
+    drawn = np.concatenate(result.idata.posterior["noncompatibility"].to_numpy())
+    for method in ("lower", "higher"):
+        ends = np.quantile(drawn, [delta, 1 - delta], axis=0, method=method)
+        np.testing.assert_array_equal(ends, table[["lower", "upper"]].T)
+    np.testing.assert_allclose(np.median(drawn, axis=0), table["estimate"])
+    p = table["p_compatible"]
+    np.testing.assert_array_equal(p, (drawn <= result.settings.threshold).mean(axis=0))
+    said = np.select([p > 1 - delta, p < delta], ["compatible", "incompatible"], "undecided")
+    assert said.tolist() == table["verdict"].tolist()

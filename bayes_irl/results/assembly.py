@@ -19,6 +19,7 @@ from bayes_irl.results.verdicts import (
     Shortfalls,
     drawn_noncompatibility,
     epsilons,
+    guarded_draws,
     make_table,
     posterior_group,
     reward_coordinate,
@@ -65,6 +66,8 @@ def assemble(
         for reward in np.flatnonzero(np.broadcast_to(where, len(names))):
             said[reward].append(sentence)
 
+    drawn = drawn_noncompatibility(found, settings)
+    guarded = {"noncompatibility": guarded_draws(found.guard, table, settings, drawn["plain"])}
     returns = {"optimal_return": optimal_return, "expert_return": expert_return}
     coords = {"reward": reward_coordinate(names)}
     guard = {
@@ -72,7 +75,7 @@ def assemble(
         "ceiling": (("guard_draw", "reward"), found.guard.most),
     }
     merged = {
-        "posterior": posterior_group(names, drawn_noncompatibility(found, settings) | returns),
+        "posterior": posterior_group(names, guarded | drawn | returns),
         "table": xr.Dataset({key: ("reward", table[key].to_numpy()) for key in table}, coords),
         "guard": xr.Dataset(guard, coords),
     }

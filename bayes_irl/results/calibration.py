@@ -18,6 +18,11 @@ _LEGEND = (
 )
 
 
+def slack_of(truth: np.ndarray) -> np.ndarray:
+    """A difference from the true C that is only rounding."""
+    return _ROUNDING * (1 + np.where(np.isinf(truth), 0, truth))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Shown):
     """How each method did on simulated logs.
@@ -25,7 +30,9 @@ class Calibration(Shown):
     Attributes:
         runs: One row for each `method`, `episodes`, `repeat` and `reward`: the `truth`, the
             `estimate`, `lower` and `upper`, the method's PAC `epsilon` if it has one, and whether
-            the mixing check found the log `mixed`.
+            the mixing check found the log `mixed`. `posterior` and `guarded` also have the
+            probability of a C at or `below` the truth, and at or `above` it, and the share of up
+            to seven other rewards that `compare` has `misranked` with more than 1 - δ.
         settings: The options of each screen.
         threshold: The threshold that `decided` is for, if one was given.
     """
@@ -40,7 +47,7 @@ class Calibration(Shown):
         truth, estimate, lower, upper = (
             self.runs[name].to_numpy() for name in ("truth", "estimate", "lower", "upper")
         )
-        slack = _ROUNDING * (1 + np.where(np.isinf(truth), 0, truth))
+        slack = slack_of(truth)
         threshold = np.nan if self.threshold is None else self.threshold
         unknown = np.isnan(lower) | np.isnan(upper)
         columns = {

@@ -48,18 +48,22 @@ def _agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> It
 
 def _monte_carlo(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
     """Whether the verdict holds with each end moved as far as another seed might move it."""
-    tail, draws = settings.tail, len(found.guard.least)
+    tail, threshold, draws = settings.tail, settings.threshold, len(found.guard.least)
     wide, narrow = (seed_interval(found.guard, settings, sign) for sign in (-1, 1))
-    steady = verdicts(wide, settings.threshold) == verdicts(narrow, settings.threshold)
+    steady = verdicts(wide, threshold) == verdicts(narrow, threshold)
     fault = "An end lies so near the threshold that the seed would decide the verdict: raise draws."
     if tail * (draws + 1) < 1:
         steady, fault = (
             table["trivial"].to_numpy(),
             "There are too few draws for delta: raise draws.",
         )
-    nearer = difference(table["upper"].to_numpy(), settings.threshold) <= difference(
-        table["lower"].to_numpy(), settings.threshold
+    to_upper, to_lower = (
+        difference(table[end].to_numpy(), threshold) for end in ("upper", "lower")
     )
+    # The end whose range holds the threshold, or else the nearer one.
+    upper_open = (narrow.most <= threshold) & (threshold < wide.most)
+    lower_open = (wide.least <= threshold) & (threshold < narrow.least)
+    nearer = np.where(upper_open != lower_open, upper_open, to_upper <= to_lower)
     end = np.where(nearer, table["upper"], table["lower"])
     low, high = np.where(nearer, [narrow.most, wide.most], [wide.least, narrow.least])
     for reward, numbers in enumerate(zip(end, low, high, strict=True)):

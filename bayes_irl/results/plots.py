@@ -24,7 +24,7 @@ from bayes_irl.data.labels import sort_labels
 from bayes_irl.results import drawing
 from bayes_irl.results.drawing import COLOURS, GREY, INK, MOST_NAMED, PLAIN, short
 from bayes_irl.results.record import record_of
-from bayes_irl.results.text import kinds
+from bayes_irl.results.verdicts import kinds
 
 if TYPE_CHECKING:
     from bayes_irl.results.result import Result
@@ -73,7 +73,7 @@ def _threshold(axes: Axes, result: Result) -> Line2D:
 
 
 def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
-    """Each reward's interval, estimate, posterior and CATY range, against the threshold.
+    """Each reward's interval, estimate, distribution and CATY range, against the threshold.
 
     `rewards` picks some. More than 40 are sorted by C and drawn without their names.
     """
@@ -103,7 +103,7 @@ def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
         Line2D([], [], color=INK, lw=1, marker="|", label="CATY, best to worst"),
     ]
     if named:
-        handles.insert(-1, Patch(color=GREY, alpha=0.5, label="posterior draws"))
+        handles.insert(-1, Patch(color=GREY, alpha=0.5, label="distribution of C"))
     if len(endless):
         handles.append(Line2D([], [], marker=">", label="no upper bound", **marks))
     drawing.legend(made, handles)

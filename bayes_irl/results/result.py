@@ -23,7 +23,7 @@ from bayes_irl.results.rendering import Block, Shown
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.store import SavedScreen, write_file
 from bayes_irl.results.text import blocks, report
-from bayes_irl.results.verdicts import Shortfalls, make_pac
+from bayes_irl.results.verdicts import Shortfalls, make_pac, p_smaller
 
 _OWN_GROUPS = ("table", "guard", "coverage", "explanation", "parameters")
 
@@ -88,17 +88,14 @@ class Result(HoldsRecord, Shown):
         return self._record.settings
 
     def compare(self, first: Any, second: Any) -> float:
-        """The posterior probability that the first reward has the smaller C. Ties count half.
+        """The probability that the first reward has the smaller C, in the guarded draws.
 
-        A smaller reward always has a smaller C, and a noisy expert's own reward need not have the
-        least. To ask which reward explains the decisions best, use `rank`.
+        Ties count half. A smaller reward always has a smaller C, and a noisy expert's own reward
+        need not have the least. To ask which reward explains the decisions best, use `rank`.
         """
         drawn = self._record.tree["posterior"]["noncompatibility"].to_numpy()
-        one, other = (
-            drawn[..., self._record.position(first)],
-            drawn[..., self._record.position(second)],
-        )
-        return float(np.where(np.isclose(one, other, rtol=1e-9, atol=0), 0.5, one < other).mean())
+        one, other = (drawn[..., self._record.position(name)].ravel() for name in (first, second))
+        return float(p_smaller(one, other))
 
     def explain(self, reward: Any) -> Explanation:
         """Where the expert loses, the witness policy, and the uncovered pairs that matter."""

@@ -27,8 +27,10 @@ from bayes_irl.data.stored import plain_index, read_index, restored_log, stored_
 from bayes_irl.dynamics.model import restored_model, stored_model
 from bayes_irl.results.estimation import Estimation, WhatIf
 from bayes_irl.results.record import Record
-from bayes_irl.results.verdicts import between
+from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import between, guarded_draws
 from bayes_irl.rewards.objectives import least_noncompatibility
+from bayes_irl.uncertainty.intervals import Span
 
 SAVED = FileKind("a saved result", (".nc",), rb"\x89HDF.*bayes_irl")
 _ATTRIBUTE = "bayes_irl"
@@ -240,8 +242,10 @@ def read_file(path: str | os.PathLike[str]) -> SavedScreen | SavedInference:
 def _from_version_1(plain: Json, file: xr.DataTree) -> Json:
     if "bayes_irl_inference" in file.attrs:
         return _inference_from_version_1(plain, file)
+    settings = msgspec.convert(plain["settings"], Settings)
     if "estimate" not in file["table"]:
-        file["table"] = _with_estimate(file, plain["settings"]["suboptimality"])
+        file["table"] = _with_estimate(file, settings.suboptimality)
+    _guard_the_draws(file, settings)
     needed = ["posterior", "guard", *(("coverage", "explanation") if plain["labels"] else ())]
     checks = [[check[name] for name in Check._fields] for check in plain["checks"]]
     tree = dict.fromkeys([*file.children, *needed], ())
@@ -255,6 +259,16 @@ def _with_estimate(file: xr.DataTree, suboptimality: tuple[float, float]) -> xr.
     estimate = between(floor, table["posterior"].to_numpy()[None])
     estimate = np.clip(estimate, table["lower"].data, table["upper"].data)
     return table[["verdict"]].assign(estimate=("reward", estimate)).assign(table.data_vars)
+
+
+def _guard_the_draws(file: xr.DataTree, settings: Settings) -> None:
+    """In version 1, `noncompatibility` held the plain draws, and `p_compatible` came from them."""
+    plain, table = file["posterior"]["noncompatibility"], file["table"]
+    guard = Span(*(file["guard"][end].to_numpy() for end in ("floor", "ceiling")))
+    drawn = guarded_draws(guard, table, settings, np.concatenate(plain.to_numpy()))
+    file["posterior/plain"] = plain
+    file["posterior/noncompatibility"] = plain.copy(data=drawn.reshape(plain.shape))
+    table["p_compatible"] = table["p_compatible"].copy(data=(drawn <= settings.threshold).mean(0))
 
 
 def _inference_from_version_1(plain: Json, file: xr.DataTree) -> Json:

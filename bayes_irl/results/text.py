@@ -28,6 +28,7 @@ from bayes_irl.results.rendering import (
     section,
 )
 from bayes_irl.results.settings import Settings
+from bayes_irl.results.verdicts import kinds
 from bayes_irl.rewards.objectives import Entropy
 
 if TYPE_CHECKING:
@@ -49,11 +50,6 @@ _UNCOVERED = {
     "prior": "Where the logs never show an action in a state, the model's guess is trusted.",
     "forbid": "The expert is compared only with policies that keep to logged actions.",
 }
-
-
-def kinds(table: pd.DataFrame) -> pd.Series:
-    """Verdicts, with trivial rewards set apart: theirs is no finding."""
-    return table["verdict"].mask(table["trivial"], "trivial")
 
 
 def answer(result: Result) -> str:
@@ -249,6 +245,9 @@ def _report(result: Result) -> Iterator[Block]:
     yield from section("Data and settings", Pairs(about), Pairs(options))
     if formulas:
         yield Folded("The rewards' formulas", [Pairs(formulas)], len(formulas) <= _ROWS_IN_VIEW)
+    seeds = result.checks.query("check == 'monte carlo'").set_index("reward")
+    error = "The end that is nearest to deciding, and the range in which other seeds would put it."
+    yield Folded("Monte Carlo error", [error, Table(seeds[["value", "low", "high"]])])
     yield Folded("Every column of the table", [Table(result.table)])
     thresholds = (
         "If CATY errs by at most epsilon, the strict threshold accepts no incompatible reward, and "
@@ -267,7 +266,8 @@ def _plots(result: Result) -> Iterator[tuple[Any, ...]]:
         "How far the expert falls short",
         "The coloured bar runs from lower to upper, and it alone decides the verdict: wholly left "
         "of the threshold is compatible, wholly right of it incompatible. The dot is the "
-        "best single figure. The posterior and CATY, a frequentist method, are two more opinions.",
+        "best single figure, and the grey shape the whole distribution. CATY, a frequentist "
+        "method, is a second opinion.",
         plots.estimates(result),
     )
     with suppress(InputError):  # no two parameters vary

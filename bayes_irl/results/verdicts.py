@@ -1,17 +1,21 @@
-"""From shortfalls to the table of verdicts, the PAC thresholds and the posterior group."""
+"""From shortfalls to the guarded distribution of C, the verdicts and the PAC thresholds."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from scipy.special import bdtr
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl.results.settings import Settings
 from bayes_irl.rewards.objectives import in_units, least_noncompatibility, most_noncompatibility
+from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward, Span, high_quantile, low_quantile
+
+_OUTER = 0.25  # the share of the guarded distribution that the floors give, and the ceilings too
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,10 +43,11 @@ def noncompatibility_span(shortfall: Span, settings: Settings) -> Span:
     )
 
 
-def guarded_interval(guard: Span, settings: Settings, tail: float | None = None) -> Span:
-    """`lower` and `upper` for C."""
+def guarded_interval(guard: Span, settings: Settings, tail: Any = None) -> Span:
+    """`lower` and `upper` for C; or for an array of tails, a row of each."""
     tail = settings.tail if tail is None else tail
-    floor, ceiling = low_quantile(guard.least, tail), high_quantile(guard.most, tail)
+    rank = np.vectorize(lambda own: low_quantile(np.arange(len(guard.least)), own))(tail)
+    floor, ceiling = np.sort(guard.least, axis=0)[rank], np.sort(guard.most, axis=0)[-1 - rank]
     # Ends that cross cannot both be right, so the interval then takes in both.
     return noncompatibility_span(
         Span(np.minimum(floor, ceiling), np.maximum(floor, ceiling)), settings
@@ -52,6 +57,11 @@ def guarded_interval(guard: Span, settings: Settings, tail: float | None = None)
 def verdicts(interval: Span, threshold: float) -> np.ndarray:
     decided = [interval.most <= threshold, interval.least > threshold]
     return np.select(decided, ["compatible", "incompatible"], "undecided")
+
+
+def kinds(table: pd.DataFrame) -> pd.Series:
+    """Verdicts, with trivial rewards set apart: theirs is no finding."""
+    return table["verdict"].mask(table["trivial"], "trivial")
 
 
 def settled_interval(guard: Span, settings: Settings) -> Span:
@@ -75,8 +85,49 @@ def between(floor: PerDraw, drawn: PerDraw) -> PerReward:
 
 def drawn_noncompatibility(found: Shortfalls, settings: Settings) -> dict[str, PerDraw]:
     best, worst = noncompatibility_span(found.cases, settings)
-    middle = least_noncompatibility(found.drawn, found.drawn, settings.suboptimality)
-    return {"noncompatibility": middle, "best": best, "worst": worst}
+    plain = least_noncompatibility(found.drawn, found.drawn, settings.suboptimality)
+    return {"plain": plain, "best": best, "worst": worst}
+
+
+def guarded_quantiles(guard: Span, table: Any, settings: Settings, draws: int) -> PerDraw:
+    """The guarded distribution of C, as sorted draws. docs/method.md has the equations.
+
+    Its median is the `table`'s estimate, and its δ and 1 - δ quantiles are lower and upper.
+    """
+    lower, estimate, upper = (np.asarray(table[name]) for name in ("lower", "estimate", "upper"))
+    rank, at = np.arange(draws // 2), settings.delta * (draws - 1)
+    level, outer = (rank + 1) / (draws + 1), max(_OUTER, settings.delta)
+    tails = np.minimum(level, outer) * settings.tail / settings.delta
+    low, high = guarded_interval(guard, settings, tails)
+    inward = np.interp(rank, [min(outer * draws, rank[-1] - 1), rank[-1]], [0, 1])[:, None]
+
+    def half(ends: PerDraw, end: PerReward, sign: int) -> PerDraw:
+        """From the extreme to the median. The two draws around the δ quantile are the `end`."""
+        ends, end, middle = sign * ends, sign * end, sign * estimate
+        with np.errstate(invalid="ignore"):
+            line = (1 - inward) * ends + inward * middle
+        line = np.select([inward == 0, inward == 1], [ends, middle], line)
+        least = np.where((rank >= np.floor(at))[:, None], end, -np.inf)
+        most = np.where((rank <= np.ceil(at))[:, None], end, middle)
+        return sign * np.sort(np.clip(line, least, most), axis=0)
+
+    return np.concatenate([half(low, lower, 1), half(high, upper, -1)[::-1]])
+
+
+def guarded_draws(guard: Span, table: Any, settings: Settings, plain: PerDraw) -> PerDraw:
+    """`guarded_quantiles` in the order of the `plain` draws, which pairs them across rewards."""
+    shuffled = generator(0, Stream.GUARD).permutation(len(plain))  # ties fall alike for all
+    order, drawn = (
+        shuffled[np.argsort(plain[shuffled], axis=0, kind="stable")],
+        np.empty_like(plain),
+    )
+    np.put_along_axis(drawn, order, guarded_quantiles(guard, table, settings, len(plain)), axis=0)
+    return drawn
+
+
+def p_smaller(one: np.ndarray, other: np.ndarray) -> Float[np.ndarray, "*reward"]:
+    """The share of the draws in which `one` is the smaller. Ties count half."""
+    return np.where(np.isclose(one, other, rtol=1e-9, atol=0), 0.5, one < other).mean(axis=0)
 
 
 def posterior_group(names: pd.Index, drawn: dict[str, PerDraw]) -> xr.Dataset:
@@ -105,18 +156,18 @@ def make_table(
     certified = noncompatibility_span(
         Span(found.certified_least.least, found.certified_most.most), settings
     )
-    posterior = np.median(drawn["noncompatibility"], axis=0)
+    posterior = np.median(drawn["plain"], axis=0)
     estimate = between(found.guard.least, found.drawn) if found.estimate is None else found.estimate
     estimate = least_noncompatibility(estimate, estimate, settings.suboptimality)
+    quoted = dict(estimate=np.clip(estimate, *interval), lower=interval.least, upper=interval.most)
+    guarded = guarded_quantiles(found.guard, quoted, settings, len(found.drawn))
     columns = {
         "verdict": verdicts(interval, threshold),
-        "estimate": np.clip(estimate, *interval),
-        "lower": interval.least,
-        "upper": interval.most,
+        **quoted,
         "posterior": posterior,
         "posterior_best": np.median(drawn["best"], axis=0),
         "posterior_worst": np.median(drawn["worst"], axis=0),
-        "p_compatible": (drawn["noncompatibility"] <= threshold).mean(axis=0),
+        "p_compatible": (guarded <= threshold).mean(axis=0),
         "caty_best": caty.least,
         "caty_worst": caty.most,
         "caty_best_ok": caty.least <= threshold,

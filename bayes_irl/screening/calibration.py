@@ -24,9 +24,9 @@ from bayes_irl.dynamics.model import DirichletModel, fit_model, model_of
 from bayes_irl.planning.host import converged, uniform_policy
 from bayes_irl.planning.planner import plan, policy_return
 from bayes_irl.planning.task import Task
-from bayes_irl.results.calibration import Calibration
+from bayes_irl.results.calibration import Calibration, slack_of
 from bayes_irl.results.settings import Settings
-from bayes_irl.results.verdicts import epsilons, make_table
+from bayes_irl.results.verdicts import epsilons, guarded_draws, make_table, p_smaller
 from bayes_irl.rewards.objectives import in_units, least_noncompatibility
 from bayes_irl.screening.exact import noncompatibility
 from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
@@ -45,6 +45,7 @@ _FIGURES = ["estimate", "lower", "upper", "epsilon"]
 _DEFINING = ("horizon", "discount", "suboptimality", "scale", "objective")
 _DRAWS = 100  # as many as a default screen guards, at the least
 _LONGEST = 1000
+_RIVALS = 7  # with which each reward is compared
 _MOST_SIZES, _MOST_REPEATS = 1000, 100_000
 _BYTES_PER_DECISION = 200
 _UNREACHED = 1e300  # a threshold that no end comes near, so that none is widened for it
@@ -87,8 +88,23 @@ def _flat_draws(inputs: Inputs) -> PerDraw:
     return _plain_draws(inputs, fitted, draws)
 
 
-def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], np.ndarray]:
-    """Each method's `_FIGURES`, and the mixing check's findings."""
+def _odds(draws: PerDraw, truth: PerReward, delta: float) -> dict[str, PerReward]:
+    """The columns of `Calibration.runs` that need draws. Of equal Cs, neither is the smaller."""
+    slack, wrong = slack_of(truth), []
+    for shift in range(1, min(len(truth) - 1, _RIVALS) + 1):
+        p, rival = p_smaller(draws, np.roll(draws, shift, axis=1)), np.roll(truth, shift)
+        wrong.append(
+            (p > 1 - delta) & (truth + slack >= rival) | (p < delta) & (truth - slack <= rival)
+        )
+    return {
+        "below": (draws <= truth + slack).mean(axis=0),
+        "above": (draws >= truth - slack).mean(axis=0),
+        "misranked": np.mean(wrong, axis=0) if wrong else np.nan * truth,
+    }
+
+
+def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], dict[str, PerDraw], np.ndarray]:
+    """Each method's `_FIGURES`, its draws if it has any, and the mixing check's findings."""
     settings, found = inputs.settings, find_shortfalls(inputs)
     shortfalls = certified(inputs, found, settings.delta)
     table = make_table(
@@ -102,14 +118,16 @@ def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], np.ndarray]:
     def span(lower: str, upper: str) -> tuple:
         return (table[lower] + table[upper]) / 2, table[lower], table[upper]
 
+    plain = least_noncompatibility(shortfalls.drawn, shortfalls.drawn, settings.suboptimality)
+    draws = {"posterior": plain, "guarded": guarded_draws(shortfalls.guard, table, settings, plain)}
     figures = (
         drawn(_flat_draws(found.caty.inputs)),
-        drawn(least_noncompatibility(shortfalls.drawn, shortfalls.drawn, settings.suboptimality)),
+        drawn(plain),
         (*span("caty_best", "caty_worst"), np.nan),
         (table["estimate"], table["lower"], table["upper"], errors[0]),
         (*span("certified_lower", "certified_upper"), errors[1]),
     )
-    return dict(zip(METHODS, figures, strict=True)), found.mixing.mixed
+    return dict(zip(METHODS, figures, strict=True)), draws, found.mixing.mixed
 
 
 def _users_method(name: str, answer: Any, names: pd.Index) -> tuple:
@@ -133,7 +151,7 @@ def _measure(
 ) -> pd.DataFrame:
     inputs, truth = case(*size)
     evidence, names = inputs.evidence, inputs.problem.names
-    figures, mixed = _own_methods(inputs)
+    figures, draws, mixed = _own_methods(inputs)
     for name, method in methods.items():
         answer = method(evidence.expert, rewards, evidence.behavior)
         figures[name] = _users_method(name, answer, names)
@@ -146,6 +164,8 @@ def _measure(
     tables = []
     for name, own in figures.items():
         columns = dict(zip(_FIGURES, map(np.asarray, own), strict=True))
+        if name in draws:
+            columns |= _odds(draws[name], truth, inputs.settings.delta)
         tables.append(pd.DataFrame({"method": name, **common, **columns, "mixed": mixed}))
     return pd.concat(tables)
 

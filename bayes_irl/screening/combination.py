@@ -33,7 +33,6 @@ from bayes_irl.rewards.objectives import Entropy
 from bayes_irl.uncertainty.intervals import PerDraw, Span
 
 _RECHECKED = ("monte carlo", "agreement")  # about the table's numbers, and so made afresh
-_PLAIN = "noncompatibility"  # the posterior's name for the unguarded draws of C
 _ROUNDING = 1 + 1e-9
 
 
@@ -58,8 +57,10 @@ class _Part:
         stored = record_of(self.result).tree["guard"]
         return Span(*(stored[end].to_numpy()[:, self.order] for end in ("floor", "ceiling")))
 
-    def interval(self, delta: float) -> Span:
-        return guarded_interval(self.guard, replace(self.result.settings, delta=min(delta, 0.5)))
+    def interval(self, delta: Any) -> Span:
+        settings = self.result.settings
+        tail = np.minimum(delta, 0.5) * (settings.tail / settings.delta)
+        return guarded_interval(self.guard, settings, tail)
 
     @cached_property
     def certificate(self) -> tuple[Span, float] | None:
@@ -79,7 +80,7 @@ class _Part:
     def epsilon_posterior(self) -> float:
         anything = vacuous(len(self.order))
         found = Shortfalls(
-            drawn=self.drawn(_PLAIN),
+            drawn=self.drawn("plain"),
             cases=Span(self.drawn("best"), self.drawn("worst")),
             guard=noncompatibility_span(self.guard, self.result.settings),
             caty=Span(self.column("caty_best"), self.column("caty_worst")),
@@ -151,8 +152,7 @@ def _guard(parts: list[_Part], draws: int, delta: float) -> Span:
     rungs = len(range(0, draws, stride))
     step = delta / len(parts) / max(int(delta * (rungs + 1)), 1)
     levels = step * np.arange(1, rungs + 1) * _ROUNDING
-    ladder = [_largest(part.interval(level) for part in parts) for level in levels]
-    return Span(*np.stack(ladder, axis=1))
+    return _largest(part.interval(levels) for part in parts)
 
 
 def _paired(parts: list[_Part], name: str, draws: int) -> np.ndarray:
@@ -268,7 +268,7 @@ def combine(
     parts = [_Part(name, one, _order(name, one, names), share) for name, one in named.items()]
     drawn, best, worst, optimal, expert = (
         _paired(parts, name, settings.draws)
-        for name in (_PLAIN, "best", "worst", "optimal_return", "expert_return")
+        for name in ("plain", "best", "worst", "optimal_return", "expert_return")
     )
     certificates = [part.certificate or (vacuous(len(names)), np.inf) for part in parts]
     certified = _largest(bounds for bounds, _ in certificates)

@@ -43,7 +43,7 @@ def test_draws_of_c_agree_with_numpyros_dense_dirichlet():
     ]
     result = birl.screen(log, rewards(), horizon=HORIZON, threshold=1, model=FLAT, draws=600)
     for name, reward in rewards().items():
-        ours = result.idata.posterior["noncompatibility"].sel(reward=name).to_numpy().ravel()
+        ours = result.idata.posterior["plain"].sel(reward=name).to_numpy().ravel()
         assert stats.ks_2samp(ours, dense_shortfall(*dense, reward)).pvalue > LEVEL
 
 

@@ -52,7 +52,7 @@ def by_nuts():
 def test_nuts_agrees_with_the_conjugate_sampler(by_nuts):
     model = birl.DirichletModel(concentration=1, policy_concentration=1, policy_by_stage=False)
     conjugate = birl.screen(LOG, REWARDS, model=model, **ASKED)
-    ours, theirs = (r.idata.posterior["noncompatibility"].to_numpy() for r in (by_nuts, conjugate))
+    ours, theirs = (r.idata.posterior["plain"].to_numpy() for r in (by_nuts, conjugate))
     for reward in range(3):
         for moment in (lambda c: c, np.square):
             one, other = moment(ours[..., reward]), moment(theirs[..., reward])

@@ -69,7 +69,7 @@ def test_copies_within_a_cluster_add_no_certainty(frame):
     copies = pd.concat([few.assign(episode=few["episode"] + 100 * copy) for copy in range(9)])
 
     def spread(log):
-        return screen(log).idata.posterior["noncompatibility"].std(["chain", "draw"])[-1].item()
+        return screen(log).idata.posterior["plain"].std(["chain", "draw"])[-1].item()
 
     assert spread(read(copies, cluster="person")) == pytest.approx(spread(read(few)), rel=0.3)
     assert spread(read(copies)) < spread(read(few)) / 2

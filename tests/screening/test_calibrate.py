@@ -71,7 +71,7 @@ def test_a_result_is_calibrated_on_draws_from_its_own_posterior():
     result = screened(behavior=simulated(100, 1, UNIFORM))
     found = result.calibrate(repeats=3, episodes=[5000])
     guarded = found.runs.query("method == 'guarded'")
-    drawn = result.idata.posterior["noncompatibility"].to_numpy()[0, :3]
+    drawn = result.idata.posterior["plain"].to_numpy()[0, :3]
     np.testing.assert_allclose(guarded["truth"], drawn.ravel(), atol=0.05)
     np.testing.assert_allclose(guarded["estimate"], guarded["truth"], atol=0.08)
     assert result.calibrate(repeats=1).table.index.unique("episodes").tolist() == [100]

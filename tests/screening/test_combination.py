@@ -52,12 +52,12 @@ def test_the_largest_c_with_delta_shared_out(parts, halved):
 def test_draws_are_the_largest_of_independent_draws(parts):
     posterior = birl.combine({"one": parts["x"], "same": parts["x"]}).idata.posterior
     each = posterior["by_environment"]
-    np.testing.assert_array_equal(posterior["noncompatibility"], each.max("environment"))
+    np.testing.assert_array_equal(posterior["plain"], each.max("environment"))
     one, same = (each.sel(environment=e, reward="a").to_numpy().ravel() for e in ("one", "same"))
     np.testing.assert_array_equal(np.sort(one), np.sort(same))
     assert abs(np.corrcoef(one, same)[0, 1]) < 0.4
     gap = posterior["optimal_return"] - posterior["expert_return"]
-    np.testing.assert_allclose(gap, posterior["noncompatibility"])
+    np.testing.assert_allclose(gap, posterior["plain"])
 
 
 def test_more_results_never_raise_the_lower_end_by_chance(parts):

@@ -5,9 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from small import HORIZON, MDP, UNIFORM, rewards, screened, simulated, typed
+from small import HORIZON, MDP, UNIFORM, assert_one_answer, rewards, screened, simulated, typed
 
 import bayes_irl as birl
+from bayes_irl.results.verdicts import p_smaller
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -170,11 +171,17 @@ def test_a_version_1_file_opens_whole(tmp_path, sample, again):
         result.save(tmp_path / "again.nc")
         result = birl.load(tmp_path / "again.nc")
     kept, names = json.loads((SAMPLES / f"{sample}.json").read_text()), result.table.index
-    assert result.table[list(kept["table"])].to_dict("list") == kept["table"]
+    plain = result.idata.posterior["plain"]  # from which these files' probabilities came
+    share = (plain <= result.settings.threshold).mean(["chain", "draw"]).to_numpy()
+    assert (
+        result.table.assign(p_compatible=share)[list(kept["table"])].to_dict("list")
+        == kept["table"]
+    )
+    assert p_smaller(plain[..., 0].data.ravel(), plain[..., 1].data.ravel()) == kept["compare"]
+    assert_one_answer(result)
     assert result.pac.epsilon_posterior == kept["epsilon_posterior"]
     assert result.checks["check"].tolist() == kept["checks"]
     assert result.explain(names[0]).shortfall == pytest.approx(kept["shortfall"])
-    assert result.compare(*names[:2]) == kept["compare"]
     options = {"version_1": (HORIZON, "return"), "version_1_estimate": (None, birl.Entropy(0.5))}
     assert (result.settings.horizon, result.settings.objective) == options[sample]
     assert again or "<html" in result.report()

@@ -24,7 +24,7 @@ _COPIES = 4  # of each site's draws, at the peak
 _MEND = "raise target_accept and warmup in birl.Program, or reparameterise"
 _TAKEN = (
     *("chain", "draw", "reward", "log_score"),
-    *("noncompatibility", "best", "worst", "optimal_return", "expert_return"),
+    *("noncompatibility", "plain", "best", "worst", "optimal_return", "expert_return"),
 )
 
 
