@@ -282,6 +282,7 @@ draws = 400
 [what_if]
 outcomes = {{ "=new <b>" = "action == 1" }}
 parameters = {{ price = "price/2" }}
+assume = "model"
 """
 
 

@@ -129,8 +129,8 @@ def test_a_file_reaches_every_option_that_it_can_hold():
     assert options(birl.read_rewards) - {"source"} == keys(schema.TableKeys) - {"path"}
     elsewhere = {"expert", "behavior", "rewards", "progress", "executor"}
     assert options(birl.screen) - elsewhere == keys(schema.ScreenKeys) - {"temperature"}
-    assert options(birl.infer) - elsewhere <= keys(schema.InferKeys)
-    assert options(birl.Inference.what_if) - {"self"} <= keys(schema.WhatIfKeys)
+    assert options(birl.infer) - elsewhere == keys(schema.InferKeys) - {"derive"}
+    assert options(birl.Inference.what_if) - {"self"} == keys(schema.WhatIfKeys)
     assert options(Dynamics) == keys(schema.DynamicsKeys)
     assert options(birl.DirichletModel) - {"dynamics"} == keys(schema.DirichletKeys)
     assert options(birl.Program) - {"samples"} == keys(schema.ProgramKeys) - {"program"}

@@ -12,7 +12,7 @@ from bayes_irl.dynamics.known import MDP
 from bayes_irl.inference.infer import infer
 from bayes_irl.inference.result import Inference
 from bayes_irl.results.estimation import WhatIf
-from bayes_irl.results.rendering import Block, Notes, Table, as_text
+from bayes_irl.results.rendering import Block, Notes, Tabular, as_text
 from bayes_irl.results.result import Result
 from bayes_irl.results.text import brief_table, headline
 from bayes_irl.screening.exact import noncompatibility
@@ -82,7 +82,7 @@ class ScreenedPrices(NamedTuple):
             "1. Which of these prices could the keeper have had in mind? (screen)",
             Notes(prices),
             headline(self.result),
-            Table(rows),
+            Tabular(rows),
             _MORAL,
         ]
         return as_text(blocks)
@@ -107,10 +107,11 @@ class Inferred(NamedTuple):
     def __str__(self) -> str:
         blocks: list[Block] = [
             "2. What do wear and replacing cost the keeper? (infer)",
-            Table(self.table[:2]),
+            Tabular(self.table[:2]),
             "3. How many replacements would an episode have at half the price? (what_if)",
-            Table(self.table[2:]),
-            "Each of lower and upper is wrong in about 5% of logs.",
+            Tabular(self.table[2:]),
+            "Each of lower and upper is wrong in about 5% of logs of such a keeper. Without "
+            'assume="model", a what-if also allows for experts who differ, or who slip.',
         ]
         return as_text(blocks)
 
@@ -120,9 +121,8 @@ def infer_prices(log: Log) -> Inferred:
     found = infer(
         log, reward, parameters=["wear", "price"], horizon=_HORIZON, legal=legal, draws=_DRAWS
     )
-    what_if = found.what_if(
-        {"replacements": f"action == {_REPLACE}"}, parameters={"price": "price/2"}
-    )
+    outcomes = {"replacements": f"action == {_REPLACE}"}
+    what_if = found.what_if(outcomes, parameters={"price": "price/2"}, assume="model")
     found.what_ifs[what_if.change] = what_if
     table, outcome = found.table[["lower", "median", "upper"]].copy(), what_if.table.iloc[0]
     for side in ("before", "after"):

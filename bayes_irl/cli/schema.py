@@ -167,7 +167,9 @@ def checked(section: Section, schema: type[Keys]) -> Section:
     [] stands for None, except that `state = []` is a log of one state.
     """
     refuse_unknown(section, schema)
-    values = {key: None if x == [] and key not in ("state", "step") else x for key, x in section.items()}
+    values = {
+        key: None if x == [] and key not in ("state", "step") else x for key, x in section.items()
+    }
     try:
         msgspec.convert(values, schema)
     except msgspec.ValidationError as error:

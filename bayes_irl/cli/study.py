@@ -12,7 +12,9 @@ from bayes_irl.cli import schema
 from bayes_irl.cli.schema import Section, checked, refuse_unknown
 from bayes_irl.cli.study_file import StudyFile, within
 from bayes_irl.data.formula import Formula
+from bayes_irl.results.estimation import what_if_blocks
 from bayes_irl.results.exports import group_name
+from bayes_irl.results.rendering import as_text
 from bayes_irl.results.settings import Settings
 
 
@@ -48,10 +50,14 @@ class InferenceStudy:
     behavior: birl.Log | None
     options: dict[str, Any]  # the rest of `infer`'s arguments
     changes: list[dict[str, Any]]  # the arguments of each `what_if`
+    derive: dict[str, str] | None
 
     def infer(self, group: Hashable = None) -> "birl.Inference":
         with within(f"{_place(self.file, group)}, [infer]"):
-            return birl.infer(self.experts[group], behavior=self.behavior, **self.options)
+            found = birl.infer(self.experts[group], behavior=self.behavior, **self.options)
+            if self.derive:
+                found.derived = found.derive(self.derive)
+        return found
 
     def what_ifs(self, found: "birl.Inference") -> dict[str, Any]:
         """Each what-if under the words for its change, and its number if two changes are alike."""
@@ -71,7 +77,7 @@ class InferenceStudy:
         show(found := self.infer(group))
         found.what_ifs.update(self.what_ifs(found))
         for what_if in found.what_ifs.values():
-            show(f"\n{what_if}")
+            show(f"\n{as_text(what_if_blocks(what_if, found.checks))}")
         return found
 
 
@@ -101,12 +107,17 @@ def read_inference_study(
     path: str | os.PathLike[str], log: str | os.PathLike[str] | None = None
 ) -> InferenceStudy:
     """[infer] takes from [screen] each of its keys that it does not give itself."""
+    from bayes_irl.inference.summary import derive_formulas  # NumPyro is slow to import
+
     file = StudyFile(path)
     with file.section("screen") as keys:
         refuse_unknown(keys, schema.ScreenKeys)
         shared = {key: keys[key] for key in keys if key in schema.InferKeys.__struct_fields__}
     with file.section("infer") as keys:
         options = checked(shared | keys, schema.InferKeys)
+        if derive := options.pop("derive", None):
+            names = options["parameters"]
+            derive_formulas(derive, [names] if isinstance(names, str) else list(names))
     with file.section("infer" if "model" in keys else "screen"):
         options["model"] = file.model(options.get("model"))
     with file.section("what_if") as keys:
@@ -114,9 +125,9 @@ def read_inference_study(
         changes = [_change(own, file) for own in sections] if "what_if" in file.sections else []
     experts: dict[Hashable, Any]
     experts, behavior = file.logs(log)
-    if options.get("vary") and None not in experts:
+    if options.get("vary") and not options.get("types") and None not in experts:
         experts = {None: experts}
-    return InferenceStudy(file, experts, behavior, options, changes)
+    return InferenceStudy(file, experts, behavior, options, changes, derive)
 
 
 def _change(section: Section, file: StudyFile) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.wording import figure
+from bayes_irl._util.wording import WIDTH, figure
 from bayes_irl.cli.schema import FORMAT_VERSION
 from bayes_irl.cli.study_file import StudyFile
 from bayes_irl.data.counts import count_transitions, space_of
@@ -26,7 +26,6 @@ from bayes_irl.data.read.request import TIMES, listed
 from bayes_irl.data.read.tables import read_table
 from bayes_irl.data.read.trajectories import read_trajectories
 from bayes_irl.dynamics.rules.drafting import draft_rules
-from bayes_irl.results.text import WIDTH
 
 _USUAL_NAMES = {
     "episode": ("episode", "episode_id", "trajectory", "trajectory_id", "traj_id"),

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
@@ -17,7 +18,7 @@ from bayes_irl.inference.prediction import best_values, policy_table
 from bayes_irl.inference.result import Fit, Inference
 from bayes_irl.inference.specification import specify
 from bayes_irl.inference.workflow import posterior_groups
-from bayes_irl.results.estimation import Estimation
+from bayes_irl.results.estimation import Estimation, said_once
 from bayes_irl.uncertainty.options import check_executor
 
 
@@ -60,7 +61,8 @@ def infer(
             groups in `expert`. A person is a cluster, or else an episode.
         types: How many hidden kinds of people there are. By default all the reward's parameters
             differ between them.
-        shares: Formulas, read at a person's first decision, in which the types' log-odds are linear.
+        shares: Formulas, read at a person's first decision, in which the types' log-odds are
+            linear.
         behavior: A second log, of any policy. It informs the transitions alone.
         legal: The actions that can be played, as a formula or an (S, A) mask.
         model: The model of the dynamics, as in `screen`.
@@ -95,25 +97,29 @@ def _estimation(analysis: Analysis, roots: list[summary.Quantities]) -> Estimati
         theta = summary.quantities(analysis, analysis.draws.points).theta
         every.append(checks.monte_carlo_check(theta[:, closed], spec.delta))
     every += checks.choice_checks(choices, analysis.estimate.surface.joint is not None)
-    notes = [*analysis.identification.notes.values(), *table["note"], *spec.expert.notes]
-    notes = [
-        x for x in dict.fromkeys(notes) if x and not any(x != y and y.startswith(x) for y in notes)
-    ]
-    if late := len(spec.expert) - len(analysis.problem.decisions):
-        notes.insert(0, f"{late:,} decisions lie beyond the horizon, and are left out.")
-    doubts = " ".join(failures(checked := check_table(every))["message"])
-    for own in (x for name, x in tables.items() if name != "membership"):
-        own["note"] = (own["note"] + " " + doubts).str.strip()
+    notes, checked = _notes(analysis, table), check_table(every)
+    doubts = " ".join(failures(checked)["message"])
+    for name in tables.keys() - {"membership"}:
+        tables[name]["note"] = (tables[name]["note"] + " " + doubts).str.strip()
     return Estimation(
         **tables,
         checks=checked,
         choices=choices,
         log_likelihood=float(analysis.estimate.value),
-        notes=tuple(notes),
+        notes=notes,
+        assumptions=summary.assumptions(analysis),
         about=summary.about(analysis),
         delta=spec.delta,
         tree=xr.DataTree.from_dict(posterior_groups(analysis, table, people)),
     )
+
+
+def _notes(analysis: Analysis, table: pd.DataFrame) -> tuple[str, ...]:
+    log = analysis.spec.expert
+    notes = [*table["note"], *analysis.identification.notes.values(), *log.notes]
+    if late := len(log) - len(analysis.problem.decisions):
+        notes.insert(0, f"{late:,} decisions lie beyond the horizon, and are left out.")
+    return tuple(said_once(notes))
 
 
 def _fit(analysis: Analysis, roots: list[summary.Quantities]) -> Fit:

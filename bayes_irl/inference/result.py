@@ -1,6 +1,7 @@
 """What `infer` returns."""
 
 import os
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -22,12 +23,12 @@ from bayes_irl._util.limits import check_memory
 from bayes_irl.choice.priors import Prior, Priors, join
 from bayes_irl.data.formula import substitute
 from bayes_irl.data.log import UNKNOWN, Log
-from bayes_irl.inference import prediction, workflow
+from bayes_irl.inference import prediction, replicates, workflow
 from bayes_irl.inference.analysis import Analysis
 from bayes_irl.inference.identification import listed
 from bayes_irl.inference.likelihood import program_of
 from bayes_irl.inference.specification import Specification, joined
-from bayes_irl.inference.summary import derived
+from bayes_irl.inference.summary import derived, error_roots
 from bayes_irl.inference.what_if import stored_sample, what_if
 from bayes_irl.results.estimation import Estimation, WhatIf, report
 from bayes_irl.results.rendering import Block, Shown
@@ -64,6 +65,8 @@ class Inference(Shown):
             centre. Else None.
         checks: One row for each check: its `value`, the range from `low` to `high` in which it
             has `passed`, and a `message` if it has not.
+        derived: None, until you set it to a result of `derive`. It is then printed, saved and
+            reported with the rest.
         log_likelihood: The maximum for the decisions alone, at the mean dynamics.
         what_ifs: The results of `what_if` that `save` and `report` include, by name. A loaded
             inference has those of its file.
@@ -77,7 +80,7 @@ class Inference(Shown):
         self.table, self.checks = estimation.table.copy(), estimation.checks.copy()
         self.groups, self.spread = deepcopy(estimation.groups), deepcopy(estimation.spread)
         self.types, self.membership = deepcopy(estimation.types), deepcopy(estimation.membership)
-        self.log_likelihood = estimation.log_likelihood
+        self.log_likelihood, self.derived = estimation.log_likelihood, deepcopy(estimation.derived)
 
     @property
     def _unsaved(self) -> list[Unsaved]:
@@ -91,21 +94,28 @@ class Inference(Shown):
         return self._steps
 
     @cached_property
-    def _whole(self) -> Estimation:
-        """With the groups for ArviZ that are dear to make. A loaded one has them already."""
-        estimation, tree = self._estimation, self._estimation.tree
-        if not estimation.sampled or "prior" in tree.children or self._fit.draws is not None:
-            return estimation
-        groups = tree.to_dict() | workflow.predictive_groups(self._analysis)
-        return replace(estimation, tree=xr.DataTree.from_dict(groups))
+    def _tree(self) -> xr.DataTree:
+        """With the groups for ArviZ that are dear to make. A loaded one keeps those of its file."""
+        tree = self._estimation.tree
+        if not self._estimation.sampled or "prior" in tree.children or self._fit.draws is not None:
+            return tree
+        return xr.DataTree.from_dict(tree.to_dict() | workflow.predictive_groups(self._analysis))
+
+    def _completed(self, tree: xr.DataTree) -> Estimation:
+        if not isinstance(self.derived, pd.DataFrame | None):
+            raise InputError(".derived takes what .derive returns, or None.")
+        return replace(self._estimation, derived=self.derived, tree=tree)
 
     @cached_property
     def idata(self) -> Any:
         """The posterior, the prior, their predictive draws and each person's log-likelihood, as
-        the installed ArviZ takes them."""
+        the installed ArviZ takes them. It warns if a group had to be thinned."""
         if not self._estimation.sampled:
             raise InputError("There are no draws, since draws=0. Run infer with draws=1000.")
-        return to_arviz(self._whole.tree.copy(deep=True))
+        for name, group in self._tree.children.items():
+            if thinned := group.attrs.get("thinned"):
+                warnings.warn(f"To fit in memory, {name} has only {thinned}.", stacklevel=3)
+        return to_arviz(self._tree.copy(deep=True))
 
     @cached_property
     def program(self) -> Callable[[], None]:
@@ -114,11 +124,10 @@ class Inference(Shown):
 
     @cached_property
     def policy(self) -> pd.DataFrame:
-        """The best fit's action probabilities by state, and by group, type or stage if they count."""
-        fit, spec = self._fit, self._spec
-        policy = (
-            prediction.policy_table(self._analysis, np.inf) if fit.policy is None else fit.policy
-        )
+        """The best fit's action probabilities by state, and by any group, type or stage."""
+        fit, spec, policy = self._fit, self._spec, self._fit.policy
+        if policy is None:
+            policy = prediction.policy_table(self._analysis, np.inf)
         if policy is None:
             raise InputError("The choices depend on covariates as well as the state. Use predict.")
         group, stage, state = np.nonzero(policy.any(axis=-1))
@@ -173,14 +182,13 @@ class Inference(Shown):
         """Each person's log-likelihood at the maximum, mixed over the population.
 
         Args:
-            log: A log with the same columns, such as one that was held out, or a dictionary of them.
+            log: A log with the same columns, such as a held-out one, or a dictionary of them.
         """
         whole, group = joined(log)
-        if group is None or self._spec.groups is None:
+        if not isinstance(log, Mapping) or self._spec.groups is None:
             return prediction.score(self._analysis, whole, None, None)
-        return prediction.score(
-            self._analysis, whole, group, pd.Index(list(log), name="group", tupleize_cols=False)
-        )  # type: ignore[arg-type]
+        groups = pd.Index(list(log), name="group", tupleize_cols=False)
+        return prediction.score(self._analysis, whole, group, groups)
 
     def derive(self, formulas: Mapping[str, str]) -> pd.DataFrame:
         """Functions of the parameters in `table`, with its columns.
@@ -188,7 +196,10 @@ class Inference(Shown):
         Args:
             formulas: Names, and for each a formula, as in {"willingness to pay": "-quality/cost"}.
         """
-        return derived(formulas, self._estimation, (self._fit.hessian, self._fit.clustered))
+        roots = [root for root in (self._fit.hessian, self._fit.clustered) if root is not None]
+        if not roots and not self._unsaved:
+            roots = [own.theta for own in error_roots(self._analysis)]
+        return derived(formulas, self._estimation, roots)
 
     def rewards(self) -> dict[str, Any]:
         """The best fit's reward, as `screen` takes it: one for each type or group, if any."""
@@ -200,8 +211,10 @@ class Inference(Shown):
         fix = substitute if isinstance(reward, str) else partial(partial, _on_frame)
         return {name: fix(reward, own) for name, own in zip(names, values, strict=True)}
 
-    def simulate(self, n: int = 1, *, prior: bool = False, seed: int = 0) -> list[Log]:
+    def simulate(self, n: int = 1, *, prior: bool = False, seed: int = 0) -> list[Any]:
         """Logs shaped like the expert's, each from one draw of the parameters and the dynamics.
+
+        Where parameters vary over the groups of a dictionary of logs, each is such a dictionary.
 
         Args:
             n: How many logs.
@@ -209,15 +222,10 @@ class Inference(Shown):
                 those of the maximum.
             seed: The same seed gives the same logs.
         """
-        n, prior, seed = (
-            whole_number(n, "n"),
-            flag(prior, "prior"),
-            whole_number(seed, "seed", least=0),
-        )
-        check_memory(
-            n * (5e3 + 60.0 * len(self._spec.expert)), f"Simulating {n:,} logs", "Lower n."
-        )
-        return [workflow.simulate(self._analysis, number, prior, seed) for number in range(n)]
+        n, seed = whole_number(n, "n"), whole_number(seed, "seed", least=0)
+        prior, each = flag(prior, "prior"), 5e3 + 60.0 * len(self._spec.expert)
+        check_memory(n * each, f"Simulating {n:,} logs", "Lower n.")
+        return [replicates.simulate(self._analysis, number, prior, seed) for number in range(n)]
 
     def loo(self) -> Any:
         """Each person's log-likelihood under a fit to the others, as `az.compare` takes it."""
@@ -261,25 +269,18 @@ class Inference(Shown):
         Returns:
             Each outcome before and after, and its change, with intervals.
         """
-        given = {
-            "parameters": parameters,
-            "reward": reward,
-            "model": model,
-            "legal": legal,
-            "columns": columns,
-        }
-        changes = {name: value for name, value in given.items() if value is not None}
+        given = {"parameters": parameters, "reward": reward, "model": model, "legal": legal}
+        changes = {name: x for name, x in (given | {"columns": columns}).items() if x is not None}
         fit, analysis, stored = self._fit, self._analysis, None
         doubts = failures(self._estimation.checks)["message"].tolist()
         if fit.unsure:
-            names = listed(list(fit.unsure))
             doubts.append(
-                f"The log does not settle {names}, so a change that depends on that rests on the prior."
+                f"The log does not settle {listed(list(fit.unsure))}, so a change that depends on "
+                "that rests on the prior."
             )
-        if fit.draws is not None:
-            stored = stored_sample(
-                analysis, np.concatenate([fit.mode[None], fit.edges, fit.draws]), len(fit.draws)
-            )  # type: ignore[list-item]
+        if fit.draws is not None and fit.edges is not None:
+            thetas = np.concatenate([fit.mode[None], fit.edges, fit.draws])
+            stored = stored_sample(analysis, thetas, len(fit.draws))
         how = {"over": over, "start": start, "by": by, "welfare": welfare, "assume": assume}
         return what_if(analysis, outcomes, changes, doubts=doubts, stored=stored, **how)
 
@@ -298,7 +299,7 @@ class Inference(Shown):
             what_if: Results of `what_if` to keep beside those in `what_ifs`: one, a list, or a
                 mapping from names.
         """
-        spec = vars(self._spec).copy()
+        what_ifs, spec = self._with(what_if), vars(self._spec).copy()
         priors = spec.pop("priors")
         given = [prior.table for prior in priors if prior is not None]
         spec["priors"] = [None if prior is None else prior.text for prior in priors]
@@ -307,7 +308,7 @@ class Inference(Shown):
             "fit": self._fit._asdict(),
             "priors": join(*given)._asdict() if given else {},
         }
-        write_file(saved_inference(self._whole, self._with(what_if), **parts), path)
+        write_file(saved_inference(self._completed(self._tree), what_ifs, **parts), path)
 
     def report(self, path: str | os.PathLike[str] | None = None, what_if: Any = None) -> str:
         """One self-contained HTML page.
@@ -316,7 +317,7 @@ class Inference(Shown):
             path: A file to write the page to.
             what_if: Results of `what_if` to show beside those in `what_ifs`, as for `save`.
         """
-        return report(self._whole, self._with(what_if), path)
+        return report(self._completed(self._tree), self._with(what_if), path)
 
     def _with(self, given: Any) -> dict[str, WhatIf]:
         """`what_ifs` and those given. One without a name takes the first number that is free."""
@@ -334,15 +335,15 @@ class Inference(Shown):
         return self.what_ifs | {str(name): found for name, found in given.items()}
 
     def _blocks(self) -> Iterable[Block]:
-        return self._estimation.blocks()
+        return self._completed(self._estimation.tree).blocks()
 
 
 def restored_inference(saved: SavedInference) -> Inference:
     asked, fit = saved.part("question"), saved.part("fit")
-    texts, priors = asked.pop("priors", [None] * len(asked["names"])), []
-    for at, text in enumerate(texts):
-        row = at - texts[:at].count(None)
-        priors.append(text and Prior(text, Priors(**saved.part("priors")).take([row])))
+    priors: list[Prior | None] = []
+    rows = count()  # only the priors that the user gave have a row in the stored table
+    for text in asked.pop("priors", [None] * len(asked["names"])):
+        priors.append(text and Prior(text, Priors(**saved.part("priors")).take([next(rows)])))
     analysis = Analysis(Specification(**asked, priors=tuple(priors)))
     return Inference(saved.estimation, Fit(**fit), analysis, saved.what_ifs)
 

@@ -1,6 +1,6 @@
 """From a fit's points to the quantities that it reports, and their tables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -11,10 +11,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.choice.situations import OFFERED
 from bayes_irl.data.formula import Formula
 from bayes_irl.inference.analysis import Analysis
 from bayes_irl.inference.optimize import Points
-from bayes_irl.results.estimation import Estimation
+from bayes_irl.inference.specification import Specification
+from bayes_irl.results.estimation import Estimation, sentences
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import high_quantile, low_quantile
 
@@ -63,12 +65,9 @@ def type_order(analysis: Analysis) -> np.ndarray:
 def quantities(analysis: Analysis, points: Points) -> Quantities:
     """Each point's types are matched to the maximum's, so that their labels do not swap."""
     spec, size = analysis.spec, len(analysis.spec.names)
-    priors, none = (
-        analysis.estimate.surface.model.priors.take(slice(size)),
-        np.zeros((len(points), 0)),
-    )
+    priors = analysis.estimate.surface.model.priors.take(slice(size))
+    sd = abs(points[:, size : size + len(spec.vary)] if spec.normal else points[:, :0])
     if spec.types == 1 or not len(points):
-        sd = abs(points[:, size : size + len(spec.vary)]) if spec.normal else none
         types = np.zeros((len(points), spec.types, 1 + len(spec.vary)))
         return Quantities(priors.value(points[:, :size]), types, sd)
     y, share = _types(analysis, points)
@@ -77,11 +76,8 @@ def quantities(analysis: Analysis, points: Points) -> Quantities:
     order = np.array([linear_sum_assignment(cost)[1] for cost in (gaps**2).sum(axis=-1)])
     theta = priors.value(np.take_along_axis(y, order[..., None], axis=1))
     share = np.take_along_axis(share, order, axis=1)[..., None]
-    return Quantities(
-        (share * theta).sum(axis=1),
-        np.concatenate([share, theta[..., list(spec.varying)]], axis=2),
-        none,
-    )
+    types = np.concatenate([share, theta[..., list(spec.varying)]], axis=2)
+    return Quantities((share * theta).sum(axis=1), types, sd)
 
 
 def error_roots(analysis: Analysis) -> list[Quantities]:
@@ -102,11 +98,14 @@ def standard_error(roots: Any) -> np.ndarray:
 def table_of(
     index: pd.Index, draws: np.ndarray, mle: np.ndarray, se: np.ndarray, delta: float
 ) -> pd.DataFrame:
-    columns = *quantiles(draws, delta), mle, se
-    names = ("median", "lower", "upper", "mle", "se")
-    return pd.DataFrame(dict(zip(names, map(np.ravel, columns), strict=True)), index).assign(
-        note=""
-    )
+    median, lower, upper = quantiles(draws, delta)
+    columns = {"median": median, "lower": lower, "upper": upper, "mle": mle, "se": se}
+    return pd.DataFrame({name: np.ravel(x) for name, x in columns.items()} | {"note": ""}, index)
+
+
+def without_interval(table: pd.DataFrame) -> list[str]:
+    """The parameters whose interval lacks an end."""
+    return table.index[np.isinf(table[["lower", "upper"]]).any(axis=1)].tolist()
 
 
 class OwnValues(NamedTuple):
@@ -116,39 +115,36 @@ class OwnValues(NamedTuple):
     centre: Float[np.ndarray, "draw 1 varying"]
 
 
-def own_values(analysis: Analysis, model: Any, points: Points, random: bool) -> OwnValues:
-    """From NUTS's draws; or else from the normal approximation to each person's posterior."""
+def own_values(
+    analysis: Analysis, model: Any, points: Points, random: bool, stream: Any = 0
+) -> OwnValues:
+    """From NUTS's draws; or else from the normal approximation to each person's posterior.
+
+    That gives its mean, or if `random` a draw from the `stream` of this number.
+    """
     population = getattr(model.population, "normal", model.population)
     priors, shape = model.priors.take(list(population.varying)), population.sites.at.shape
-    first, rng = population.parameters + shape[1], generator(analysis.spec.seed, Stream.PEOPLE)
-    found = []
+    first = population.parameters + shape[1]
+    rng, found = generator(analysis.spec.seed, Stream.PEOPLE, stream), []
     for point in points:
         centre, sd = population.moments(point)
         mean, root, _ = population.sites.posterior(centre, sd, np)
-        noise = (
-            point[first:].reshape(shape) if len(point) > first else random * rng.normal(size=shape)
-        )
+        if len(point) > first:
+            noise = point[first:].reshape(shape)
+        else:
+            noise = rng.normal(size=shape) if random else np.zeros(shape)
         found.append(centre + sd * (mean + np.einsum("nvw,nw->nv", root, noise)))
-    return OwnValues(
-        priors.value(np.reshape(found, (-1, *shape))),
-        priors.value(population.moments(points)[0][:, None]),
-    )
+    centres = population.moments(points)[0][:, None]
+    return OwnValues(priors.value(np.reshape(found, (-1, *shape))), priors.value(centres))
 
 
 def people_draws(analysis: Analysis) -> OwnValues:
     """Those of the first draws alone, where all would take too much memory."""
-    model, size = (
-        analysis.estimate.surface.model,
-        len(analysis.problem.people.labels) * len(analysis.spec.vary),
-    )
-    if not analysis.spec.draws:
-        return own_values(analysis, model, analysis.estimate.point[None][:0], False)
-    return own_values(
-        analysis,
-        analysis.draws.model,
-        analysis.draws.points[: max(_MOST_VALUES // size, 100)],
-        True,
-    )
+    spec, estimate = analysis.spec, analysis.estimate
+    if not spec.draws:
+        return own_values(analysis, estimate.surface.model, estimate.point[None][:0], False)
+    most = max(_MOST_VALUES // (len(analysis.problem.people.labels) * len(spec.vary)), 100)
+    return own_values(analysis, analysis.draws.model, analysis.draws.points[:most], True)
 
 
 def _groups(analysis: Analysis, drawn: OwnValues) -> pd.DataFrame:
@@ -159,11 +155,8 @@ def _groups(analysis: Analysis, drawn: OwnValues) -> pd.DataFrame:
     moved = own_values(analysis, model, point + _STEP * analysis.errors.hessian.T, False).value
     centre, sd = model.population.moments(point)
     mean, root, _ = model.population.sites.posterior(centre, sd, np)
-    alone = (
-        abs(sd)
-        * np.linalg.norm(root, axis=2)
-        * model.priors.take(list(spec.varying)).stretch(centre + sd * mean)
-    )
+    stretch = model.priors.take(list(spec.varying)).stretch(centre + sd * mean)
+    alone = abs(sd) * np.linalg.norm(root, axis=2) * stretch
     se = np.hypot(alone, np.linalg.norm(moved - best.value, axis=0) / _STEP)
     labels = people.labels.to_flat_index().rename("group")
     index = pd.MultiIndex.from_product([labels, pd.Index(spec.vary, name="parameter")])
@@ -190,12 +183,9 @@ def _notes(analysis: Analysis, theta: np.ndarray) -> list[list[str]]:
 
 
 def _parameters(analysis: Analysis, table: pd.DataFrame, theta: np.ndarray) -> pd.DataFrame:
-    """With what the log cannot tell. An open parameter's draws are the prior's, so its bounds stand in."""
-    spec, found, priors = (
-        analysis.spec,
-        analysis.identification,
-        analysis.maximum.estimate.surface.model.priors,
-    )
+    """With what the log cannot tell. An open parameter's bounds stand in for its draws."""
+    spec, found = analysis.spec, analysis.identification
+    priors = analysis.maximum.estimate.surface.model.priors
     table.loc[found.lost | found.open, ["mle", "se"]] = np.nan, np.inf
     for at in np.flatnonzero(found.open):
         name, ends = spec.names[at], found.bounds[at]
@@ -204,6 +194,20 @@ def _parameters(analysis: Analysis, table: pd.DataFrame, theta: np.ndarray) -> p
         if spec.priors[at] is None and np.isinf(ends).any():
             table.loc[name, ["median", "lower", "upper"]] = np.nan, *ends
     return table.assign(note=[" ".join(own) for own in _notes(analysis, theta)])
+
+
+def _as_unsure_as(parameters: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """What the log cannot tell of a parameter, it cannot tell of its types, spread or people."""
+    name = table.index.get_level_values("parameter")
+    unsure = parameters.loc[np.isinf(parameters["se"]), "note"]
+    rows = name.isin(unsure.index)
+    table.loc[rows, ["mle", "se"]] = np.nan, np.inf
+    table.loc[rows, "note"] = unsure[name[rows]].to_numpy()
+    blank = {"median": np.nan, "lower": -np.inf, "upper": np.inf}
+    blank |= {"difference": np.nan, "difference_lower": -np.inf, "difference_upper": np.inf}
+    for column in table.columns.intersection(list(blank)):
+        table.loc[name.isin(without_interval(parameters)), column] = blank[column]
+    return table
 
 
 def tables(
@@ -215,117 +219,116 @@ def tables(
     drawn, best = quantities(analysis, points), quantities(analysis, estimate.point[None])
 
     def table(index: pd.Index, part: Callable[[Quantities], np.ndarray]) -> pd.DataFrame:
-        return table_of(
-            index, part(drawn), part(best), standard_error(map(part, roots)), spec.delta
-        )
+        se = standard_error(map(part, roots))
+        return table_of(index, part(drawn), part(best), se, spec.delta)
 
     names, varying = (pd.Index(own, name="parameter") for own in (spec.names, spec.vary))
-    found = {"table": _parameters(analysis, table(names, lambda x: x.theta), drawn.theta)}
+    parameters = _parameters(analysis, table(names, lambda x: x.theta), drawn.theta)
+    found = {"table": parameters}
     if people is not None:
         linked = estimate.surface.model.priors.bounded[list(spec.varying)]
         notes = np.where(linked, "This is on the scale of a logarithm, or of a logit.", "")
-        found |= {
-            "spread": table(varying, lambda x: x.sd).assign(note=notes),
-            "groups": _groups(analysis, people),
-        }
+        spread = table(varying, lambda x: x.sd).assign(note=notes.tolist())
+        found["spread"] = _as_unsure_as(parameters, spread)
+        found["spread"]["lower"] = found["spread"]["lower"].clip(0)
+        found["groups"] = _as_unsure_as(parameters, _groups(analysis, people))
     if spec.types > 1:
         types = pd.RangeIndex(spec.types, name="type")
-        found["types"] = table(
-            pd.MultiIndex.from_product([types, varying.insert(0, "share")]), lambda x: x.types
-        )
+        index = pd.MultiIndex.from_product([types, varying.insert(0, "share")])
+        found["types"] = _as_unsure_as(parameters, table(index, lambda x: x.types))
         membership = estimate.surface.evaluate(estimate.point[None]).membership[0]
-        found["membership"] = pd.DataFrame(
-            membership[:, type_order(analysis)], analysis.problem.people.labels, types
-        )
+        labels = analysis.problem.people.labels
+        found["membership"] = pd.DataFrame(membership[:, type_order(analysis)], labels, types)
     return found
 
 
-def derived(formulas: Any, estimation: Estimation, roots: tuple) -> pd.DataFrame:
-    """`se` is by the delta method. A function of a parameter that has no interval has none."""
+def derive_formulas(formulas: Any, names: Collection[str]) -> dict[Hashable, Formula]:
     if not isinstance(formulas, Mapping) or not formulas:
         raise InputError('derive takes names and formulas, as in {"ratio": "a/b"}.')
-    table, rows = estimation.table, []
-    mle, posterior = table["mle"].to_numpy(), estimation.tree.get("posterior")
-    for name, text in formulas.items():
-        formula = Formula(text, f"derived {name!r}")
-        if unknown := formula.names.difference(table.index):
-            formula.refuse(
-                f"there is no parameter {min(unknown)!r}. {suggest(min(unknown), table.index)}"
-            )
+    found = {name: Formula(text, f"derived {name!r}") for name, text in formulas.items()}
+    for formula in found.values():
+        if unknown := formula.names.difference(names):
+            name = min(unknown)
+            formula.refuse(f"there is no parameter {name!r}. {suggest(name, names)}")
+    return found
 
-        def at(theta: np.ndarray, formula: Formula = formula) -> np.ndarray:
-            return np.broadcast_to(
-                formula.unchecked(dict(zip(table.index, theta.T, strict=True))), theta.shape[:-1]
-            )
 
-        draws = (
-            at(np.column_stack([np.ravel(posterior[x]) for x in table.index]))
-            if posterior
-            else np.zeros(0)
-        )
-        se = (
-            np.nan
-            if roots[0] is None
-            else standard_error((at(mle + _STEP * x) - at(mle)) / _STEP for x in roots)
-        )
-        row = table_of(
-            pd.Index([name], name="parameter", tupleize_cols=False),
-            draws,
-            at(mle),
-            np.asarray(se),
-            estimation.delta,
-        )
-        used = table.loc[table.index.isin(formula.names)]
-        if np.isinf(used["se"]).any():
-            row["se"] = np.inf
-        if np.isnan(draws).any():
-            row[["median", "lower", "upper"]] = np.nan, -np.inf, np.inf
-        rows.append(row.assign(note=" ".join(dict.fromkeys(used["note"])).strip()))
-    return pd.concat(rows)
+def derived(formulas: Any, estimation: Estimation, roots: Sequence[np.ndarray]) -> pd.DataFrame:
+    """`se` is by the delta method, from the `roots` of the parameters' covariance, if any."""
+    checked = derive_formulas(formulas, estimation.table.index.tolist())
+    return pd.concat(_derived(*each, estimation, roots) for each in checked.items())
+
+
+def _derived(
+    name: Hashable, formula: Formula, estimation: Estimation, roots: Sequence[np.ndarray]
+) -> pd.DataFrame:
+    """A function of a parameter that has no interval has none."""
+    table, mle = estimation.table, estimation.table["mle"].to_numpy()
+    used = table[table.index.isin(formula.names)]
+
+    def at(theta: Float[np.ndarray, "*draw parameter"]) -> np.ndarray:
+        values = dict(zip(table.index, theta.T, strict=True))
+        return np.broadcast_to(formula.unchecked(values), theta.shape[:-1]).astype(float)
+
+    draws = np.zeros(0)
+    if estimation.sampled and not without_interval(used):
+        posterior = estimation.tree["posterior"]
+        theta = np.zeros((posterior.sizes["chain"] * posterior.sizes["draw"], len(table)))
+        for parameter in used.index:
+            theta[:, table.index.get_loc(parameter)] = np.ravel(posterior[parameter])
+        draws = at(theta)
+    with np.errstate(invalid="ignore"):
+        slopes = [(at(mle + _STEP * root) - at(mle)) / _STEP for root in roots]
+    se = standard_error(slopes) if slopes else np.array(np.nan)
+    index = pd.Index([name], name="parameter", tupleize_cols=False)
+    row = table_of(index, draws, at(mle), se, estimation.delta)
+    notes = list(used["note"])
+    if np.isinf(used["se"]).any():
+        row["se"] = np.inf
+    if np.isnan(draws).any():
+        notes.insert(0, f"{name} has no value in {np.isnan(draws).sum():,} of the draws.")
+    if np.isnan(draws).any() or without_interval(used):
+        row[["median", "lower", "upper"]] = np.nan, -np.inf, np.inf
+    return row.assign(note=" ".join(dict.fromkeys(sentences(*notes))))
 
 
 def _clustering(analysis: Analysis) -> str:
-    units, blocks, log = (
-        analysis.problem.units,
-        len(analysis.clusters.leverage),
-        analysis.problem.log,
-    )
+    units, clusters = analysis.problem.units, analysis.problem.log.clusters
+    blocks = len(analysis.clusters.leverage)
     if units.kind == "stretch":
         return "stretches of time"
     if blocks < len(units.labels):
         return f"{blocks:,} blocks of neighbouring episodes"
-    named = units.kind == "cluster" and log.clusters is not None and None not in log.clusters.names
-    return " and ".join(map(str, log.clusters.names)) if named else units.kind  # type: ignore[union-attr]
+    if units.kind == "cluster" and clusters is not None and None not in clusters.names:
+        return " and ".join(map(str, clusters.names))
+    return units.kind
+
+
+def _conditions(spec: Specification) -> str:
+    given: dict[str, Any] = {"horizon": spec.horizon}
+    if spec.horizon is None or spec.discount != 1:
+        given["discount"] = spec.discount
+    given |= {"temperature": spec.temperature, "delta": spec.delta}
+    return ", ".join(
+        f"{name} {value if isinstance(value, str) else format(value, 'g')}"
+        for name, value in given.items()
+        if value is not None
+    )
 
 
 def about(analysis: Analysis) -> dict[str, Any]:
     """The data and the settings, as text."""
     spec, used = analysis.spec, len(analysis.problem.decisions)
-    conditions: dict[str, Any] = {"horizon": spec.horizon}
-    if spec.horizon is None or spec.discount != 1:
-        conditions["discount"] = spec.discount
-    conditions |= {"temperature": spec.temperature, "delta": spec.delta}
-    reward = (
-        spec.reward
-        if isinstance(spec.reward, str)
-        else getattr(spec.reward, "__name__", "a function")
-    )
+    of_all = "" if used == len(spec.expert) else f" of the log's {len(spec.expert):,}"
+    priors = zip(spec.names, analysis.maximum.priors, strict=True)
+    named = getattr(spec.reward, "__name__", "a function")
     found: dict[str, Any] = {
-        "reward": reward,
+        "reward": spec.reward if isinstance(spec.reward, str) else named,
         "expert": repr(spec.expert).splitlines()[0],
-        "decisions": f"{used:,} decisions"
-        if used == len(spec.expert)
-        else f"{used:,} of the log's {len(spec.expert):,} decisions",
+        "decisions": f"{used:,}{of_all} decisions",
         "behavior": spec.behavior is not None and repr(spec.behavior).splitlines()[0],
-        "conditions": ", ".join(
-            f"{name} {value if isinstance(value, str) else format(value, 'g')}"
-            for name, value in conditions.items()
-            if value is not None
-        ),
-        "priors": {
-            name: prior.text
-            for name, prior in zip(spec.names, analysis.maximum.priors, strict=True)
-        },
+        "conditions": _conditions(spec),
+        "priors": {name: prior.text for name, prior in priors},
         "cluster": _clustering(analysis),
         "types": spec.types > 1 and f"{spec.types}, which differ in {', '.join(spec.vary)}",
         "shares": ", ".join(spec.shares),
@@ -336,3 +339,36 @@ def about(analysis: Analysis) -> dict[str, Any]:
         "version": f"bayes_irl {version('bayes-irl')}",
     }
     return {name: text for name, text in found.items() if text}
+
+
+def assumptions(analysis: Analysis) -> tuple[str, ...]:
+    """Those of the model that was fitted, in words."""
+    spec, problem = analysis.spec, analysis.problem
+    varying = ", ".join(spec.vary)
+    found = [
+        "The expert is soft-optimal (logit) for a reward of this form: each choice carries its own "
+        "random shock.",
+        "The state and the covariates hold all that the expert minds.",
+    ]
+    if problem.agent.outlook is None:
+        found.append("The expert does not look ahead: each choice is for its own reward.")
+    else:
+        found.append("The expert plans ahead, and knows the true dynamics.")
+        if fresh := [name for name in problem.seen.fresh.columns if name != OFFERED]:
+            found.append(f"It expects a fresh draw of {', '.join(fresh)} at each decision.")
+    if spec.types > 1:
+        found.append(f"Each person stays one of {spec.types} types, which differ in {varying}.")
+    elif spec.normal:
+        found.append(
+            f"Each {problem.people.kind} keeps its own {varying}, drawn independently from a "
+            "normal distribution (on a log or logit scale, if its prior is bounded)."
+        )
+    else:
+        found.append("One set of parameters describes everybody, at all times.")
+    found.append(
+        f"Decisions are clustered by {_clustering(analysis)}: those of different clusters are "
+        "independent."
+    )
+    if problem.log.weight is not None:
+        found.append("The survey weights make the log stand for the population.")
+    return tuple(found)

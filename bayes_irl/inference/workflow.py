@@ -1,5 +1,6 @@
-"""The rest of a Bayesian workflow: ArviZ's groups, simulated logs, and leaving out each person."""
+"""The rest of a Bayesian workflow: ArviZ's groups, and leaving out each person."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,26 +9,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jax import Array
+from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import CHAINS, by_chain
-from bayes_irl._util.compiled import compiled, our_modes
-from bayes_irl._util.errors import InputError
+from bayes_irl._util.compiled import compiled_quickly, our_modes
+from bayes_irl._util.progress import progress_bar
+from bayes_irl.choice.model import ChoiceModel
+from bayes_irl.choice.population import Pooled
 from bayes_irl.choice.priors import Priors
-from bayes_irl.choice.situations import Moments
-from bayes_irl.data.log import UNKNOWN, Log, take
-from bayes_irl.dynamics.predictive import mover
-from bayes_irl.inference.analysis import Analysis, mixtures
+from bayes_irl.inference.analysis import Analysis
 from bayes_irl.inference.optimize import Points, Surface, whitening
 from bayes_irl.inference.populations import blank_sites
-from bayes_irl.inference.prediction import Asked, probabilities
-from bayes_irl.inference.summary import OwnValues, own_values, quantities
+from bayes_irl.inference.summary import OwnValues, quantities, without_interval
 from bayes_irl.uncertainty.draws import Stream, generator
 
-_MOST_LIKELIHOODS = 25_000_000  # draws x people
-_MOST_REPLICATES = 4_000_000  # draws x decisions
+_MOST_VALUES = 25_000_000  # in one group: draws x people, or draws x decisions
+_MOST_DOUBLES = 2_000_000  # more log-likelihoods than this are kept in float32
 _MOST_FOLDS = 512
-_MOST_NODES = 256
-_AT_ONCE = 4_000_000  # probabilities
+_MOST_POINTS = 64  # evaluated at once, between two steps of the progress bar
+_MOST_PROBABILITIES = 4_000_000  # held at once
 
 
 def _coordinate(labels: pd.Index) -> np.ndarray:
@@ -35,256 +35,170 @@ def _coordinate(labels: pd.Index) -> np.ndarray:
     return labels.to_numpy() if labels.dtype.kind in "iuf" else np.array([*map(str, labels)], str)
 
 
-def parameter_group(
-    analysis: Analysis, points: Points, people: OwnValues | None = None
-) -> xr.Dataset:
+def _parameters(analysis: Analysis, points: Points, people: OwnValues | None = None) -> xr.Dataset:
     spec, found = analysis.spec, quantities(analysis, points)
-    variables: dict[str, Any] = {
-        name: ((), x) for name, x in zip(spec.names, found.theta.T, strict=True)
-    }
+    variables: dict[str, Any] = {name: ((), found.theta[:, i]) for i, name in enumerate(spec.names)}
     coords: dict[str, Any] = {}
     if spec.types > 1:
-        names, coords["type"] = (
-            ["share", *(f"{name}_type" for name in spec.vary)],
-            np.arange(spec.types),
-        )
-        variables |= {name: (("type",), found.types[..., at]) for at, name in enumerate(names)}
-    for at, name in enumerate(spec.vary if spec.normal else ()):
-        variables[f"{name}_sd"] = (), found.sd[:, at]
-        if people is not None and len(people.value) == len(points):
+        coords["type"] = np.arange(spec.types)
+        for at, name in enumerate(["share", *(f"{name}_type" for name in spec.vary)]):
+            variables[name] = ("type",), found.types[..., at]
+    if spec.normal:
+        for at, name in enumerate(spec.vary):
+            variables[f"{name}_sd"] = (), found.sd[:, at]
+    if people is not None and len(people.value) == len(points):
+        coords["group"] = _coordinate(analysis.problem.people.labels)
+        for at, name in enumerate(spec.vary):
             variables[f"{name}_group"] = ("group",), people.value[..., at]
-            coords["group"] = _coordinate(analysis.problem.people.labels)
     return by_chain(variables, coords)
 
 
 def posterior_groups(
     analysis: Analysis, table: pd.DataFrame, people: OwnValues | None
 ) -> dict[str, xr.Dataset]:
-    """A parameter whose interval has no end has no draws to show either."""
-    if not analysis.spec.draws:
+    """A parameter whose interval has no end is left out, since its draws show only its prior."""
+    spec = analysis.spec
+    if not spec.draws:
         return {}
-    draws = analysis.draws
-    posterior = parameter_group(analysis, draws.points, people)
-    for name in table.index[np.isinf(table[["lower", "upper"]]).any(axis=1)]:
-        posterior[name] *= np.nan
-    statistics = {name: ((), values) for name, values in draws.statistics.items()}
+    posterior = _parameters(analysis, analysis.draws.points, people)
+    notes = []
+    if endless := without_interval(table):
+        kinds = ("_type",) if spec.types > 1 else ("_sd", "_group")
+        own = [name + kind for name in endless if name in spec.vary for kind in kinds]
+        posterior = posterior.drop_vars([*endless, *own], errors="ignore")
+        notes.append(f"The log gives no interval for {', '.join(endless)}, and so no draws.")
+    if people is not None and len(people.value) < spec.draws:
+        notes.append("Each person's draws would take too much memory. See .groups for them.")
+    if notes:
+        posterior.attrs["note"] = " ".join(notes)
+    statistics = {name: ((), values) for name, values in analysis.draws.statistics.items()}
     return {"posterior": posterior, "sample_stats": by_chain(statistics, {})}
 
 
-def _prior_points(priors: Priors, count: int, rng: np.random.Generator) -> Points:
+def prior_points(priors: Priors, count: int, rng: np.random.Generator) -> Points:
     return priors.at_scores(rng.normal(size=(count, len(priors.low))))
 
 
-@compiled
+def with_blank_sites(model: Any) -> ChoiceModel:
+    """A model with a normal population, whose nodes owe nothing to each person's decisions."""
+    sites = blank_sites(*model.population.sites.at.shape)
+    return replace(model, population=replace(model.population, sites=sites))
+
+
+@compiled_quickly
 def _log_densities(priors: Priors, points: Array) -> Array:
     return jax.vmap(priors.log_density)(points)
 
 
-def _log_prior(analysis: Analysis) -> xr.Dataset:
-    """Of each parameter, summed over its types; and of the population's other coordinates."""
+def _log_prior(analysis: Analysis, points: Points) -> xr.Dataset:
+    """Of each parameter, summed over its types; and of each spread, or of the types' log-odds."""
     spec, priors = analysis.spec, analysis.estimate.surface.model.priors
-    points = analysis.draws.points[:, : len(priors.low)]
     with our_modes():
         density = np.asarray(_log_densities(priors, points)) - np.log(priors.stretch(points))
-    owners = [
-        *spec.names,
-        *([f"{name}_sd" for name in spec.vary] if spec.normal else spec.vary * (spec.types - 1)),
-    ]
-    owners += ["share"] * (points.shape[1] - len(owners))
-    summed = pd.DataFrame(density.T).groupby(np.array(owners), sort=False).sum()
-    return by_chain({str(name): ((), row.to_numpy()) for name, row in summed.iterrows()}, {})
+    others = [f"{name}_sd" for name in spec.vary] if spec.normal else spec.vary * (spec.types - 1)
+    owners = np.full(points.shape[1], "share", object)
+    owners[: len(spec.names) + len(others)] = [*spec.names, *others]
+    sums = {name: ((), density[:, owners == name].sum(axis=1)) for name in dict.fromkeys(owners)}
+    return by_chain(sums, {})
 
 
-def _thinned(draws: int, each: int, most: int) -> np.ndarray:
-    """The first draws of each chain, as many as fit."""
-    return np.arange(draws).reshape(CHAINS, -1)[:, : max(most // each // CHAINS, 1)].ravel()
+def _evaluated(
+    surface: Surface, points: Points, progress: bool | None
+) -> Iterator[tuple[slice, Pooled]]:
+    """A few points at a time, with their places."""
+    size = int(np.clip(_MOST_PROBABILITIES // surface.model.panel.counts.size, 1, _MOST_POINTS))
+    with progress_bar(progress, "draw", total=len(points)) as bar:
+        for first in range(0, len(points), size):
+            own = slice(first, first + size)
+            yield own, surface.evaluate(points[own])
+            bar.update(len(points[own]))
 
 
-def _evaluated(surface: Surface, points: Points, keep: Any) -> np.ndarray:
-    """`keep` of the evaluation at each point, a few points at a time."""
-    parts = np.array_split(
-        points, min(len(points), 1 + len(points) * surface.model.panel.counts.size // _AT_ONCE)
-    )
-    return np.concatenate([keep(surface.evaluate(part)) for part in parts])
+def _kept(draws: int, each: int) -> Int[np.ndarray, " draw"]:
+    """The first draws of each chain, as many as fit if each has this many values."""
+    length = max(_MOST_VALUES // each // CHAINS, 1)
+    return np.arange(draws).reshape(CHAINS, -1)[:, :length].ravel()
+
+
+def drawn_actions(
+    probability: Float[np.ndarray, "action *batch"], rng: np.random.Generator
+) -> Int[np.ndarray, "*batch"]:
+    """-1 where the probabilities have no value."""
+    cumulative = probability.cumsum(axis=0)
+    point = (1 - rng.random(cumulative.shape[1:])) * cumulative[-1]
+    return np.where(point > 0, (cumulative < point).sum(axis=0), -1)
+
+
+def _predicted(
+    analysis: Analysis, surface: Surface, points: Points, rng: np.random.Generator
+) -> tuple[Int[np.ndarray, "draw decision"], Float[np.ndarray, "draw person"]]:
+    """The logged decisions drawn again, each in its own situation; and each person's likelihood."""
+    problem, panel = analysis.problem, analysis.estimate.surface.model.panel
+    entries = panel.entries(problem.units.of, problem.moment)
+    size = len(points) * len(panel.weight)
+    points = points[_kept(len(points), len(panel.weight))]
+    replicated = np.isin(np.arange(len(points)), _kept(len(points), len(entries)))
+    kind = np.min_scalar_type(-len(problem.log.actions))
+    actions, likelihoods = [], []
+    for own, found in _evaluated(surface, points, analysis.progress):
+        by_entry = found.probability.reshape(*found.probability.shape[:2], -1)[replicated[own]]
+        actions.append(drawn_actions(by_entry[..., entries].swapaxes(0, 1), rng).astype(kind))
+        likelihood = found.log_likelihood * panel.weight
+        likelihoods.append(likelihood.astype(np.float32) if size > _MOST_DOUBLES else likelihood)
+    return np.concatenate(actions), np.concatenate(likelihoods)
+
+
+def _drawn_group(name: str, values: np.ndarray, axis: str, labels: Any, draws: int) -> xr.Dataset:
+    group = by_chain({name: ((axis,), values)}, {axis: labels})
+    if len(values) < draws:
+        group.attrs["thinned"] = f"the first {len(values) // CHAINS:,} draws of each chain"
+    return group
 
 
 def predictive_groups(analysis: Analysis) -> dict[str, xr.Dataset]:
-    """The prior, the likelihood by person, and the logged decisions drawn again in their own states."""
+    """The groups that are dear to make. One that has too many values says that it is `thinned`."""
     problem, spec, surface = analysis.problem, analysis.spec, analysis.estimate.surface
-    model: Any = surface.model
-    panel, units, rng = model.panel, problem.units, generator(spec.seed, Stream.REPLICATES)
-    points = analysis.draws.points[:, : len(model.priors.low)]
-    entries, decision = panel.entries(units.of, problem.moment), {"decision": problem.decisions}
+    model, units, rng = surface.model, problem.units, generator(spec.seed, Stream.REPLICATES)
+    posterior = analysis.draws.points[:, : len(model.priors.low)]
+    replicates, likelihood = _predicted(analysis, surface, posterior, rng)
 
-    def actions(found: Any) -> np.ndarray:
-        cumulative = found.probability.reshape(*found.probability.shape[:2], -1)[
-            ..., entries
-        ].cumsum(axis=1)
-        drawn = rng.random(cumulative[:, :1].shape) * cumulative[:, -1:]
-        return (cumulative < drawn).sum(axis=1).astype(np.min_scalar_type(-cumulative.shape[1]))
+    prior = prior_points(model.priors, spec.draws, rng)
+    unseen = with_blank_sites(model) if spec.normal else model
+    unseen = replace(unseen, panel=model.panel._replace(counts=0 * model.panel.counts))
+    guesses, _ = _predicted(analysis, surface._replace(model=unseen), prior, rng)
 
-    def replicates(surface: Surface, points: Points) -> xr.Dataset:
-        drawn = _evaluated(
-            surface, points[_thinned(len(points), len(entries), _MOST_REPLICATES)], actions
-        )
-        return by_chain({"action": (("decision",), drawn)}, decision)
-
-    unseen = replace(model, panel=panel._replace(counts=0 * panel.counts))
-    if spec.normal:
-        unseen = replace(
-            unseen,
-            population=replace(
-                model.population, sites=blank_sites(*model.population.sites.at.shape)
-            ),
-        )
-    prior = _prior_points(model.priors, spec.draws, rng)
-    kept = points[_thinned(spec.draws, len(panel.weight), _MOST_LIKELIHOODS)]
-    likelihood = _evaluated(surface, kept, lambda found: found.log_likelihood * panel.weight)
-    labels = {"actions": [*map(str, problem.log.actions)]}
+    decisions, people = {"decision": problem.decisions}, _coordinate(units.labels)
+    constants = {
+        "person": ("decision", units.of),
+        "action_label": ("action_number", [*map(str, problem.log.actions)]),
+    }
+    by_decision = "decision", problem.decisions, spec.draws
     return {
-        "prior": parameter_group(analysis, prior),
-        "log_prior": _log_prior(analysis),
-        "log_likelihood": by_chain(
-            {"decisions": ((units.kind,), likelihood)}, {units.kind: _coordinate(units.labels)}
-        ),
-        "posterior_predictive": replicates(surface, points),
-        "prior_predictive": replicates(surface._replace(model=unseen), prior),
-        "observed_data": xr.Dataset({"action": ("decision", problem.action)}, decision),
-        "constant_data": xr.Dataset({"action_label": ("action_number", labels["actions"])}),
+        "prior": _parameters(analysis, prior),
+        "log_prior": _log_prior(analysis, posterior),
+        "log_likelihood": _drawn_group("decisions", likelihood, units.kind, people, spec.draws),
+        "posterior_predictive": _drawn_group("action", replicates, *by_decision),
+        "prior_predictive": _drawn_group("action", guesses, *by_decision),
+        "observed_data": xr.Dataset({"action": ("decision", problem.action)}, decisions),
+        "constant_data": xr.Dataset(constants, decisions),
     }
 
 
 def left_out(analysis: Analysis) -> xr.DataArray:
-    """Each person's log-likelihood under the fit to the others. Many are left out in folds."""
+    """Each person's log-likelihood at the mode for the others. Many are left out in folds."""
     mode, units = analysis.mode, analysis.problem.units
     surface = mode.surface._replace(model=analysis.estimate.surface.model)
-    fold = np.arange(len(units.labels)) % _MOST_FOLDS
-    count, found = fold.max() + 1, np.zeros(len(fold))
-    fits = surface.maximize(
-        np.tile(mode.point, (count, 1)), [whitening(mode.root)] * count, 100, 1e-5, 4.0, fold
-    )
-    for numbers in np.array_split(
-        np.arange(count), min(count, 1 + count * surface.model.panel.counts.size // _AT_ONCE)
-    ):
-        own = np.flatnonzero(np.isin(fold, numbers))
-        found[own] = surface.evaluate(fits.z[numbers]).log_likelihood[fold[own] - numbers[0], own]
+    fold, basis = np.arange(len(units.labels)) % _MOST_FOLDS, whitening(mode.root)
+    folds, modes = fold.max() + 1, []
+    with progress_bar(analysis.progress, "fit", total=folds) as bar:
+        for first in range(0, folds, _MOST_POINTS):
+            count = min(_MOST_POINTS, folds - first)
+            starts, bases = np.tile(mode.point, (count, 1)), [basis] * count
+            limits: Any = {"steps": 100, "tolerance": 1e-7, "radius": 4.0}
+            modes.append(surface.maximize(starts, bases, left_out=fold - first, **limits).z)
+            bar.update(count)
+    found = np.zeros(len(fold))
+    for own, pooled in _evaluated(surface, np.concatenate(modes), False):
+        people = np.flatnonzero((own.start <= fold) & (fold < own.stop))
+        found[people] = pooled.log_likelihood[fold[people] - own.start, people]
     return xr.DataArray(found * surface.model.panel.weight, {units.kind: _coordinate(units.labels)})
-
-
-def _people(
-    analysis: Analysis, point: np.ndarray, prior: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes, and each person's. Known groups keep their own values, and other people are new."""
-    spec, count = analysis.spec, len(analysis.problem.units.labels)
-    model: Any = analysis.estimate.surface.model
-    if not spec.normal:
-        people = mixtures(model, point[None])
-        odds = model.population.features @ people.odds[0]
-        return people.theta[0], (odds + rng.gumbel(size=(count, odds.shape[1]))).argmax(axis=1)
-    varying, priors = list(spec.varying), model.priors.take(slice(len(spec.names)))
-    theta = np.tile(priors.value(point[: len(spec.names)]), (count, 1))
-    if spec.groups is not None and not prior:
-        theta[:, varying] = own_values(analysis, model, point[None], True).value[0]
-        return theta, np.arange(count)
-    centre, sd = model.population.moments(point)
-    theta[:, varying] = priors.take(varying).value(
-        centre + sd * rng.normal(size=(count, len(varying)))
-    )
-    return theta[:_MOST_NODES], np.arange(count) % _MOST_NODES
-
-
-def simulate(analysis: Analysis, number: int, prior: bool, seed: int) -> Log:
-    """Each episode starts as a logged one does, meets its covariates, and lasts as long at most."""
-    problem, spec, rng = (
-        analysis.problem,
-        analysis.spec,
-        generator(seed, Stream.CALIBRATION, number),
-    )
-    log, used, seen, evidence = (
-        problem.log,
-        problem.decisions,
-        problem.seen,
-        problem.environment.evidence,
-    )
-    index = rng.integers(max(spec.draws, 1))
-    point = analysis.draws.points[index] if spec.draws and not prior else analysis.estimate.point
-    if prior:
-        point = _prior_points(analysis.estimate.surface.model.priors, 1, rng)[0]
-    theta, node = _people(analysis, point, prior, rng)
-
-    opens = np.diff(log.episode[used], prepend=-1) > 0
-    first, length = np.flatnonzero(opens), np.bincount(opens.cumsum() - 1)
-    node, begins, state = (
-        node[problem.units.of[first]],
-        log.stage[used[first]],
-        log.state[used[first]],
-    )
-    varies = any((x[used[1:]] != x[used[:-1]])[~opens[1:]].any() for x in log.covariates.values())
-    ended = log.terminated[used[first + length - 1]] & (not varies and log.offered is None)
-    limit = np.minimum(
-        np.where(ended, spec.horizon or 4 * length.max(), length), (spec.horizon or np.inf) - begins
-    )
-    moves = len(evidence.space.next_state) > 1 and (limit.max() > 1 or problem.uses_dynamics)
-    draw = problem.environment.fitted.draw(spec.seed, index) if moves else None
-
-    stages = spec.horizon or 1
-    if seen.fresh.columns:
-        moments, cases = (
-            Moments(used, log.stage[used]),
-            (node[opens.cumsum() - 1], np.arange(len(used))),
-        )
-    else:
-        moments = seen.grid(stages, False)
-        kinds, kind = np.unique([node, seen.contexts.of[used[first]]], axis=1, return_inverse=True)
-        cases = (
-            np.repeat(kinds[0], stages),
-            (kinds[1][:, None] * stages + np.arange(stages)).ravel(),
-        )
-    at, kernel = (
-        seen.situations(moments, [problem.reward.parts]),
-        draw.kernel if draw and problem.uses_dynamics else None,
-    )
-    policy = probabilities(problem.agent, at, kernel, Asked(theta, np.eye(len(theta)), *cases))
-    if np.isnan(policy).any():
-        raise InputError(
-            "The reward has no finite value in this draw. Give priors that keep it finite."
-        )
-    move = draw and mover(evidence, problem.environment.fitted.transitions.entries, draw, rng)
-
-    episode, steps = np.arange(len(first)), []
-    for step in range(int(limit.max())):
-        row, stage = first[episode] + np.minimum(step, length[episode] - 1), begins[episode] + step
-        case = (
-            row
-            if seen.fresh.columns
-            else kind.ravel()[episode] * stages + np.minimum(stage, stages - 1)
-        )
-        action = (
-            policy[:-1, case, state].cumsum(axis=0)
-            < rng.random(len(row)) * policy[:, case, state].sum(axis=0)
-        ).sum(axis=0)
-        outcome = (
-            move(stage, state, action)
-            if move
-            else np.full(len(row), 0 if len(log.states) == 1 else UNKNOWN)
-        )
-        steps.append(np.stack([episode, used[row], stage, state, action, outcome]))
-        alive = (outcome < len(log.states)) & (step + 1 < limit[episode])
-        episode, state = episode[alive], outcome[alive]
-        if not len(episode):
-            break
-    table = np.concatenate(steps, axis=1)
-    _, source, stage, state, action, outcome = table[:, np.argsort(table[0], kind="stable")]
-    return replace(
-        take(replace(log, binned={}, file=None, action_row=None), source),
-        stage=stage,
-        state=state,
-        action=action,
-        next_state=np.append(evidence.space.next_state, UNKNOWN)[outcome],
-        terminated=outcome >= len(log.states),
-        row=np.arange(len(state)),
-        source="a simulation",
-        declared_states=True,
-        declared_actions=True,
-        notes=(),
-    )

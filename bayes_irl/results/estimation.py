@@ -5,7 +5,8 @@ A table whose field has a title is also printed, reported and exported.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from bayes_irl.results.rendering import (
     Pairs,
     Plot,
     Shown,
-    Table,
+    Tabular,
     Text,
     as_page,
     caution,
@@ -33,14 +34,29 @@ PREDICTED = "the predicted probability"
 
 _SIDES = ("before", "after", "change")
 _INTERVAL = ["lower", "median", "upper"]
-_MOST_ROWS = 40
+_MOST_PRINTED, _MOST_REPORTED = 40, 500  # rows of a further table
+_DIFFERENCE_ENDS = ["difference_lower", "difference_upper"]
 _MOST_IN_ANSWER = 3
-_ASSUMPTIONS = (
+_PLAIN_ASSUMPTIONS = (
     "The expert is soft-optimal (logit): it plans for this reward, and each choice carries its own "
     "random shock.",
     "The state holds all that the expert minds, and the expert knows the true dynamics.",
     "Episodes, or their clusters if any are declared, are independent of each other.",
 )
+
+
+def sentences(*texts: str) -> list[str]:
+    return [own for text in texts for own in re.split(r"(?<=\.) (?=\S)", text) if own]
+
+
+def said_once(notes: Iterable[str], said: Iterable[str] = ()) -> list[str]:
+    """The notes, less the sentences that an earlier one has, or that have been `said`."""
+    known, found = set(sentences(*said)), []
+    for own in map(sentences, notes):
+        if new := [sentence for sentence in own if sentence not in known]:
+            found.append(" ".join(new))
+        known.update(own)
+    return found
 
 
 class Estimates(NamedTuple):
@@ -61,6 +77,7 @@ class Estimation:
     """
 
     table: pd.DataFrame
+    derived: pd.DataFrame | None = field(default=None, metadata={"title": "Derived quantities"})
     spread: pd.DataFrame | None = field(
         default=None, metadata={"title": "The standard deviation over people", "quantity": "{} sd"}
     )
@@ -71,6 +88,7 @@ class Estimation:
     choices: pd.DataFrame
     log_likelihood: float
     notes: tuple[str, ...]
+    assumptions: tuple[str, ...] = _PLAIN_ASSUMPTIONS
     about: dict[str, Any]
     delta: float
     tree: xr.DataTree
@@ -82,7 +100,9 @@ class Estimation:
     @property
     def warnings(self) -> list[str]:
         """Every note, and the message of every failed check, once."""
-        return list(dict.fromkeys([*self.notes, *failures(self.checks)["message"]]))
+        found = list(dict.fromkeys([*self.notes, *failures(self.checks)["message"]]))
+        further = (note for own in further_tables(self) for note in own.frame.get("note", ()))
+        return [*found, *said_once(dict.fromkeys(further), found)]
 
     @property
     def answer(self) -> str:
@@ -116,10 +136,10 @@ class Estimation:
             f"expert is soft-optimal for a reward of this form. {maximum}"
         )
 
-    def shown(self, frame: pd.DataFrame) -> Table:
+    def shown(self, frame: pd.DataFrame) -> Tabular:
         """The interval, if there are draws, and then the other figures."""
         others = [name for name in frame if name not in (*_INTERVAL, "note")]
-        return Table(frame[_INTERVAL + others if self.sampled else others], digits=4)
+        return Tabular(frame[_INTERVAL + others if self.sampled else others], digits=4)
 
     def blocks(self) -> Iterator[Block]:
         used = f", fitted to {self.about['decisions']}" if "decisions" in self.about else ""
@@ -127,9 +147,11 @@ class Estimation:
         yield f"Log-likelihood {self.log_likelihood:,.3f} ({self.about['conditions']})"
         yield self.shown(self.table)
         for name, frame, title, _ in further_tables(self):
-            cut = f" ({_MOST_ROWS} of the {len(frame):,} rows of .{name})"
-            yield f"{title}{cut if len(frame) > _MOST_ROWS else ''}:"
-            yield self.shown(frame.head(_MOST_ROWS))
+            if len(frame) > _MOST_PRINTED:
+                yield f"{title}: see the {len(frame):,} rows of .{name}."
+            else:
+                yield f"{title}:"
+                yield self.shown(frame.drop(columns=_DIFFERENCE_ENDS, errors="ignore"))
         yield self.legend
         yield failed_names(self.checks)
         yield Notes(self.warnings)
@@ -149,10 +171,12 @@ class WhatIf(Shown):
     """Outcomes before and after a change. `Inference.what_if` makes one.
 
     Attributes:
-        table: One row for each outcome, with the posterior medians `before`, `after` and `change`,
-            the ends of each one's interval (as `change_lower` and `change_upper`), and a `note`.
+        table: One row for each outcome, and for each value of a sweep or of `by`. It has the
+            medians `before`, `after` and `change`, the ends of each one's interval (as
+            `change_lower` and `change_upper`), each one under the written model at its maximum (as
+            `change_mle`), and a `note`.
         change: What was changed, in words.
-        over: "episode" for sums over an episode, or "long-run" for means per decision.
+        over: "episode" or a number of decisions for sums, and "long-run" or "log" for means.
         delta: The probability of error allowed at each end of an interval.
     """
 
@@ -168,7 +192,23 @@ class WhatIf(Shown):
         return what_if(self)
 
     def _blocks(self) -> list[Block]:
-        return [f"What if {self.change}?", *_what_if_body(self)]
+        return what_if_blocks(self)
+
+
+def what_if_blocks(found: WhatIf, checks: pd.DataFrame | None = None) -> list[Block]:
+    """Under a fit that has shown its failed `checks`, they are named and not repeated."""
+    sides = by_side(found)
+    if sides["lower"].notna().any():
+        sure = f"and each end of an interval is wrong in about {100 * found.delta:g}% of logs"
+        shown = sides[[*_INTERVAL, *sides.columns.difference([*_INTERVAL, "note"])]]
+    else:
+        sure, shown = "at the maximum likelihood", sides[["median"]].set_axis(["value"], axis=1)
+    said = [] if checks is None else failures(checks)["message"].tolist()
+    notes = said_once(sides["note"].unique(), said)
+    if said:
+        notes.insert(0, "The checks that the fit failed cast doubt on this too.")
+    legend = f"These are expected {measure(found.over)}, {sure}."
+    return [f"What if {found.change}?", Tabular(shown), legend, Notes(notes)]
 
 
 def measure(over: str | int) -> str:
@@ -196,17 +236,6 @@ def by_side(found: WhatIf) -> pd.DataFrame:
     return pd.DataFrame(columns, index).assign(note=table["note"].to_numpy().repeat(len(_SIDES)))
 
 
-def _what_if_body(found: WhatIf) -> list[Block]:
-    sides = by_side(found)
-    if sides["lower"].notna().any():
-        sure = f"and each end of an interval is wrong in about {100 * found.delta:g}% of logs"
-        shown = sides[[*_INTERVAL, *sides.columns.difference([*_INTERVAL, "note"])]]
-    else:
-        sure, shown = "at the maximum likelihood", sides[["median"]].set_axis(["value"], axis=1)
-    notes = [note for note in sides["note"].unique() if note]
-    return [Table(shown), f"These are expected {measure(found.over)}, {sure}.", Notes(notes)]
-
-
 def report(
     estimation: Estimation, what_ifs: Mapping[str, WhatIf], path: str | os.PathLike[str] | None
 ) -> str:
@@ -227,29 +256,39 @@ def _report(estimation: Estimation, what_ifs: Mapping[str, WhatIf]) -> Iterator[
         estimation.shown(estimation.table),
     )
     if estimation.sampled:
-        yield Plot(plots.parameters(estimation), "the parameters' posterior")
-    for _, frame, title, _ in further_tables(estimation):
-        yield from section(title, estimation.shown(frame))
-        if len(frame):
+        yield Plot(plots.parameters(estimation), "the parameters' posterior and prior")
+    for name, frame, title, _ in further_tables(estimation):
+        yield from section(title, estimation.shown(frame.head(_MOST_REPORTED)))
+        if len(frame) > _MOST_REPORTED:
+            yield Text(f"The CSV file and .{name} have all {len(frame):,} rows.", "aside")
+        if len(frame) and name != "derived":
             yield Plot(plots.intervals(frame), title)
     if priors := about.pop("priors", None):
         yield from section("Priors", priors if isinstance(priors, str) else Pairs(priors))
     yield from section("Warnings", Notes(estimation.warnings or ["There are none."]))
     for name, found in what_ifs.items():
-        title = f"What if {found.change}?"
+        title, *body = what_if_blocks(found, checks)
         named = not name.isdigit() and not name.startswith(found.change)
-        yield from section(f"{name}: {title}" if named else title, *_what_if_body(found))
-        yield Plot(plots.what_if(found), title)
+        yield from section(f"{name}: {title}" if named else str(title), *body)
+        yield Plot(plots.what_if(found), str(title))
     yield from section(
         "Predicted and logged choices",
         "If the reward has the right form, most dots lie in their bars. A run of dots on one side "
         "points to a missing term.",
         Plot(plots.choices(estimation), "predicted and logged choices"),
     )
+    if (check := plots.people(estimation)) is not None:
+        yield from section(
+            "A posterior predictive check",
+            "In each draw, every logged decision is made again in its own situation. The people "
+            "are then ranked by how often they chose an action. A line that is steeper than its "
+            "band means that people differ more than the model says.",
+            Plot(check, "each person's logged and replicated choices"),
+        )
     yield from section(
-        "Checks", Table(checks.set_index("check")[["value", "low", "high", "passed"]])
+        "Checks", Tabular(checks.set_index("check")[["value", "low", "high", "passed"]])
     )
-    assumptions = list(_ASSUMPTIONS)
+    assumptions = list(estimation.assumptions)
     if what_ifs:
         assumptions.append("After a change the expert plans again, and all else stays as it was.")
     yield from section("Assumptions", Notes(assumptions))

@@ -20,6 +20,8 @@ _MOST_ACTIONS = 5
 _MOST_INTERVALS = 20
 _MOST_BINNINGS = 8
 _MOST_PANELS = 12
+_LEAST_DECISIONS = 3  # of a typical person
+_REPLICATES = 50  # from each chain
 
 
 def _few_figures(axes: Axes) -> None:
@@ -73,43 +75,91 @@ def choices(estimation: Estimation) -> Figure:
     return made
 
 
-def parameters(estimation: Estimation) -> Figure:
-    """A histogram of each parameter's draws, over its interval and its maximum likelihood."""
-    table = estimation.table.iloc[:_MOST_PANELS]
-    made, panels = drawing.new_panels(len(table), 3, 1.9)
-    for axes, (name, row) in zip(panels, table.iterrows(), strict=True):
-        draws = estimation.tree["posterior"][name].to_numpy().ravel()
-        ends = row[["lower", "upper"]].to_numpy(float)
-        span = np.quantile(draws, [0.002, 0.998])
-        counts, edges = np.histogram(draws, 30, tuple(span))
-        axes.stairs(counts / counts.max(), edges, fill=True, color=GREY, lw=0)
-        left, right = np.where(np.isfinite(ends), ends, span)
-        axes.hlines(-0.08, left, right, BLUE, lw=5)
-        axes.plot(row["median"], -0.08, "o", color=INK, mfc="white", ms=5)
-        axes.axvline(row["mle"], color=INK, ls="--", lw=1)
-        axes.set(yticks=[], ylim=(-0.18, 1.05))
-        axes.spines["left"].set_visible(False)
-        axes.set_xlabel(short(name), **PLAIN)
-        _few_figures(axes)
+def people(estimation: Estimation) -> Figure | None:
+    """Each person's share of an action, in rising order, beside the same in the replicates.
+
+    It is None without replicates, or if most people made too few decisions to have a share.
+    """
+    tree = estimation.tree
+    if "posterior_predictive" not in tree.children:
+        return None
+    person, logged = (
+        tree["constant_data"]["person"].to_numpy(),
+        tree["observed_data"]["action"].to_numpy(),
+    )
+    decisions = np.bincount(person)
+    if np.median(decisions) < _LEAST_DECISIONS:
+        return None
+    drawn = tree["posterior_predictive"]["action"][:, :_REPLICATES].to_numpy()
+    every = np.vstack([logged, drawn.reshape(-1, len(logged))])
+    labels = tree["constant_data"]["action_label"].to_numpy().tolist()
+    actions, levels = _shown_actions(estimation.choices), np.linspace(0, 1, 101)
+    made, panels = drawing.new_panels(len(actions), 2 if len(actions) == 4 else 3, 2.3)
+    for axes, action in zip(panels, actions, strict=True):
+        shares = [np.bincount(person, own) / decisions for own in every == labels.index(action)]
+        ranked = np.quantile(shares, levels, axis=1)
+        band = np.quantile(ranked[:, 1:], [estimation.delta, 1 - estimation.delta], axis=1)
+        axes.fill_between(100 * levels, *band, color=BLUE, alpha=0.3, lw=0)
+        axes.plot(100 * levels, ranked[:, 0], color=INK, lw=1.2)
+        axes.set_title(f"action {short(action)}", fontsize="medium", loc="left", **PLAIN)
+        axes.set(xlabel="percentile of the people", ylabel="share of their decisions")
+    level = f"{100 * (1 - 2 * estimation.delta):g}%"
     handles = [
-        Patch(color=GREY, label="posterior draws"),
-        Line2D([], [], color=BLUE, lw=5, label="lower to upper"),
-        Line2D([], [], color=INK, marker="o", mfc="white", ls="", label="median"),
-        Line2D([], [], color=INK, ls="--", lw=1, label="maximum likelihood"),
+        Line2D([], [], color=INK, lw=1.2, label="logged"),
+        Patch(color=BLUE, alpha=0.3, label=f"{level} of the replicates"),
     ]
     drawing.legend(made, handles)
     return made
 
 
+def parameters(estimation: Estimation) -> Figure:
+    """Each parameter's posterior and prior on one scale, over its interval and its maximum."""
+    table, tree = estimation.table.iloc[:_MOST_PANELS], estimation.tree
+    made, panels = drawing.new_panels(len(table), 3, 2.0)
+    for axes, (name, row) in zip(panels, table.iterrows(), strict=True):
+        axes.set(yticks=[], ylim=(-0.18, 1.05))
+        axes.spines["left"].set_visible(False)
+        axes.set_xlabel(short(name), **PLAIN)
+        if np.isinf(row[["lower", "upper"]].to_numpy(float)).any():
+            words = f"no interval:\n{figure(row['lower'])} to {figure(row['upper'])}"
+            axes.text(0.5, 0.5, words, ha="center", va="center", transform=axes.transAxes)
+            axes.set_xticks([])
+            continue
+        draws = tree["posterior"][name].to_numpy().ravel()
+        counts, edges = np.histogram(draws, 30, tuple(np.quantile(draws, [0.002, 0.998])))
+        axes.stairs(counts / counts.max(), edges, fill=True, color=GREY, lw=0)
+        if "prior" in tree.children:
+            prior = tree["prior"][name].to_numpy().ravel()
+            heights = np.histogram(prior, edges[::5])[0] / 5 / counts.max()
+            axes.stairs(heights, edges[::5], baseline=None, color=PALETTE[1], lw=1.5)
+            low, high = np.quantile(prior, [estimation.delta, 1 - estimation.delta])
+            words = f"prior: {figure(low, 2)} to {figure(high, 2)}"
+            axes.set_title(words, fontsize="small", color=PALETTE[1])
+        axes.hlines(-0.08, row["lower"], row["upper"], BLUE, lw=5)
+        axes.plot(row["median"], -0.08, "o", color=INK, mfc="white", ms=5)
+        axes.axvline(row["mle"], color=INK, ls="--", lw=1)
+        _few_figures(axes)
+    handles = [
+        Patch(color=GREY, label="posterior"),
+        Line2D([], [], color=BLUE, lw=5, label="lower to upper"),
+        Line2D([], [], color=INK, marker="o", mfc="white", ls="", label="median"),
+        Line2D([], [], color=INK, ls="--", lw=1, label="maximum likelihood"),
+    ]
+    if "prior" in tree.children:
+        handles.insert(1, Line2D([], [], color=PALETTE[1], lw=1.5, label="prior"))
+    drawing.legend(made, handles, len(handles))
+    return made
+
+
 def intervals(table: pd.DataFrame) -> Figure:
-    """A panel for each parameter, with a row for each type or group, or else one panel.
+    """A panel for each parameter, with a row for each type or group, or else one row.
 
     The parameter is the index's last level. Of many rows, evenly spaced ranks are shown.
     """
     table = table.assign(median=table["median"].fillna(table["mle"]))
-    parts = [("", table)]
-    if table.index.nlevels > 1:
-        parts = [(name, own.droplevel(-1)) for name, own in table.groupby(level=-1, sort=False)]
+    if table.index.nlevels == 1:
+        table = pd.concat({"": table})
+    parts = [(name, own.droplevel(-1)) for name, own in table.groupby(level=-1, sort=False)]
     parts = parts[:_MOST_PANELS]
     rows = min(max(len(own) for _, own in parts), _MOST_INTERVALS)
     made, panels = drawing.new_panels(len(parts), 3, 0.7 + 0.22 * rows, margin=0.1)

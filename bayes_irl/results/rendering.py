@@ -39,7 +39,7 @@ class Text:
 
 
 @dataclass
-class Table:
+class Tabular:
     """A frame, with its numbers to `digits` significant digits. `left` names columns of words."""
 
     frame: pd.DataFrame
@@ -65,6 +65,9 @@ class Table:
             [*map(str, own), *(cell(value, self.digits) for value in row)]
             for own, row in zip(labels, values, strict=True)
         ]
+
+
+Table = Tabular
 
 
 @dataclass
@@ -120,7 +123,7 @@ class Folded:
     opened: bool = False
 
 
-Block = str | Text | Table | Notes | Pairs | Finding | Plot | Folded
+Block = str | Text | Tabular | Notes | Pairs | Finding | Plot | Folded
 
 
 class Shown:
@@ -169,7 +172,7 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 
 def _block_text(block: Block) -> str:
-    if isinstance(block, Table):
+    if isinstance(block, Tabular):
         return "\n".join(_table_lines(block))
     if isinstance(block, Notes):
         indents: Any = {"initial_indent": "- ", "subsequent_indent": "  "}
@@ -178,7 +181,7 @@ def _block_text(block: Block) -> str:
     return fill(block if isinstance(block, str) else block.words, WIDTH)
 
 
-def _table_lines(table: Table) -> list[str]:
+def _table_lines(table: Tabular) -> list[str]:
     """A first label that is too long gets a line of its own. If cut, two might look alike."""
     rows = [[" ".join(text.split()) for text in row] for row in (table.head, *table.rows)]
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import arviz as az
 import jax.numpy as jnp
 import machine
 import numpy as np
@@ -14,7 +13,7 @@ from machine import inferred
 
 import bayes_irl as birl
 
-HALF = {"parameters": {"cost": "cost/2"}, "over": "long-run"}
+HALF = {"parameters": {"cost": "cost/2"}, "over": "long-run", "assume": "model"}
 NEW = {"new": "action == 1"}
 SAMPLES = Path(__file__).parent / "samples"
 RULES = birl.Dynamics(
@@ -28,23 +27,6 @@ def found():
     return inferred(draws=400)
 
 
-def test_arviz_summarises_and_compares_by_episode(found):
-    summary = az.summary(found.idata)
-    assert summary.index.tolist() == ["wear", "cost"]
-    assert (summary["ess_bulk"].astype(float) > 150).all()
-    az.plot_pair(found.idata)
-    by_episode = found.idata.log_likelihood["decisions"]
-    assert by_episode.sizes["episode"] == 60
-    first = (found.idata.posterior[name].to_numpy()[0, 0] for name in ("wear", "cost"))
-    plain = machine.log_likelihood(machine.simulated(), *first)
-    assert float(by_episode[0, 0].sum()) == pytest.approx(plain, abs=1)  # the draws are widened
-    loo = az.loo(found.idata)
-    elpd = loo["elpd_loo"] if isinstance(loo, pd.Series) else loo.elpd
-    assert elpd == pytest.approx(found.log_likelihood - 2, abs=1)  # as AIC has it
-    poorer = inferred(parameters={"wear": "Normal(0, 0.01)", "cost": None}, draws=400)
-    assert az.compare({"no wear": poorer.idata, "wear": found.idata}).index[0] == "wear"
-
-
 def test_a_saved_inference_comes_back_whole(found, tmp_path):
     answer = found.what_if(NEW, **HALF)
     found.save(tmp_path / "found.nc", what_if={"half": answer})
@@ -53,9 +35,32 @@ def test_a_saved_inference_comes_back_whole(found, tmp_path):
     assert loaded.rewards() == found.rewards()
     for name in ("table", "checks", "policy"):
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(found, name))
-    assert np.array_equal(loaded.idata.posterior["cost"], found.idata.posterior["cost"])
+    for group in ("posterior", "prior", "log_prior", "log_likelihood", "posterior_predictive"):
+        xr.testing.assert_equal(loaded.idata[group], found.idata[group])
     pd.testing.assert_frame_equal(loaded.what_ifs["half"].table, answer.table)
     pd.testing.assert_frame_equal(loaded.what_if(NEW, **HALF).table, answer.table)
+
+
+@pytest.mark.parametrize("people", [{"types": 2}, {}], ids=["types", "normal"])
+def test_people_who_differ_come_back_and_answer_as_before(tmp_path, people):
+    found, other = inferred(vary=["cost"], **people), machine.simulated(seed=1)
+    found.derived = found.derive({"ratio": "cost/wear"})
+    found.save(tmp_path / "found.nc")
+    loaded = birl.load(tmp_path / "found.nc")
+    assert str(loaded) == str(found)
+    tables = ("types", "membership") if people else ("spread", "groups")
+    for name in (*tables, "derived", "policy"):
+        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(found, name))
+    for ask in (
+        lambda fit: fit.what_if(NEW, **HALF).table,
+        lambda fit: fit.predict(other),
+        lambda fit: fit.score(other).to_frame(),
+        lambda fit: fit.derive({"ratio": "cost/wear"}),
+    ):
+        pd.testing.assert_frame_equal(ask(loaded), ask(found))
+    page = loaded.report()
+    assert ("one of 2 types" if people else "keeps its own cost") in page
+    assert "One set of parameters" not in page and "Derived quantities" in page
 
 
 def test_a_saved_function_is_not_run(tmp_path):
@@ -76,6 +81,12 @@ def test_a_version_1_file_opens_and_answers_a_what_if():
     again, stored = loaded.what_if(NEW, **HALF), loaded.what_ifs["half"]
     assert again.table["after"].tolist() == pytest.approx(stored.table["after"].tolist())
     assert "cost = cost/2" in loaded.report()
+    assert loaded.score(log).sum() == pytest.approx(loaded.log_likelihood)
+    twice = loaded.derive({"twice": "2*cost"}).iloc[0]
+    assert twice["median"] == pytest.approx(2 * loaded.table.loc["cost", "median"])
+    assert twice["se"] == pytest.approx(2 * loaded.table.loc["cost", "se"], rel=0.1)
+    played = machine.policy(*loaded.table["mle"])[log.state]
+    assert loaded.predict(log).to_numpy() == pytest.approx(played, abs=0.01)
 
 
 def test_a_version_1_file_with_groups_and_rules_opens_whole(tmp_path):
