@@ -1,5 +1,6 @@
 """The steps from a specification to its draws. Each is taken once, when it is first needed."""
 
+import math
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
@@ -8,16 +9,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from bayes_irl._util.arviz_data import check_draws
+from bayes_irl._util.checks import Check, within
 from bayes_irl._util.compiled import our_modes
 from bayes_irl.choice.model import ChoiceModel, Mixture
 from bayes_irl.choice.normal import Individuals, quadrature
 from bayes_irl.choice.priors import join, normal
 from bayes_irl.inference.draws import Draws, Resampling, bootstrap, find_tilt, nuts
 from bayes_irl.inference.identification import Identification, identify
-from bayes_irl.inference.maximum import Estimate, Maximum, find_maximum
+from bayes_irl.inference.maximum import Estimate, Maximum, expand, find_maximum
 from bayes_irl.inference.optimize import Basis, Points, Surface, squared, whitening
 from bayes_irl.inference.populations import (
     embedded,
@@ -38,7 +40,10 @@ FEW_PEOPLE = 30
 _DRAW_NODES = 25  # for each person's integral in a draw
 _MANY_CLUSTERS = 5000  # their scores' variance is then as good as known
 _WIDER_DRAWS = 400
+_IN_TAIL = 5  # draws beyond each end, at least
 _NEAR = 3.0  # nats
+_NOISE_DRAWS = 12
+_NOISY, _SWAMPED = 0.3, 0.8  # shares of the information
 
 
 class Errors(NamedTuple):
@@ -72,7 +77,44 @@ class Analysis:
 
     @cached_property
     def identification(self) -> Identification:
-        return identify(self.problem, self.maximum)
+        """A parameter that noise in the dynamics swamps is open at both ends."""
+        found, swamped = identify(self.problem, self.maximum), self.dynamics_noise[1]
+        priors, names = self.maximum.estimate.surface.model.priors, np.array(self.spec.names)
+        bounds = np.where(swamped[:, None], np.column_stack(priors[:2]), found.bounds)
+        notes = {
+            name: f"The logs cannot tell the effect of {name} from noise in the dynamics."
+            for name in names[swamped].tolist()
+        }
+        return found._replace(open=found.open | swamped, bounds=bounds, notes=found.notes | notes)
+
+    @cached_property
+    def dynamics_noise(self) -> tuple[float, Bool[np.ndarray, " parameter"]]:
+        """The largest share of the information that may be noise, and the parameters it swamps.
+
+        Where all actions lead to much the same states, what sets them apart in the mean dynamics
+        is partly chance. A draw of the dynamics adds about as much chance again, so the share is
+        measured by the information that a draw adds.
+        """
+        surface, point = self.maximum.estimate[:2]
+        basis, added = self._informed, []
+        for index in range(_NOISE_DRAWS if surface.joint is not None and basis.size else 0):
+            kernel = self.problem.environment.fitted.draw(self.spec.seed, index).kernel
+            if here := expand(surface._replace(kernel=kernel), point, surface.guesses[0]):
+                root = here.fisher @ basis
+                added.append(root.T @ root - np.eye(basis.shape[1]))
+        if not added:
+            return 0.0, np.zeros(len(point), bool)
+        share, axes = np.linalg.eigh(np.mean(added, axis=0))
+        variance = (basis @ axes) ** 2
+        return max(share[-1], 0.0), variance @ (share > _SWAMPED) > variance.sum(axis=1) / 4
+
+    def noise_check(self) -> Check:
+        fault = (
+            "This fit rests on where the actions lead, and the logs show that only roughly. So mle "
+            "and se may be far off: go by lower and upper. Say more about the dynamics with "
+            "model=, or add a behavior= log."
+        )
+        return within("noise in the dynamics", self.dynamics_noise[0], 0, _NOISY, fault=fault)
 
     def with_types(self, count: int) -> Estimate:
         return self.maximum.estimate if count == 1 else fit_types(self.problem, self.maximum, count)
@@ -258,7 +300,8 @@ class Analysis:
     @cached_property
     def wider(self) -> Wider:
         spec = self.spec
-        draws = min(spec.draws, check_draws(max(_WIDER_DRAWS, int(np.ceil(5 / spec.delta)))))
+        least = math.ceil(_IN_TAIL / spec.delta)
+        draws = min(spec.draws, check_draws(max(_WIDER_DRAWS, least)))
         if self.by_nuts:
             return Wider([self._by_nuts(True, draws)], False)
         modes = fit_wider(self.problem, self.maximum, self.mode)
@@ -271,7 +314,8 @@ class Analysis:
         for mode in modes[: 2 if wide - narrow < _NEAR else 1]:
             basis = mode.surface.rewhitened(mode.point, whitening(mode.root, mode.free), 0.1)
             how: Any = {"rugged": False, "tolerance": 0.02, "progress": self.progress}
-            found.append(bootstrap(mode, basis, self.resampling, draws, **how))
+            count = max(draws // 2, min(draws, least)) if found else draws
+            found.append(bootstrap(mode, basis, self.resampling, count, **how))
         return Wider(found, False)
 
     def maxima_in(self, model: ChoiceModel) -> Points:

@@ -200,7 +200,7 @@ def bootstrap(
     found = map_draws(_refit, job, range(draws), executor=executor, progress=progress)
     fault = (
         f"The search did not converge in {1 - found.converged.mean():.0%} of the draws, so the "
-        "intervals may be wrong. Give the parameters firmer priors, or fix one that is not identified."
+        "intervals may be wrong. Give the parameters firmer priors, or fix one."
     )
     check = within("draws", found.converged.mean(), 0.9, 1, fault=fault)
     points, tilts = np.hsplit(found.z, [len(basis)])
