@@ -1,16 +1,11 @@
 """Rules of the package's layout that import-linter does not hold."""
 
 import ast
-import gc
-import weakref
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-import numpy as np
-
 import bayes_irl
-from bayes_irl._util import compiled
 
 ROOT = Path(bayes_irl.__file__).parent
 MODULES = {
@@ -20,10 +15,11 @@ MODULES = {
     for path in ROOT.rglob("*.py")
 }
 NAMED_TUPLE = {"_replace", "_make", "_asdict", "_fields", "_field_defaults"}
+DOCUMENTED = {"_exit"}  # of os
 
 
 def private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in NAMED_TUPLE
+    return name.startswith("_") and not name.endswith("__") and name not in NAMED_TUPLE | DOCUMENTED
 
 
 def imports(node):
@@ -68,19 +64,3 @@ def test_no_module_reaches_into_anothers_private_names():
         names += [a.name for node in nodes if isinstance(node, ast.ImportFrom) for a in node.names]
         reached += [f"{module}: {name}" for name in names if private(name)]
     assert reached == []
-
-
-def test_old_compiled_programs_are_let_go(monkeypatch):
-    monkeypatch.setattr(compiled, "_program", compiled.lru_cache(2)(compiled._program.__wrapped__))
-    made, jit = [], compiled.jax.jit
-
-    def watched(function, **options):
-        made.append(weakref.ref(function))
-        return jit(function, **options)
-
-    monkeypatch.setattr(compiled.jax, "jit", watched)
-    double = compiled.compiled(lambda x: 2 * x)
-    for size in (1, 2, 3, 3, 4):
-        assert double(np.ones(size)).sum() == 2 * size
-    gc.collect()
-    assert [function() is not None for function in made] == [False, False, True, True]

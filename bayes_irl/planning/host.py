@@ -35,6 +35,8 @@ __all__ = [
     "uniform_policy",
 ]
 
+_FEW_VALUES = 500_000  # so few that keeping every stage costs nothing
+
 
 def converged(found: Any) -> np.ndarray:
     """A result of the planner as a NumPy array, unless it holds the NaN of a failed solve."""
@@ -89,11 +91,21 @@ def plan(
     *,
     guess: Any = None,
     tolerance: float = EXACT,
-    **options: bool,
+    every_stage: bool = False,
 ) -> Any:
-    """`planner.plan`. Policy iteration is slow to compile, so that is done once, and if needed."""
-    if task.horizon is not None or kernel.layers is not None:
-        return planner.plan(task, kernel, strategy, **options)
+    """`planner.plan`, in as few programs as will serve: they take longer to compile than to run.
+
+    So an optimum always has a share, and policy iteration is compiled once, and only if needed.
+    """
+    if strategy.policy is None and strategy.actions is None and not task.noise.smooth:
+        full = in_full(task, strategy)
+        strategy = replace(strategy, share=full.share, free_to=full.free_to)
+    if kernel.layers is not None:
+        return planner.plan(task, kernel, strategy, every_stage=every_stage)
+    if task.horizon is not None:
+        few = task.horizon * task.pair[0, 0].size <= _FEW_VALUES
+        values = np.asarray(planner.plan(task, kernel, strategy, every_stage=every_stage or few))
+        return values if every_stage else values[:1]
     values = np.zeros((1, *task.pair.shape[2:])) if guess is None else guess
     if sweeps_first(task):
         values, done = _by_sweeps((task, kernel, strategy), tolerance, values)
