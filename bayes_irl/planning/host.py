@@ -32,6 +32,7 @@ __all__ = [
     "plan",
     "policy_return",
     "state_occupancy",
+    "sweep",
     "uniform_policy",
 ]
 
@@ -83,6 +84,28 @@ def in_full(task: Task, strategy: Strategy) -> Strategy:
 _by_sweeps, _by_newton = compiled_quickly(by_sweeps), compiled_quickly(by_newton)
 
 
+def _with_share(task: Task, strategy: Strategy) -> Strategy:
+    """An optimum with a share and a sign, so that its kinds are one program."""
+    if strategy.policy is not None or strategy.actions is not None:
+        return strategy
+    full = in_full(task, strategy)
+    return replace(strategy, share=full.share, free_to=full.free_to)
+
+
+def _start(task: Task, guess: Any) -> np.ndarray:
+    return np.zeros((1, *task.pair.shape[2:])) if guess is None else guess
+
+
+def sweep(
+    task: Task, kernel: Kernel, strategy: Strategy, guess: Any, tolerance: float
+) -> tuple[np.ndarray, bool]:
+    """The values from value iteration alone, and whether it converged."""
+    problem = task, kernel, _with_share(task, strategy)
+    with our_modes():
+        values, done = _by_sweeps(problem, tolerance, _start(task, guess))
+        return np.asarray(values), bool(done)
+
+
 @_on_host
 def plan(
     task: Task,
@@ -93,25 +116,18 @@ def plan(
     tolerance: float = EXACT,
     every_stage: bool = False,
 ) -> Any:
-    """`planner.plan`, in as few programs as will serve: they take longer to compile than to run.
-
-    So an optimum always has a share, and policy iteration is compiled once, and only if needed.
-    """
-    if strategy.policy is None and strategy.actions is None and not task.noise.smooth:
-        full = in_full(task, strategy)
-        strategy = replace(strategy, share=full.share, free_to=full.free_to)
+    """`planner.plan`, in as few programs as will serve: they compile for longer than they run."""
     if kernel.layers is not None:
-        return planner.plan(task, kernel, strategy, every_stage=every_stage)
+        return planner.plan(task, kernel, _with_share(task, strategy), every_stage=every_stage)
     if task.horizon is not None:
-        few = task.horizon * task.pair[0, 0].size <= _FEW_VALUES
-        values = np.asarray(planner.plan(task, kernel, strategy, every_stage=every_stage or few))
-        return values if every_stage else values[:1]
-    values = np.zeros((1, *task.pair.shape[2:])) if guess is None else guess
+        kept = every_stage or task.horizon * task.pair[0, 0].size <= _FEW_VALUES
+        values = planner.plan(task, kernel, _with_share(task, strategy), every_stage=kept)
+        return values if every_stage else np.asarray(values)[:1]
     if sweeps_first(task):
-        values, done = _by_sweeps((task, kernel, strategy), tolerance, values)
+        guess, done = sweep(task, kernel, strategy, guess, tolerance)
         if done:
-            return values
-    return _by_newton((task, kernel, in_full(task, strategy)), tolerance, values)
+            return guess
+    return _by_newton((task, kernel, in_full(task, strategy)), tolerance, _start(task, guess))
 
 
 @_on_host

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +28,7 @@ from bayes_irl.screening.guard import (
 from bayes_irl.screening.solver import (
     LIGHT,
     TOLERANCE,
+    Method,
     SeriesValues,
     error_share,
     float32_serves,
@@ -74,7 +76,7 @@ class Job(NamedTuple):
 
 class _Shared(NamedTuple):
     job: Job
-    guesses: list[SeriesValues | None]
+    guesses: tuple[SeriesValues | None, ...]
     likelihood: EpisodeLikelihood | None
     seed: SeedKey
     stride: Any
@@ -91,7 +93,7 @@ def _optimal_returns(task: Task, cases: Float[Array, "case reward"], single: boo
     )
 
 
-def _draw(shared: _Shared, index: Array, *, single: bool) -> Drawn:
+def _draw(shared: _Shared, index: Array, *, method: Method) -> Drawn:
     """The races mean nothing unless the draw is guarded: their solves are then left out."""
     (posterior, guard, uncovered), guesses, likelihood, seed, stride = shared
     streams = np.array([Stream.MODEL, Stream.GUARD])
@@ -106,8 +108,8 @@ def _draw(shared: _Shared, index: Array, *, single: bool) -> Drawn:
     every, planned = line_up(guard, uncovered, shares, policy), []
     for series, own in zip(every, guesses, strict=True):
         count = jnp.where(guarded, len(series), 0 if planned else cases)
-        planned.append(plan_series(series, draw.kernel, own, count, single))
-    values = jnp.concatenate(planned)
+        planned.append(plan_series(series, draw.kernel, own, count, method))
+    values, single = jnp.concatenate(planned), method.single
     expert = policy_return(
         guard.task, draw.kernel, draw.policy, draw.start, tolerance=TOLERANCE / 10, single=single
     )
@@ -143,11 +145,12 @@ def run_draws(
     guard, mean = job.guard, fitted.mean
     policy = mean.policy if guard.expert is None else guard.expert.mean
     every = line_up(guard, job.uncovered, mean_shares(guard), policy)
-    guesses = [guesses_for(series, mean.kernel) for series in every]
+    guesses, swept = zip(*(guesses_for(series, mean.kernel) for series in every), strict=True)
     padded = copy(likelihood)
     if padded is not None:  # so that logs with about as many episodes share a program
         padded.episodes = round_size(padded.episodes)
-    returns, races, log_likelihood = map_draws(
+    run = partial(
+        map_draws,
         _draw,
         _Shared(job, guesses, padded, seed_key(seed), np.int64(stride)),
         range(draws),
@@ -155,8 +158,12 @@ def run_draws(
         progress=progress,
         width=_width(guard.task, mean),
         effort="usual" if mean.kernel.dense and guard.task.pair.size <= LIGHT else "most",
-        single=float32_serves(guard.optimum, mean),
     )
+    method = Method(single=float32_serves(guard.optimum, mean), sweeps_alone=all(swept))
+    drawn = run(method=method)
+    if method.sweeps_alone and any(np.isnan(own).any() for own in jax.tree.leaves(drawn[:2])):
+        drawn = run(method=method._replace(sweeps_alone=False))
+    returns, races, log_likelihood = drawn
     return Drawn(
         jax.tree.map(converged, returns),
         jax.tree.map(lambda own: converged(own[::stride].copy()), races),

@@ -1,7 +1,7 @@
 """A series of like solves, planned in one draw by one loop, so that it compiles once."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from bayes_irl.planning import host
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import Strategy, plan
 from bayes_irl.planning.task import Task
-from bayes_irl.planning.values import sweeps_first
+from bayes_irl.planning.values import by_sweeps, sweeps_first
 
 TOLERANCE = 1e-5
 """Of the largest possible value; far below a posterior's spread."""
@@ -45,20 +45,32 @@ def joined(every: list[Series]) -> list[Series]:
     return [[(task, host.in_full(task, strategy)) for series in every for task, strategy in series]]
 
 
-def guesses_for(series: Series, mean: Kernel) -> SeriesValues | None:
-    """The first solve's values on the `mean` model, and how far the others' lie above them."""
+class Method(NamedTuple):
+    """The choices that are made before a draw is compiled."""
+
+    single: bool  # whether a horizon is planned in float32
+    sweeps_alone: bool  # whether value iteration goes without its fallback, and may give NaN
+
+
+def guesses_for(series: Series, mean: Kernel) -> tuple[SeriesValues | None, bool]:
+    """The first solve's values on the `mean` model, and how far the others' lie above them.
+
+    Beside them is whether value iteration alone found the first.
+    """
     (task, strategy), *others = series
     if task.horizon is not None:
-        return None
-    first = host.plan(task, mean, strategy, tolerance=MEAN_TOLERANCE)
-    gaps = [
-        host.plan(own, mean, by, guess=first, tolerance=TOLERANCE) - first for own, by in others
-    ]
-    return np.concatenate([first, *gaps])
+        return None, False
+    first, swept = None, False
+    if sweeps_first(task) and mean.layers is None:
+        first, swept = host.sweep(task, mean, strategy, None, MEAN_TOLERANCE)
+    if first is None or not swept:
+        first = host.plan(task, mean, strategy, guess=first, tolerance=MEAN_TOLERANCE)
+    later = [host.plan(own, mean, by, guess=first, tolerance=TOLERANCE) for own, by in others]
+    return np.concatenate([first, *(values - first for values in later)]), swept
 
 
 def plan_series(
-    series: Series, kernel: Kernel, guesses: SeriesValues | None, count: Any, single: bool
+    series: Series, kernel: Kernel, guesses: SeriesValues | None, count: Any, method: Method
 ) -> SeriesValues:
     """The values of the first `count` solves, and zeros for the rest."""
 
@@ -71,8 +83,14 @@ def plan_series(
 
     def solve(at: Array, found: SeriesValues) -> SeriesValues:
         task, strategy = jax.tree.map(lambda pick: pick(at), pickers)
-        guess = None if guesses is None else found[:1] + guesses[at][None]
-        values = plan(task, kernel, strategy, guess=guess, tolerance=TOLERANCE, single=single)
+        guess: Any = None if guesses is None else found[:1] + guesses[at][None]
+        if method.sweeps_alone:
+            values, done = by_sweeps((task, kernel, strategy), TOLERANCE, guess)
+            values = jnp.where(done, values, jnp.nan)
+        else:
+            values = plan(
+                task, kernel, strategy, guess=guess, tolerance=TOLERANCE, single=method.single
+            )
         return jax.lax.dynamic_update_index_in_dim(found, values[0], at, 0)
 
     nothing = jnp.zeros((len(series), *series[0][0].pair.shape[2:]))

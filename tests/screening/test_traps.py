@@ -1,10 +1,13 @@
 """Logs on which a less wary interval is confident and wrong."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from small import HORIZON, MDP, POLICY, UNIFORM, rewards, screened, simulated, typed
 
 import bayes_irl as birl
+from bayes_irl.screening import draws, solver
 
 
 def test_real_differences_between_rarely_tried_actions_count_towards_upper():
@@ -49,7 +52,7 @@ def test_a_huge_offset_or_penalty_hides_no_shortfall(length):
     assert (table["caty_best"] > exact / 2).all()
 
 
-def test_a_huge_penalty_does_not_loosen_the_solver_on_many_states():
+def test_a_huge_penalty_does_not_loosen_the_solver_on_many_states(monkeypatch):
     mdp, reward = birl.envs.random_mdp(250, 2, successors=3)
     log = mdp.simulate(np.eye(2)[[0] * 250], episodes=100, horizon=100)
     never = np.outer(np.arange(250) == 0, [0, 1])
@@ -57,6 +60,12 @@ def test_a_huge_penalty_does_not_loosen_the_solver_on_many_states():
     drawn = screened(log, forms, horizon=None, discount=0.9, draws=4).idata.posterior
     huge, tame = drawn["optimal_return"].to_numpy().T
     np.testing.assert_allclose(huge, tame, rtol=1e-3)
+
+    # Draws in which value iteration fails are made again, with policy iteration behind it.
+    monkeypatch.setattr(solver, "by_sweeps", lambda _, __, guess: (guess, False))
+    monkeypatch.setattr(draws, "_draw", partial(draws._draw))  # so that it is traced afresh
+    again = screened(log, forms, horizon=None, discount=0.9, draws=4).idata.posterior
+    np.testing.assert_allclose(again["optimal_return"], drawn["optimal_return"], rtol=1e-4)
 
 
 def test_what_cannot_be_measured_is_said():
