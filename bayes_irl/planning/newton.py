@@ -71,7 +71,7 @@ def _iterate(
             backup = _hold(task, play, last, backup, slack)
         right = jnp.where(done, 0, backup.image - last.values)
         change = linear.solve_once(task, kernel, chain_of(task, play, backup), right, _STEP_ERROR)
-        values = jnp.where(jnp.isnan(backup.image), jnp.nan, last.values + change)
+        values = jnp.where(jnp.isfinite(backup.image), last.values + change, jnp.nan)
         return _Iterate(values, backup.choice if opposed else None, largest, done, last.steps + 1)
 
     limit = 100 + 2 * len(first.values) if play.radius is None else _BALL_STEPS
