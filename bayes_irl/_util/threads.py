@@ -1,7 +1,7 @@
 """Using all the cores. XLA lets go of Python's lock while it compiles and while it runs."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
@@ -37,10 +37,3 @@ def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[A
         return [first(), *(future.result() for future in futures)]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def in_threads(function: Callable[[Any], Any], items: Sequence[Any] | Any) -> Iterator[Any]:
-    """`map`. The first item runs alone, since NumPyro cannot trace a program in two threads."""
-    yield function(items[0])
-    with ThreadPoolExecutor(threads()) as pool:
-        yield from pool.map(function, items[1:])

@@ -113,7 +113,7 @@ def test_each_draw_and_the_explanation(objective):
         world = posterior.sample().isel(chain=chain, draw=0)
         moves, policy, start = (world[k].to_numpy() for k in ("transitions", "policy", "start"))
         expected = truth(moves.reshape(3, 2, 3), start, policy, objective)
-        np.testing.assert_allclose(result.idata.posterior["noncompatibility"][chain, 0], expected)
+        np.testing.assert_allclose(result.idata.posterior["plain"][chain, 0], expected)
 
     def mean(row):
         return row.concentration / row.concentration.sum()

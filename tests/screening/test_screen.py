@@ -26,10 +26,10 @@ def test_best_and_worst_enclose_every_draw(seed, allowed):
     result = screened(simulated(4, seed), rewards(seed), suboptimality=allowed, seed=seed)
     drawn, table = result.idata.posterior, result.table
     assert (drawn["best"] >= 0).all()
-    assert (drawn["best"] <= drawn["noncompatibility"]).all()
-    assert (drawn["noncompatibility"] <= drawn["worst"]).all()
+    assert (drawn["best"] <= drawn["plain"]).all()
+    assert (drawn["plain"] <= drawn["worst"]).all()
     gap = (drawn["optimal_return"] - drawn["expert_return"]).to_numpy()
-    np.testing.assert_allclose(drawn["noncompatibility"], abs(gap - gap.clip(*allowed)), atol=1e-9)
+    np.testing.assert_allclose(drawn["plain"], abs(gap - gap.clip(*allowed)), atol=1e-9)
     assert (table["lower"] <= table["upper"]).all()
 
 
@@ -119,7 +119,7 @@ def test_every_estimate_meets_the_truth_on_a_long_log(options):
     table = result.table
     short = screened(simulated(400), behavior=simulated(200, 1, UNIFORM), **options)
     spread, before = (
-        found.idata.posterior["noncompatibility"].std(["chain", "draw"]).to_numpy()
+        found.idata.posterior["plain"].std(["chain", "draw"]).to_numpy()
         for found in (result, short)
     )
     assert spread.sum() < before.sum() / 5  # 100 times the episodes should give a tenth
