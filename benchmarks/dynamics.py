@@ -20,12 +20,8 @@ from speed import apart, peak_gigabytes, timed
 import bayes_irl as birl
 from bayes_irl.cli import main as command
 from bayes_irl.cli.study import read_inference_study
-from bayes_irl.dynamics.inspection import parts_of
-from bayes_irl.inference.likelihood import Likelihood, count_rows, make_chooser
 from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import make_table
-from bayes_irl.rewards.cells import Domain
-from bayes_irl.rewards.parametric import parametric_terms
 from bayes_irl.screening.inputs import check_inputs
 from bayes_irl.screening.shortfalls import find_shortfalls
 
@@ -166,33 +162,24 @@ def careers(_, data):
 def one_solve(path, horizon):
     """The careers' log-likelihood and its exact gradient in the six parameters."""
     study, start = read_inference_study(CAREERS, path), time.perf_counter()
-    options = study.options
-    posterior = birl.fit(study.experts[None], model=options["model"], horizon=horizon)
-    evidence, fitted, *_ = parts_of(posterior)
-    names, domain = tuple(options["parameters"]), Domain(evidence.space, horizon, evidence.playable)
-    terms = parametric_terms(options["reward"], names, domain, "reward")
-    chooser = make_chooser(terms, names, domain, evidence, discount=0.95, temperature="noise")
-    likelihood = Likelihood(chooser, count_rows(evidence, horizon).rows, fitted.mean.kernel)
-    prepared, theta = time.perf_counter() - start, np.array([[15.6, 1.6, -2.8, 13.9, 0.5, 2.6]])
-    states = np.count_nonzero(evidence.decided(1))
-    del posterior, evidence, fitted, domain, terms, chooser
+    options = study.options | {"horizon": horizon}
+    likelihood = birl.Likelihood(study.experts[None], **options)
+    prepared, theta = time.perf_counter() - start, np.array([15.6, 1.6, -2.8, 13.9, 0.5, 2.6])
 
-    @jax.jit
     @jax.value_and_grad
-    def log_likelihood(theta, likelihood):
-        return (likelihood.log_probabilities(theta) * likelihood.rows.counts).sum()
+    def log_likelihood(theta):
+        return likelihood.log_prob(dict(zip(options["parameters"], theta, strict=True))).sum()
 
     def solve(theta):
-        return jax.device_get(log_likelihood(theta, likelihood))
+        return jax.device_get(log_likelihood(theta))
 
     with jax.enable_x64(True):
-        likelihood = jax.device_put(likelihood)
         first, second = (timed(solve, theta) for _ in range(2))
         peak, step = peak_gigabytes(), 1e-5 * np.random.default_rng(0).normal(size=theta.shape)
         (above, _), (_, gradient), (below, _) = (solve(theta + s * step) for s in (1, 0, -1))
     error = abs((above - below) / 2 / (gradient * step).sum() - 1)
     return (
-        f"horizon {horizon}: {states:,} states, found in "
+        f"horizon {horizon}: states found in "
         f"{prepared:.0f} s; solve and gradient {first:.1f} s, then {second:.1f} s; {peak:.1f} GB; "
         f"a finite difference agrees to {error:.0e}"
     )

@@ -321,6 +321,81 @@ def test_infer_gives_the_answer_that_python_gives(run, demonstrated):
     assert {path: path.read_bytes() for path in Path("here").iterdir()} == before
 
 
+SHOPPERS = """
+[log]
+path = "log.csv"
+state = []
+covariates = ["price", "rich"]
+terminated = false
+[infer]
+reward = "(taste - thrift*price)*action"
+parameters = ["taste", "thrift"]
+types = 2
+vary = ["taste"]
+shares = ["rich"]
+derive = { worth = "taste/thrift" }
+draws = 0
+[[what_if]]
+outcomes = { sales = "action" }
+parameters = { taste = ["taste", "taste + 1"] }
+over = "log"
+by = "rich"
+[[what_if]]
+outcomes = { sales = "action" }
+columns = { price = "price + 1" }
+over = "log"
+welfare = "thrift"
+"""
+
+
+def test_types_derived_quantities_and_sweeps_reach_every_output(run):
+    """Simulated shoppers, of whom the rich are more often keen."""
+    rng, person = np.random.default_rng(0), np.arange(60).repeat(20)
+    rich, price = person % 2, 2 * rng.random(len(person))
+    keen = rng.random(60)[person] < 0.1 + 0.5 * rich
+    bought = 1 * (3 * keen - 1.5 * price + rng.logistic(size=len(person)) > 0)
+    columns = {"episode": person, "price": price, "rich": rich, "action": bought}
+    pd.DataFrame(columns).to_csv("log.csv", index=False)
+    Path("study.toml").write_text(SHOPPERS)
+    status, out, _ = run("infer study.toml --out here")
+    saved, sheet = birl.load("here/inference.nc"), pd.read_csv("here/inference.csv")
+    assert status == 0 and out.startswith(f"{saved}\n")
+    assert "1,200 decisions" in out.splitlines()[0]
+    page = Path("here/inference.html").read_text(encoding="utf-8")
+    for words in ("Each type", "Derived quantities", "worth", "welfare", "taste + 1"):
+        assert words in out and words in page
+
+    def cells(quantity):
+        return sheet.loc[sheet["quantity"] == quantity, "mle"].tolist()
+
+    taste, thrift = saved.table["mle"]
+    assert cells("worth") == pytest.approx([taste / thrift])
+    assert cells("share") == pytest.approx(saved.membership.mean().tolist(), abs=0.01)
+    sweep, dearer = (answer.table for answer in saved.what_ifs.values())
+    assert cells("sales after") == pytest.approx([*sweep["after"], dearer.loc["sales", "after"]])
+    assert sheet.loc[sheet["quantity"] == "sales after", "rich"].tolist()[:4] == [0, 1, 0, 1]
+    sales = dearer.loc["sales"]  # the loss is the area under the demand curve
+    assert sales["after"] < -cells("welfare change")[0] < sales["before"]
+
+    Path("study.toml").write_text(SHOPPERS.replace("taste/thrift", "taste/thirft"))
+    status, out, err = run("infer study.toml")
+    assert (status, out) == (2, "") and "Did you mean 'thrift'" in err
+
+
+def test_a_failed_check_is_printed_once_however_many_what_ifs_there_are(run, monkeypatch):
+    saved = read_file(Path(__file__).parent / "inference/samples/version_1.nc")
+    fault = make_check(None, "x", False, 2, 0, 1, fault="Bad x. Mend it.")
+    saved.estimation = replace(saved.estimation, checks=check_table([fault]))
+    found, answer = restored_inference(saved), saved.what_ifs["half"]
+    noted = replace(answer, table=answer.table.assign(note="Bad x. Mend it. Its own note."))
+    found.what_if = lambda **_: noted
+    monkeypatch.setattr(birl, "infer", lambda *_, **__: found)
+    world.frame().to_csv("log.csv")
+    Path("study.toml").write_text(INFER.format(by="", vary=""))
+    for text in (run("infer study.toml")[1], found.report()):
+        assert (text.count("Bad x."), text.count("Its own note.")) == (1, 1)
+
+
 @pytest.mark.parametrize("vary", ["", 'vary = ["price"]'])
 def test_groups_are_fitted_apart_unless_a_parameter_varies(run, monkeypatch, demonstrated, vary):
     log, _, (found, what_if, _) = demonstrated

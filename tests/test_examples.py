@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import bayes_irl as birl
-from bayes_irl.cli.study import read_study
+from bayes_irl.cli.study import read_inference_study, read_study
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -51,6 +51,16 @@ def test_a_raw_file_of_careers_gives_the_published_log(run, tmp_path, shared_dat
     raw[::-1].to_csv(tmp_path / "raw", sep=" ", header=False, index=False, na_rep=".")
     run("careers/make_log.py", tmp_path / "raw", tmp_path / "log.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "log.csv"), log)
+
+
+def test_the_yogurt_study_gives_the_known_figures(shared_data):
+    log = shared_data / "choices/yogurt_long.csv"
+    study = read_inference_study(EXAMPLES / "yogurt/study.toml", log)
+    study.options["draws"] = 0
+    found = study.answer(None, lambda _: None)
+    assert found.derived.iloc[0][["mle", "se"]].tolist() == pytest.approx([1.3406, 0.582], rel=0.01)
+    (answer,) = found.what_ifs.values()
+    assert answer.table["change"].tolist() == pytest.approx([-0.0724, -0.2955], abs=1e-4)
 
 
 def test_gymnasium_task(run, capsys):

@@ -14,7 +14,15 @@ from scipy.special import softmax
 
 import bayes_irl as birl
 from examples import compare_models
-from models import learning_expert, pooled_experts, pooled_groups, shared_steps, slippery_grid
+from models import (
+    learning_expert,
+    observed_wages,
+    pooled_experts,
+    pooled_groups,
+    shared_steps,
+    slippery_grid,
+    switching_goals,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 COSTS = {"rust": (0.002293, 10.075), "cheap": (0.002293, 2)}
@@ -157,3 +165,40 @@ def test_the_bus_figures_under_rusts_dynamics(buses):
 def test_entropy_puts_rust_ahead_of_cheap(buses):
     options = {"discount": 0.9999, "threshold": 1500, "objective": birl.Entropy(), "draws": 100}
     assert birl.screen(buses, BUS_REWARDS, **options).compare("rust", "cheap") > 0.95
+
+
+def joint_log_likelihood(program, point):
+    trace = handlers.trace(handlers.substitute(program, point)).get_trace()
+    seen = [site for site in trace.values() if site.get("is_observed")]
+    return sum(site["fn"].log_prob(site["value"]).sum() for site in seen)
+
+
+def test_the_mouse_seeks_water_before_a_paid_visit_and_not_after(shared_data):
+    """The points are the maxima, with one goal and with two. The figures are from plain NumPy."""
+    moves = pd.read_csv(shared_data / "mouse_labyrinth" / "labyrinth_steps.csv")
+    mouse = switching_goals.Mouse(moves)
+    one = mouse.likelihood.log_prob({"water": 0.716, "home": 68.80, "inward": 4.179})
+    assert one.sum() == pytest.approx(-8457.19, abs=0.02)
+    best = {"water": np.array([-1.62, 22]), "home": 100.15, "inward": 6.614, "first": 0.654}
+    best["stay"] = np.array([0.9777, 0.818])
+    assert joint_log_likelihood(mouse, best) == pytest.approx(-7847.18, abs=0.02)
+    paid = np.flatnonzero(moves.sort_values(["session", "bout", "step"])["reward"] > 0)
+    goal = np.asarray(mouse.goal(best))
+    assert [goal[paid - 3].mean(), goal[paid + 3].mean()] == pytest.approx([0.98, 0.12], abs=0.01)
+    line = mouse.plot(best, bout=0).axes[0].lines[0].get_ydata()
+    assert line == pytest.approx(goal[mouse.log.episode == 0])
+
+
+def test_careers_and_their_wages_have_the_known_joint_maximum(shared_data):
+    careers = observed_wages.Careers(pd.read_csv(shared_data / "careers" / "careers.csv"))
+    tastes = [15.35393, 0.07545, -3.27536, 16.73914, 2.34895, 7.09392, -1.30733]
+    slope = [
+        [0.07989, 0.10714, 0.06017, -0.00394],
+        [0.03208, 0.04769, 0.07989, 0.04577],
+        [0.05957, 0.03324, 0.00448, 0.12823],
+    ]
+    best = dict(zip(observed_wages.TASTES, tastes, strict=True)) | {"noise": 2.40812}
+    best |= {"level": np.array([8.46596, 8.99884, 8.43169]), "slope": np.array(slope)}
+    best["sd"] = np.array([0.47394, 0.46112, 0.2987])
+    with jax.enable_x64(True):
+        assert float(joint_log_likelihood(careers, best)) == pytest.approx(-16_171.268, abs=0.01)
