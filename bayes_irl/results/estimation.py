@@ -59,7 +59,7 @@ def said_once(notes: Iterable[str], said: Iterable[str] = ()) -> list[str]:
     return found
 
 
-class Estimates(NamedTuple):
+class FurtherTable(NamedTuple):
     """A further table with the columns of `table`. `quantity` names a row of it in a CSV file."""
 
     name: str
@@ -157,10 +157,10 @@ class Estimation:
         yield Notes(self.warnings)
 
 
-def further_tables(found: Any) -> list[Estimates]:
+def further_tables(found: Any) -> list[FurtherTable]:
     """Those that an `Estimation` has, or an `Inference`, whose attributes have the same names."""
     return [
-        Estimates(each.name, frame, **each.metadata)
+        FurtherTable(each.name, frame, **each.metadata)
         for each in fields(Estimation)
         if each.metadata and (frame := getattr(found, each.name)) is not None
     ]
@@ -189,7 +189,7 @@ class WhatIf(Shown):
         """A Matplotlib figure of each outcome before and after, with the change."""
         from bayes_irl.results.estimation_plots import what_if
 
-        return what_if(self)
+        return what_if(self, _measure(self.over))
 
     def _blocks(self) -> list[Block]:
         return what_if_blocks(self)
@@ -207,11 +207,11 @@ def what_if_blocks(found: WhatIf, checks: pd.DataFrame | None = None) -> list[Bl
     notes = said_once(sides["note"].unique(), said)
     if said:
         notes.insert(0, "The checks that the fit failed cast doubt on this too.")
-    legend = f"These are expected {measure(found.over)}, {sure}."
+    legend = f"These are expected {_measure(found.over)}, {sure}."
     return [f"What if {found.change}?", Tabular(shown), legend, Notes(notes)]
 
 
-def measure(over: str | int) -> str:
+def _measure(over: str | int) -> str:
     """What a what-if's figures are."""
     if not isinstance(over, str):
         return f"sums over {over:,} decisions"
@@ -270,7 +270,7 @@ def _report(estimation: Estimation, what_ifs: Mapping[str, WhatIf]) -> Iterator[
         title, *body = what_if_blocks(found, checks)
         named = not name.isdigit() and not name.startswith(found.change)
         yield from section(f"{name}: {title}" if named else str(title), *body)
-        yield Plot(plots.what_if(found), str(title))
+        yield Plot(found.plot(), str(title))
     yield from section(
         "Predicted and logged choices",
         "If the reward has the right form, most dots lie in their bars. A run of dots on one side "

@@ -1,7 +1,9 @@
 """Plots of what `infer` and `what_if` found."""
 
+from __future__ import annotations
+
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from bayes_irl._util.wording import figure
 from bayes_irl.results import drawing
 from bayes_irl.results.drawing import BLUE, GREY, INK, PALETTE, PLAIN, short
-from bayes_irl.results.estimation import Estimation, WhatIf, measure
+
+if TYPE_CHECKING:
+    from bayes_irl.results.estimation import Estimation, WhatIf
 
 _MOST_ACTIONS = 5
 _MOST_INTERVALS = 20
@@ -185,7 +189,7 @@ def _interval(axes: Axes, at: int, row: Any, side: str, colour: str) -> None:
     )  # fmt: skip
 
 
-def what_if(found: WhatIf) -> Figure:
+def what_if(found: WhatIf, measure: str) -> Figure:
     """A row for each outcome: its level before and after, and its change against zero."""
     curves = found.table.index.nlevels > 1
     outcomes = found.table.index.unique("outcome")[:_MOST_PANELS]
@@ -199,9 +203,7 @@ def what_if(found: WhatIf) -> Figure:
         level.set_title(short(name), fontsize="medium", loc="left", **PLAIN)
     if curves:
         drawing.legend(made, lines)
-    made.suptitle(
-        f"What if {short(found.change)}?\n({measure(found.over)})", size="medium", **PLAIN
-    )
+    made.suptitle(f"What if {short(found.change)}?\n({measure})", size="medium", **PLAIN)
     return made
 
 
