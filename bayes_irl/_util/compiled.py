@@ -2,8 +2,12 @@
 
 `jax.jit` keeps a program for every shape that it has met, which in a long run of different problems
 fills the memory. So each shape gets a `jit` of its own, and only the most recently used are kept.
+JAX also keeps the traces of its own functions, such as `jnp.where`, for every shape. Now and then
+we drop those, function by function: `jax.clear_caches` would drop the user's too.
 """
 
+import gc
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +29,9 @@ Effort = Literal["least", "usual", "most"]
 """How hard a program on small arrays is optimised. One on larger arrays always gets the most."""
 
 _KEPT = 128  # programs, and as many parts of programs
+_BETWEEN_DROPS = 256  # new programs; a screen of a new shape makes about 20
+_MADE = itertools.count(1)
+_JITTED = type(jax.jit(abs))
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
 
 _SMALL = 20_000  # numbers in an array; up to here, compiling takes longer than running
@@ -82,8 +89,17 @@ def _tuning(largest: int, effort: Effort) -> dict[str, Any]:
     return _SERIAL | _OLDER | _WIDE
 
 
+def _drop_jax_traces() -> None:
+    """JAX does not list its own jitted functions, and hides some in its ufuncs."""
+    for own in gc.get_objects():
+        if type(own) is _JITTED and str(getattr(own, "__module__", "")).startswith("jax._src."):
+            own.clear_cache()
+
+
 @lru_cache(_KEPT)
 def _program(function: Callable, options: tuple, tree: Any, shapes: tuple, effort: Effort) -> Any:
+    if next(_MADE) % _BETWEEN_DROPS == 0:
+        _drop_jax_traces()
     tuning = _tuning(max(map(math.prod, shapes), default=0), effort)
     return jax.jit(partial(function, **dict(options)), compiler_options=tuning)
 
