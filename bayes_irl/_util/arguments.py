@@ -22,7 +22,8 @@ def number(
 ) -> float:
     """A finite number between `least` and `most`, and equal to neither if `strict`."""
     value = _scalar(value)
-    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e308:  # type: ignore[operator]
+    is_number: bool = isinstance(value, Real) and not isinstance(value, bool)
+    if is_number and abs(value) < 1e308:
         found = float(value)
         if least < found < most if strict else least <= found <= most:
             return found
@@ -54,7 +55,7 @@ def numbers(value: Any, name: str, axes: tuple[str, ...]) -> np.ndarray:
     """An array of floats, of any shape. `axes` are for the message."""
     try:
         return np.asarray(value, float)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers over ({', '.join(axes)}).") from error
 
 

@@ -18,7 +18,7 @@ def step_for(size: int) -> int:
 
 
 class Panel(NamedTuple):
-    """An *entry* counts one person's decisions at one moment. Each chunk holds one person's entries.
+    """An *entry* counts one person's decisions at one moment. A chunk holds one person's entries.
 
     Survey weights have a mean of 1. `weight` is a person's mean, and `counts` are relative to that.
     """

@@ -8,7 +8,7 @@ a plan of its own. The others are *fresh*: a planner takes them for new draws fr
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from jaxtyping import Bool, Float, Int
+from scipy.optimize import nnls
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
@@ -24,9 +25,11 @@ from bayes_irl.data.formula import Formula, describe
 from bayes_irl.data.log import Log, place
 from bayes_irl.rewards.cells import OUTCOME_AXES, Domain, classes
 from bayes_irl.rewards.formulas import (
+    KEEP_FINITE,
     Arguments,
     ParametricTerm,
     Rule,
+    anywhere,
     checked,
     compile_formula,
     on_host,
@@ -44,13 +47,15 @@ OFFERED = " offered"
 """Among the covariates, whether a long table has a row for an action. No formula can name it."""
 
 _SAMPLED_CELLS = 4096  # fresh values x pairs
-_LEAST_SAMPLES = 48
+_LEAST_SAMPLES, _MOST_SAMPLES = 48, 256
+_POOL = 32_768  # rows from which the samples are taken
+_WAVES = 64
 
 Columns = dict[str, np.ndarray]  # each over (#action, decision)
 
 
 class Part(NamedTuple):
-    """A summand that reads covariates: the columns that it `reads`, and the parameters it `uses`."""
+    """A summand that reads covariates. It `reads` columns, and `uses` parameters."""
 
     form: Formula | Callable
     reads: frozenset[str]
@@ -71,6 +76,14 @@ class Payoff(NamedTuple):
     @property
     def reads(self) -> frozenset[str]:
         return frozenset().union(*(part.reads for part in self.parts))
+
+    @property
+    def reads_outcomes(self) -> bool:
+        return any(term.cells.shape[2] > 1 for term in self.table)
+
+    @property
+    def reads_stage(self) -> bool:
+        return "stage" in self.reads or any(term.cells.shape[0] > 1 for term in self.table)
 
 
 def compile_payoff(
@@ -97,8 +110,8 @@ def compile_payoff(
                 found.table.extend(compile_formula(part, names, domain))
     if found.reads & outcome:
         raise InputError(
-            f"{what} has a term in both a covariate and {min(found.reads & outcome)}. Write it as a "
-            "sum whose terms read one or the other, or make the covariate a state column."
+            f"{what} has a term in both a covariate and {min(found.reads & outcome)}. Write it as "
+            "a sum whose terms read one or the other, or make the covariate a state column."
         )
     return found
 
@@ -177,35 +190,46 @@ class Observables:
         self.columns: Columns = {k: x.T for k, x in log.covariates.items() if k in reads}
         if log.offered is not None:
             self.columns[OFFERED] = log.offered.T
-        self.fresh = fresh or self._sampled(_SAMPLED_CELLS // allowed.size)
-        steady = (x for name, x in self.columns.items() if name not in self.fresh.columns)
+        self._given = fresh
+        self.changing = self._changing() if fresh is None else fresh.columns.keys()
+        steady = (x for name, x in self.columns.items() if name not in self.changing)
         self.contexts = classes(len(log), (row for column in steady for row in column))
 
-    def _sampled(self, most: int) -> Fresh:
-        """All the distinct rows if they are few, or else evenly spaced quantiles of them."""
-        log, most = self.log, max(most, _LEAST_SAMPLES)
-        within = log.episode[1:] == log.episode[:-1]
+    def _changing(self) -> Collection[str]:
+        """The fresh covariates. If no episode has two decisions, all count as fresh."""
+        within = self.log.episode[1:] == self.log.episode[:-1]
 
-        def varies(x: np.ndarray) -> bool:
-            now, last = x[:, 1:], x[:, :-1]
-            return (
-                not within.any() or ((now != last) & ((now == now) | (last == last)) & within).any()
-            )
+        def changes(column: np.ndarray) -> bool:
+            now, last = column[:, 1:], column[:, :-1]
+            return bool(((now != last) & ~(pd.isna(now) & pd.isna(last)) & within).any())
 
-        fresh = {name: x for name, x in self.columns.items() if varies(x)}
-        pool = np.linspace(0, len(log) - 1, min(len(log), 20 * _SAMPLED_CELLS)).astype(int)
-        keys = [row for x in fresh.values() for row in x[:, pool]]
-        kinds = classes(len(pool), keys)
+        return [name for name, x in self.columns.items() if not within.any() or changes(x)]
+
+    @cached_property
+    def fresh(self) -> Fresh:
+        """All the distinct rows if they are few, or else some that are like them all."""
+        if self._given is not None:
+            return self._given
+        log, columns = self.log, {name: self.columns[name] for name in self.changing}
+        most = np.clip(_SAMPLED_CELLS // self.allowed.size, _LEAST_SAMPLES, _MOST_SAMPLES)
+        pool = self._typical(columns)
+        kinds = classes(len(pool), (row for x in columns.values() for row in x[:, pool]))
         weight = np.bincount(kinds.of, None if log.weight is None else log.weight[pool])
-        chosen = kinds.first
-        if len(chosen) > most:
-            order = np.lexsort([key[chosen] for key in keys if key.dtype.kind in "bf"] or [chosen])
-            levels = (np.arange(most) + 0.5) / most * weight.sum()
-            chosen, weight = (
-                chosen[order][weight[order].cumsum().searchsorted(levels)],
-                np.ones(most),
-            )
-        return Fresh({name: x[:, pool[chosen]] for name, x in fresh.items()}, weight / weight.sum())
+        rows = pool[kinds.first]
+        if len(rows) > most:
+            values = [row for x in columns.values() for row in x[:, rows]]
+            chosen, weight = _herded(values, weight, most)
+            rows = rows[chosen]
+        return Fresh({name: x[:, rows] for name, x in columns.items()}, weight / weight.sum())
+
+    def _typical(self, columns: Columns) -> Int[np.ndarray, " row"]:
+        """Evenly spaced decisions, less those whose state may be why a covariate is missing."""
+        log, choices = self.log, self.allowed.sum(axis=1)
+        rows = np.arange(len(log)) if log.weight is None else np.flatnonzero(log.weight)
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _POOL)).astype(int)]
+        missing = np.any([pd.isna(x[:, rows]).any(axis=0) for x in columns.values()], axis=0)
+        excused = missing & (choices[log.state[rows]] < choices.max())
+        return rows if excused.all() else rows[~excused]
 
     def grid(self, stages: int, sampled: bool) -> Moments:
         """Every context, at so many stages, and if `sampled` with each sample of fresh values."""
@@ -241,44 +265,79 @@ class Observables:
         legal = allowed & labels.get(OFFERED, True)
         for formula in self.legal:
             legal = legal & (np.nan_to_num(formula.unchecked(labels)) != 0)
+
+        def placed(part: Part) -> SituationTerm:
+            term, wrong = _placed(part, labels, shape)
+            if (wrong := wrong & legal).any():
+                self._refuse(part, labels, moments, wrong)
+            return term
+
+        terms = tuple(tuple(map(placed, some)) for some in payoffs)
         if state.shape[1] > 1:  # a state need not suit every moment
             legal = np.where(legal.any(axis=0), legal, allowed)
-        terms = tuple(tuple(_placed(part, labels, shape) for part in some) for some in payoffs)
         context = self.contexts.of[moments.decision]
         return Situations(context[:, None], moments.stage[:, None], state, legal, terms)
 
-    def check_choices(self, decisions: Int[np.ndarray, " decision"]) -> None:
-        """Refuse a rule that leaves a logged decision no action."""
-        if self.legal or OFFERED in self.columns:
-            moments = Moments(decisions, self.log.stage[decisions])
-            stuck = ~self.situations(moments, [], self.log.state[decisions, None]).legal.any(axis=0)
-            if stuck.any():
-                where = place(self.log, decisions[stuck.argmax()])
-                raise InputError(f"{where}: legal leaves no action here. Allow at least one.")
+    def _refuse(self, part: Part, labels: Columns, moments: Moments, wrong: np.ndarray) -> None:
+        moment, action, state = np.argwhere(wrong.swapaxes(0, 1))[0]
+        cell, read = (action, moment, state), {name: labels[name] for name in sorted(part.reads)}
+        start = f"{place(self.log, moments.decision[moment], action)}: {part.what}"
+        where = describe(read, wrong.shape, cell)
+        if any(pd.isna(np.broadcast_to(x, wrong.shape)[cell]) for x in read.values()):
+            raise InputError(
+                f"{start} needs a covariate that is missing{where}. Fill it in, or rule that "
+                "action out."
+            )
+        raise InputError(f"{start} has no finite value{where}. {KEEP_FINITE}")
 
-    def check_missing(
-        self, moments: Moments, found: Situations, parts: Sequence[Part], values: Arguments
-    ) -> None:
-        """Refuse a missing covariate that a legal action needs, in the log's own decisions."""
-        for part, term in zip(parts, (x for some in found.terms for x in some), strict=True):
-            if all(np.isfinite(piece).all() for piece in term.pieces.values()) and term.pieces:
-                continue
-            labels = {k: x for k, x in self.labels(moments, found.state).items() if k in part.reads}
-            missing = reduce(np.logical_or, map(pd.isna, labels.values()))
-            wrong = found.legal & missing & np.isnan(on_host(term.rule, values, term.pieces))
-            if wrong.any():
-                moment, action, state = np.argwhere(wrong.swapaxes(0, 1))[0]
-                raise InputError(
-                    f"{place(self.log, moments.decision[moment], action)}: {part.what} needs a "
-                    f"covariate that is missing{describe(labels, wrong.shape, (action, moment, state))}. "
-                    "Fill it in, or rule that action out."
-                )
+    def check(self, decisions: np.ndarray, payoffs: Sequence[Sequence[Part]]) -> None:
+        """Refuse a logged decision that is left no action, or at which a payoff has no value."""
+        if not self.columns:
+            return
+        moments = Moments(decisions, self.log.stage[decisions])
+        stuck = ~self.situations(moments, payoffs, self.log.state[decisions, None]).legal.any(
+            axis=0
+        )
+        if stuck.any():
+            where = place(self.log, decisions[stuck.argmax()])
+            raise InputError(f"{where}: legal leaves no action here. Allow at least one.")
 
 
-def _placed(part: Part, labels: Columns, shape: tuple[int, int, int]) -> SituationTerm:
-    uses = tuple(sorted(part.uses))
-    if isinstance(part.form, Formula):
-        rule, pieces = separate(part.form, uses, lambda piece: piece.unchecked(labels))
-        return SituationTerm(pieces, rule, uses)
-    read = {name: labels[name] for name in part.reads}
-    return SituationTerm({}, function_rule(part.form, uses, read, shape, part.what), uses)
+def _herded(columns: list[np.ndarray], weight: np.ndarray, count: int) -> tuple[list, np.ndarray]:
+    """Rows, and weights at which their means and those of waves through them are the log's.
+
+    This is herding (Welling 2009): each row is the one that best mends the error so far.
+    """
+    numbers = pd.DataFrame(
+        dict(enumerate(x if x.dtype.kind == "f" else pd.factorize(x)[0] for x in columns))
+    )
+    z = ((numbers - numbers.mean()) / numbers.std()).fillna(0).to_numpy()
+    rng = np.random.default_rng(0)
+    angles = z @ rng.normal(size=(len(columns), _WAVES)) / np.sqrt(len(columns))
+    features = np.hstack([z, np.cos(angles + rng.uniform(0, np.pi, _WAVES))])
+    features = (features - np.average(features, axis=0, weights=weight)).astype(np.float32)
+    size, error, chosen = (features**2).sum(axis=1), 0 * features[0], []
+    for _ in range(count):
+        chosen.append(np.argmin(size + 2 * (features @ error)))
+        error += features[chosen[-1]]
+    errors = np.vstack([np.ones(count), features[chosen].T])
+    return chosen, nnls(errors, np.eye(len(errors))[0], maxiter=100 * count)[0]
+
+
+def _placed(
+    part: Part, labels: Columns, shape: tuple[int, int, int]
+) -> tuple[SituationTerm, Bool[np.ndarray, "#action #moment #state"]]:
+    """The term, and where the covariates leave it no value. Zero times a missing one is zero."""
+    uses, read = tuple(sorted(part.uses)), {name: labels[name] for name in part.reads}
+    if not isinstance(part.form, Formula):
+        rule = function_rule(part.form, uses, read, shape, part.what)
+        wrong = reduce(np.logical_or, map(pd.isna, read.values()))
+        if wrong.any():
+            wrong = wrong & np.isnan(on_host(rule, anywhere(uses), {}))
+        return SituationTerm({}, rule, uses), wrong
+    rule, pieces = separate(part.form, uses, lambda piece: piece.unchecked(read, unknown=True))
+    wrong = reduce(np.logical_or, (~np.isfinite(piece) for piece in pieces.values()))
+    if wrong.any():
+        wrong = wrong & ~np.isfinite(part.form.unchecked(read | anywhere(uses), unknown=True))
+        pieces = {name: np.where(np.isnan(piece), 1, piece) for name, piece in pieces.items()}
+    return SituationTerm(pieces, rule, uses), wrong

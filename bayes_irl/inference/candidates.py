@@ -61,9 +61,8 @@ class Candidates(Protocol):
 def _in_draw(job: tuple, index: Array) -> Array:
     task, joint, seed, guess, cell, counts = job
     kernel = joint.draw(seed, index).kernel
-    logs = planner.log_policy(
-        task, kernel, planner.plan(task, kernel, guess=guess, every_stage=True)
-    )
+    values = planner.plan(task, kernel, guess=guess, every_stage=True)
+    logs = planner.log_policy(task, kernel, values)
     logs = logs.reshape(-1, logs.shape[-1])
     return counts @ logs[cell % len(logs)]  # one stage may stand for all
 
@@ -96,14 +95,13 @@ class _Tables:
         self.cell, column = np.unique(flat, return_inverse=True)
         self.counts = sparse.csr_array((np.ones(len(rows)), (self.people.of, column)))
         self.at_random = -float(np.log(evidence.legal.sum(axis=1))[log.state[rows]].sum())
-        self.moves = (horizon != 1 and options.discount > 0) or bool(
-            np.ptp(task.arrival, axis=2).any()
-        )
+        looks_ahead = horizon != 1 and options.discount > 0
+        self.moves = looks_ahead or bool(np.ptp(task.arrival, axis=2).any())
         self.may_end = bool(len(evidence.space.endings))
         self.notes = self.fitted.notes if self.moves else []
-        self.unshown = (
-            {} if model_of(model).knows_states else self._unshown(rewards, evidence.pooled)
-        )
+        self.unshown = {}
+        if not model_of(model).knows_states:
+            self.unshown = self._unshown(rewards, evidence.pooled)
 
     def _unshown(self, rewards: Mapping[str, Any], log: Log) -> dict[int, str]:
         """Learned dynamics hardly ever lead to a state that the logs never show, so a prize or a
@@ -140,17 +138,9 @@ class _Tables:
         refuse_rewards(self.problem, np.isinf(settle(task, fitted.start.mean @ guess[0])), mend)
         if fitted.known or not self.moves:
             return np.zeros((0, len(temperature)))
-        job = (
-            task,
-            fitted.joint,
-            seed_key(self.options.seed),
-            guess,
-            self.cell,
-            self.counts.sum(axis=0),
-        )
-        return host.converged(
-            map_draws(_in_draw, job, range(self.options.draws), progress=self.progress)
-        )
+        seed, draws = seed_key(self.options.seed), range(self.options.draws)
+        job = task, fitted.joint, seed, guess, self.cell, self.counts.sum(axis=0)
+        return host.converged(map_draws(_in_draw, job, draws, progress=self.progress))
 
 
 class _Formulas:
@@ -158,22 +148,16 @@ class _Formulas:
         self, expert: Log, formulas: list[str], options: dict, progress: bool | None
     ) -> None:
         spec = specify(expert, formulas[0], [_TEMPERATURE], temperature=_TEMPERATURE, **options)
-        environment, self.draws, self.surfaces, sizes = (
-            environment_of(spec, progress),
-            spec.draws,
-            [],
-            [],
-        )
+        environment, sizes = environment_of(spec, progress), []
+        self.draws, self.surfaces = spec.draws, []
         for formula in formulas:
             problem = Problem(replace(environment, spec=replace(spec, reward=formula)))
-            self.surfaces.append(
-                surface_of(problem, problem.plain_model(normal(0, 1, 0.0), problem.units))
-            )
+            model = problem.plain_model(normal(0, 1, 0.0), problem.units)
+            self.surfaces.append(surface_of(problem, model))
             sizes.append(abs(sampled_reward(problem)[0](np.ones(1))).max() or 1.0)
         self.people, self.size, self.unshown = problem.units, np.array(sizes), dict[int, str]()
-        self.at_random = -float(
-            problem.weight @ np.log(problem.situations.legal.sum(axis=0))[problem.moment, 0]
-        )
+        choices = problem.situations.legal.sum(axis=0)[problem.moment, 0]
+        self.at_random = -float(problem.weight @ np.log(choices))
         moves = any(surface.kernel is not None for surface in self.surfaces)
         self.may_end = moves and bool(len(environment.evidence.space.endings))
         self.notes = environment.fitted.notes if moves else []

@@ -1,9 +1,10 @@
-"""What a what-if changes: the parameters, the reward, the dynamics, what is legal, and covariates."""
+"""What a what-if changes: parameters, the reward, the dynamics, what is legal, and covariates."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,99 +22,125 @@ from bayes_irl.inference.specification import Specification, check_name
 from bayes_irl.rewards.formulas import checked
 from bayes_irl.rewards.masks import legal_mask
 
-Setting = dict[str, float | Formula]
+Setting = dict[str, Formula]
+"""New values of some parameters, in the old ones."""
 
 _LONGEST_SWEEP = 200
+_PLANNING = ("discount", "temperature")  # fixed ones can be set by these names
+
+
+class Change(NamedTuple):
+    """The `environment` after it. There are several `settings` if some values are `swept`."""
+
+    old: Specification
+    environment: Environment
+    settings: list[Setting]
+    swept: pd.Index | None
+    columns: tuple[str, ...]
+
+    def people(self, people: Mixture, setting: Setting) -> Mixture:
+        spec = self.environment.spec
+        old = dict(zip(self.old.names, np.moveaxis(people.theta, -1, 0), strict=True))
+        new = old | {name: formula.evaluate(old) for name, formula in setting.items()}
+        if isinstance(spec.temperature, str) and not (new[spec.temperature] > 0).all():
+            raise InputError(f"{spec.temperature} is the temperature, so it must stay above 0.")
+        if isinstance(spec.discount, str) and (abs(new[spec.discount] - 0.5) > 0.5).any():
+            raise InputError(f"{spec.discount} is the discount, so it must stay between 0 and 1.")
+        theta = np.stack([new[name] for name in spec.names], axis=-1)
+        factor = np.ones_like(theta)
+        factor[..., : len(old)] = people.factor
+        return people._replace(theta=theta, factor=factor)
+
+    def check_used(self, used: Collection[str]) -> None:
+        """`used` are the parameters and covariates that the formulas read after the change."""
+        spec = self.environment.spec
+        for name in self.settings[0]:
+            plans = name in (spec.temperature, spec.discount)
+            if plans and name in used and name not in self.old.names:
+                raise InputError(
+                    f"parameters= sets {name!r}, which changes how the expert plans, and a formula "
+                    "uses it too. Give the formula's parameter another name."
+                )
+            if not plans and name not in used:
+                mend = suggest(name, [other for other in spec.names if other in used])
+                raise InputError(f"parameters= changes {name!r}, which nothing uses. {mend}")
+        for name in self.columns:
+            if name not in used:
+                raise InputError(f"columns= changes {name!r}, which nothing uses. Leave it out.")
+
+
+def read_change(old: Environment, changes: dict[str, Any]) -> Change:
+    """It keeps the draws of the dynamics, unless the model changes or more actions become legal."""
+    swept, settings = _sweeps(changes.get("parameters", {}), old.spec)
+    new, legal = _with_dynamics(old, changes), changes.get("legal")
+    if legal is not None:
+        new = _with_legal(new, legal)
+    if "columns" in changes:
+        log = _with_columns(new, changes["columns"])
+        new = replace(new, evidence=replace(new.evidence, expert=log))
+    spec = _with_parameters(new.spec, settings[0])
+    new = replace(new, spec=replace(spec, reward=changes.get("reward", spec.reward)))
+    return Change(old.spec, new, settings, swept, tuple(changes.get("columns", ())))
+
+
+def in_parameters(text: Any, what: str, names: tuple[str, ...]) -> Formula:
+    formula = Formula(text, what)
+    if unknown := formula.names.difference(names):
+        formula.refuse(f"there is no parameter {min(unknown)!r}. {suggest(min(unknown), names)}")
+    return formula
 
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
 
 
-def _new_value(name: str, value: Any, names: tuple[str, ...]) -> float | Formula:
-    what = f"the new value of {check_name(name)!r}"
-    if not isinstance(value, str):
-        return number(value, what, least=-np.inf)
-    formula = Formula(value, what)
-    if unknown := formula.names.difference(names):
-        formula.refuse(f"there is no parameter {min(unknown)!r}. {suggest(min(unknown), names)}")
-    return formula
+def _as_text(value: Any, what: str) -> str:
+    return value if isinstance(value, str) else repr(number(value, what, least=-np.inf))
 
 
-def sweeps(parameters: Any, names: tuple[str, ...]) -> tuple[pd.Index | None, list[Setting]]:
-    """The values that are swept, if any parameter has a list, and every setting of the parameters."""
+def _sweeps(parameters: Any, spec: Specification) -> tuple[pd.Index | None, list[Setting]]:
+    """The values that are swept, if any parameter has a list, and every setting."""
     if not isinstance(parameters, Mapping):
         raise InputError('parameters must map names to numbers or formulas, as in {"rc": "rc/2"}.')
+    if covariates := parameters.keys() & spec.expert.covariates.keys():
+        raise InputError(f"{min(covariates)!r} is a covariate, so change it with columns=.")
     lists = {name: list(values) for name, values in parameters.items() if _is_list(values)}
-    if not 0 < np.prod([len(values) for values in lists.values()], dtype=float) <= _LONGEST_SWEEP:
+    if not 0 < math.prod(map(len, lists.values())) <= _LONGEST_SWEEP:
         raise InputError(f"A sweep takes from 1 to {_LONGEST_SWEEP} values in all.")
+
+    def new_value(name: str, value: Any) -> Formula:
+        what = f"the new value of {check_name(name)!r}"
+        return in_parameters(_as_text(value, what), what, spec.names)
+
     grid = list(itertools.product(*lists.values()))
     given = [{**parameters, **dict(zip(lists, values, strict=True))} for values in grid]
-    settings = [{name: _new_value(name, x, names) for name, x in own.items()} for own in given]
+    settings = [{name: new_value(name, x) for name, x in own.items()} for own in given]
     return (pd.MultiIndex.from_tuples(grid, names=list(lists)) if lists else None), settings
 
 
-def changed_people(
-    people: Mixture, names: tuple[str, ...], spec: Specification, setting: Setting
-) -> Mixture:
-    """All the new values are computed from the old ones. `spec` has the names after the change."""
-    old = dict(zip(names, np.moveaxis(people.theta, -1, 0), strict=True))
-    new = old | {
-        name: value.evaluate(old)
-        if isinstance(value, Formula)
-        else np.full(people.theta.shape[:2], value)
-        for name, value in setting.items()
-    }
-    if isinstance(spec.temperature, str) and not (new[spec.temperature] > 0).all():
-        raise InputError(f"{spec.temperature} is the temperature, so it must stay above 0.")
-    if isinstance(spec.discount, str) and (abs(new[spec.discount] - 0.5) > 0.5).any():
-        raise InputError(f"{spec.discount} is the discount, so it must stay between 0 and 1.")
-    factor = np.pad(people.factor, ((0, 0), (0, 0), (0, len(new) - len(old))), constant_values=1)
-    return people._replace(
-        theta=np.stack([new[name] for name in spec.names], axis=-1), factor=factor
-    )
-
-
-def changed_environment(old: Environment, changes: dict[str, Any], setting: Setting) -> Environment:
-    """It keeps the draws of the dynamics, unless the model changes or more actions become legal."""
-    spec, legal = old.spec, changes.get("legal")
-    by_row = reads_covariates(legal, spec.expert)
-    table = legal_mask(None if by_row else legal, old.evidence.space)
-    wider = legal is not None and (table & ~old.evidence.legal)[old.evidence.space.goes_on].any()
-    if wider:
-        both = isinstance(legal, str) and isinstance(spec.legal, str) and not by_row
-        spec = replace(spec, legal=f"({spec.legal}\n) or ({legal}\n)" if both else None)
-    new = (
-        _refitted(replace(spec, model=check_model(changes.get("model", spec.model))))
-        if wider or "model" in changes
-        else old
-    )
-    if legal is not None:
-        new = replace(new, legal=(legal,)) if by_row else _restricted(new, legal)
-    if "columns" in changes:
-        new = replace(
-            new, evidence=replace(new.evidence, expert=_with_columns(new, changes["columns"]))
-        )
+def _with_parameters(spec: Specification, setting: Setting) -> Specification:
     added = [name for name in setting if name not in spec.names]
-    named: Any = {
-        x: x
-        for x in ("discount", "temperature")
-        if x in added and not isinstance(getattr(spec, x), str)
-    }
-    return replace(
-        new,
-        spec=replace(
-            spec, names=(*spec.names, *added), reward=changes.get("reward", spec.reward), **named
-        ),
-    )
+    fixed = [name for name in _PLANNING if not isinstance(getattr(spec, name), str)]
+    freed: dict[str, Any] = {name: name for name in fixed if name in added}
+    return replace(spec, names=(*spec.names, *added), **freed)
+
+
+def _with_dynamics(old: Environment, changes: dict[str, Any]) -> Environment:
+    """They are fitted again for a new model, or for actions that were not legal before."""
+    spec, evidence, legal = old.spec, old.evidence, changes.get("legal")
+    rule = None if reads_covariates(legal, spec.expert) else legal
+    opened = legal_mask(rule, evidence.space) & ~evidence.legal
+    if legal is not None and opened[evidence.space.goes_on].any():
+        both = isinstance(rule, str) and isinstance(spec.legal, str)
+        spec = replace(spec, legal=f"({spec.legal}\n) or ({rule}\n)" if both else None)
+    if "model" in changes:
+        spec = replace(spec, model=check_model(changes["model"]))
+    return old if spec is old.spec else _refitted(spec)
 
 
 def without_outcomes(log: Log) -> Log:
-    return replace(
-        log,
-        next_state=np.full_like(log.next_state, UNKNOWN),
-        terminated=np.zeros_like(log.terminated),
-    )
+    unknown = np.full_like(log.next_state, UNKNOWN)
+    return replace(log, next_state=unknown, terminated=np.zeros_like(log.terminated))
 
 
 def _refitted(spec: Specification) -> Environment:
@@ -121,10 +148,9 @@ def _refitted(spec: Specification) -> Environment:
     try:
         return environment_of(spec)
     except InputError as error:
+        untaught = replace(spec, expert=without_outcomes(spec.expert), behavior=None)
         try:
-            environment = environment_of(
-                replace(spec, expert=without_outcomes(spec.expert), behavior=None)
-            )
+            environment = environment_of(untaught)
         except InputError:
             raise error from None
         if not environment.fitted.known:
@@ -135,8 +161,10 @@ def _refitted(spec: Specification) -> Environment:
         return environment
 
 
-def _restricted(environment: Environment, legal: Any) -> Environment:
+def _with_legal(environment: Environment, legal: Any) -> Environment:
     evidence = environment.evidence
+    if reads_covariates(legal, evidence.expert):
+        return replace(environment, legal=(legal,))
     mask, space = legal_mask(legal, evidence.space), evidence.space
     stuck = mask.sum(axis=1) == 0
     if (stuck & space.goes_on).any():
@@ -146,30 +174,35 @@ def _restricted(environment: Environment, legal: Any) -> Environment:
 
 
 def _with_columns(environment: Environment, columns: Any) -> Log:
-    """Every new covariate is computed from the old ones, at each logged decision and each action."""
-    log, domain = environment.evidence.expert, environment.domain
+    """Every new covariate is computed from the old ones, at each logged decision and action."""
+    log = environment.evidence.expert
     if not isinstance(columns, Mapping):
         raise InputError('columns must map covariates to formulas, as in {"price": "price*1.1"}.')
     seen = environment.observables(log, log.covariates)
-    labels, new = seen.labels(Moments(np.arange(len(log)), log.stage), log.state[:, None]), {}
+    labels = seen.labels(Moments(np.arange(len(log)), log.stage), log.state[:, None])
+    covariates = dict(log.covariates)
     for name, form in columns.items():
-        if name not in log.covariates:
-            mend = (
-                suggest(name, log.covariates)
-                if log.covariates
-                else "Name it in read_log(covariates=)."
-            )
-            raise InputError(f"columns= changes {name!r}, which is no covariate. {mend}")
-        what = f"the new value of {name!r}"
-        text = form if isinstance(form, str) else repr(number(form, what, least=-np.inf))
-        formula = checked(text, domain, what, (), log.covariates)
-        if unseen := formula.names - labels.keys():
-            formula.refuse(f"it uses {min(unseen)}, which the expert does not see before choosing.")
-        values = formula.unchecked(labels)
-        new[name] = np.broadcast_to(values, np.broadcast_shapes(values.shape, (1, len(log), 1)))[
-            ..., 0
-        ].T
-    return replace(log, covariates={**log.covariates, **new})
+        values = _new_column(environment, name, form).unchecked(labels, unknown=True)
+        shape = np.broadcast_shapes(values.shape, (1, len(log), 1))
+        covariates[name] = np.broadcast_to(values, shape)[..., 0].T
+    return replace(log, covariates=covariates)
+
+
+def _new_column(environment: Environment, name: str, form: Any) -> Formula:
+    covariates, domain = environment.evidence.expert.covariates, environment.domain
+    if name not in covariates:
+        mend = suggest(name, covariates) if covariates else "Name it in read_log(covariates=)."
+        raise InputError(f"columns= changes {name!r}, which is no covariate. {mend}")
+    what = f"the new value of {name!r}"
+    if covariates[name].dtype.kind not in "biuf":
+        raise InputError(f"columns= changes {name!r}, which holds text. Change reward= instead.")
+    formula = checked(_as_text(form, what), domain, what, (), covariates)
+    fixed = domain.on("action", "state") if domain.horizon == 1 else domain.on("action")
+    if others := formula.names - {*covariates, *fixed, *domain.on("stage")}:
+        formula.refuse(
+            f"it uses {min(others)}, which depends on what the expert does. Change reward= instead."
+        )
+    return formula
 
 
 def in_words(changes: dict[str, Any]) -> str:

@@ -8,12 +8,12 @@ a cluster.
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import stats
 
 from bayes_irl._util.checks import Check, within
@@ -42,6 +42,10 @@ def fit_checks(analysis: Analysis) -> Iterator[Check]:
     if analysis.spec.draws:
         yield from analysis.draws.checks
     yield from _cluster_checks(analysis)
+    if analysis.problem.units.kind not in ("cluster", "group"):
+        yield _neighbours_check(analysis)
+    if not analysis.spec.vary and analysis.score_variance.size:
+        yield _alike_check(analysis)
     if analysis.spec.types > 1:
         yield _types_check(analysis)
     if analysis.spec.normal:
@@ -57,9 +61,8 @@ def monte_carlo_check(theta: Float[np.ndarray, "draw parameter"], delta: float) 
     step = np.sqrt(delta * (1 - delta) / len(theta))
     levels = np.clip([delta - step, delta + step, 1 - delta - step, 1 - delta + step], 0, 1)
     ends = np.quantile(theta, levels, axis=0)
-    error = np.max(
-        np.maximum(ends[1] - ends[0], ends[3] - ends[2]) / 2 / (ends[3] - ends[0] + 1e-300)
-    )
+    errors = np.maximum(ends[1] - ends[0], ends[3] - ends[2]) / 2
+    error = np.max(errors / (ends[3] - ends[0] + 1e-300))
     fault = f"Another seed could move an interval's end by {error:.0%} of its width. Raise draws."
     return within("monte carlo error", error, 0, 0.25, fault=fault)
 
@@ -70,34 +73,40 @@ def _cluster_checks(analysis: Analysis) -> Iterator[Check]:
     if len(units.labels) != len(people.labels):
         finer = "stretches of time" if units.kind == "stretch" else "episodes"
         fault = (
-            f"The log has too few {people.kind}s ({len(people.labels)}) to tell how they differ, so "
-            f"the intervals take its {finer} for independent, and hold for these {people.kind}s alone."
+            f"The log has too few {people.kind}s ({len(people.labels)}) to tell how they differ, "
+            f"so the intervals take its {finer} for independent, and hold for these "
+            f"{people.kind}s alone."
         )
         yield within("clusters", len(people.labels), _FEW_CLUSTERS, np.inf, fault=fault)
     elif len(clusters.leverage) == len(units.labels) and not analysis.by_nuts:
         fault = (
-            f"The log's {len(units.labels):,} {units.kind}s weigh as {clusters.effective:.1f} of equal "
-            "size. The intervals are wider to allow for that, and are rough."
+            f"The log's {len(units.labels):,} {units.kind}s weigh as {clusters.effective:.1f} of "
+            "equal size. The intervals are wider to allow for that, and are rough."
         )
         yield within("clusters", clusters.effective, _FEW_CLUSTERS, np.inf, fault=fault)
-    if units.kind not in ("cluster", "group"):
-        fault = (
-            "Choices depend on the past: neighbouring episodes are alike, as when the expert learns "
-            f"or one person made several in a row. The intervals take {len(clusters.leverage):,} "
-            "blocks of them as the clusters. If you know whose each is, say so with cluster=."
-        )
-        yield within(
-            "independent episodes", analysis.neighbours.p_value, NEIGHBOURS_LEVEL, 1, fault=fault
-        )
-    if not analysis.spec.vary and (root := analysis.score_variance).size:
-        largest = max(np.linalg.norm(root, 2), 1)
-        by_noise = 1 + (np.sqrt(root.shape[1]) + 2) / np.sqrt(max(clusters.effective - 1, 1))
-        fault = (
-            "Episodes differ from each other more than one expert's would, so the intervals are up "
-            f"to {largest:.1f} times as wide. The parameters describe an average expert; types= or "
-            "vary= lets people differ."
-        )
-        yield within("episodes alike", largest, 1, max(by_noise, 1.25), fault=fault)
+
+
+def _neighbours_check(analysis: Analysis) -> Check:
+    p_value, blocks = analysis.neighbours.p_value, len(analysis.clusters.leverage)
+    fault = (
+        "Choices depend on the past: neighbouring episodes are alike, as when the expert learns "
+        f"or one person made several in a row. The intervals take {blocks:,} blocks of them as "
+        "the clusters. If you know whose each is, say so with cluster=."
+    )
+    return within("independent episodes", p_value, NEIGHBOURS_LEVEL, 1, fault=fault)
+
+
+def _alike_check(analysis: Analysis) -> Check:
+    """The scores' largest standard deviation, against the most that chance would give."""
+    root, freedom = analysis.score_variance, max(analysis.clusters.effective - 1, 1)
+    largest = max(float(np.linalg.norm(root, 2)), 1)
+    by_chance = 1 + (np.sqrt(root.shape[1]) + 2) / np.sqrt(freedom)
+    fault = (
+        "Episodes differ from each other more than one expert's would, so the intervals are up "
+        f"to {largest:.1f} times as wide. The parameters describe an average expert; types= or "
+        "vary= lets people differ."
+    )
+    return within("episodes alike", largest, 1, max(by_chance, 1.25), fault=fault)
 
 
 def _types_check(analysis: Analysis) -> Check:
@@ -114,7 +123,7 @@ def _types_check(analysis: Analysis) -> Check:
 
 
 def _interpolation_check(analysis: Analysis) -> Check:
-    """The error in the log-odds at the anchors, weighted towards the centre and the logged choices."""
+    """The error in the log-odds at the anchors, weighted to the centre and the logged choices."""
     surface, point = analysis.estimate[:2]
     model: Any = surface.model
     between, legal = model.population.between, model.situations.legal[..., 0]
@@ -123,9 +132,8 @@ def _interpolation_check(analysis: Analysis) -> Check:
     terms = between.terms(between.centre + between.scale * between.anchors, np)
     error = np.tensordot(terms, model.population.coefficients(utilities, legal), 1) - utilities
     error = (error - (error * legal).sum(axis=1, keepdims=True) / legal.sum(axis=0)) ** 2
-    weight = np.exp(-(between.anchors**2).sum(axis=1) / 4)[:, None, None] * model.panel.totals(
-        legal.shape[1]
-    )
+    central = np.exp(-(between.anchors**2).sum(axis=1) / 4)
+    weight = central[:, None, None] * model.panel.totals(legal.shape[1])
     value = np.sqrt(np.average(error, weights=weight))
     fault = (
         f"The plans of people who differ are interpolated, and err by about {value:.2g} in the "
@@ -139,7 +147,8 @@ def _dynamics_checks(analysis: Analysis) -> Iterator[Check]:
     fitted = problem.environment.fitted
     yield from fitted.checks
     if model_of(analysis.spec.model).default_rows:
-        unseen = fitted.transitions.visits.sum(axis=0).T[:, problem.situations.state[:, 0]] == 0  # type: ignore[union-attr]
+        visits: Any = fitted.transitions.support_count
+        unseen = visits.sum(axis=0).T[:, problem.situations.state[:, 0]] == 0
         share = (unseen & problem.situations.legal[..., 0]).any(axis=0)[problem.moment].mean()
         fault = (
             f"In {share:.0%} of the decisions, the logs never show where some legal action leads, "
@@ -169,7 +178,7 @@ def noise_check(loss: float, log_likelihood: float) -> Check:
 
 def _fresh_checks(problem: Problem) -> Iterator[Check]:
     """A fresh covariate is unrelated to its last value, the last action and the state."""
-    log, names = problem.log, problem.seen.fresh.columns
+    log, names = problem.log, problem.seen.changing
     later = np.flatnonzero(log.episode[1:] == log.episode[:-1])[:_MOST_DECISIONS] + 1
     for name in names if len(later) > 3 else ():
         ranks = np.array([pd.factorize(row, sort=True)[0] for row in problem.seen.columns[name]])
@@ -180,15 +189,13 @@ def _fresh_checks(problem: Problem) -> Iterator[Check]:
         }
         found = {past: _correlation(ranks[:, later], values) for past, values in pasts.items()}
         past = max(found, key=found.__getitem__)
-        most = max(
-            stats.norm.isf(_LEAST_P / 6 / len(ranks) / len(names)) / np.sqrt(len(later)),
-            _LEAST_CORRELATION,
-        )
+        level = _LEAST_P / (2 * len(pasts) * len(ranks) * len(names))
+        most = max(stats.norm.isf(level) / np.sqrt(len(later)), _LEAST_CORRELATION)
         shown = "the set of alternatives" if name == OFFERED else name
         fault = (
-            f"The expert is taken to expect a fresh draw of {shown} at each decision, but in the log "
-            f"it goes with {past} (correlation {found[past]:.2f}), so these figures may be wrong. "
-            "Make it a state column, or set discount=0 if the expert does not look ahead."
+            f"The expert is taken to expect a fresh draw of {shown} at each decision, but in the "
+            f"log it goes with {past} (correlation {found[past]:.2f}), so these figures may be "
+            "wrong. Make it a state column, or set discount=0 if the expert does not look ahead."
         )
         yield within(f"fresh {shown}", found[past], 0, most, fault=fault)
 
@@ -200,7 +207,7 @@ def _correlation(values: Float[np.ndarray, "action decision"], other: np.ndarray
 
 
 def _binned(labels: np.ndarray) -> tuple[Int[np.ndarray, " decision"], list[str]]:
-    """Bins and their names: as many distinct values in each for numbers, or the commonest labels."""
+    """Bins and their names: ranges with as many distinct numbers, or the commonest labels."""
     if labels.dtype.kind not in "iuf":
         codes, distinct = pd.factorize(labels, use_na_sentinel=False)
         kept = np.sort(np.argsort(-np.bincount(codes), kind="stable")[: _BINS + 2])
@@ -214,71 +221,72 @@ def _binned(labels: np.ndarray) -> tuple[Int[np.ndarray, " decision"], list[str]
     return np.maximum(firsts.searchsorted(labels, "right") - 1, 0), names
 
 
-def _compared(
-    place: np.ndarray, cluster: np.ndarray, chosen: np.ndarray, p: np.ndarray, weight: np.ndarray
-) -> Any:
-    """For one action: each filled bin, its decisions, both shares and the design effect."""
-    count, total = np.bincount(place), np.bincount(place, weight).clip(1e-300)
+class _Offers(NamedTuple):
+    """The decisions at which one action was legal."""
+
+    cluster: Int[np.ndarray, " decision"]
+    chosen: Bool[np.ndarray, " decision"]
+    predicted: Float[np.ndarray, " decision"]
+    weight: Float[np.ndarray, " decision"]
+
+
+def _compared(offers: _Offers, place: np.ndarray, names: list[str]) -> pd.DataFrame:
+    """Each filled bin, its decisions, both shares and the design effect."""
+    cluster, chosen, p, weight = offers
+    count, total = np.bincount(place), np.bincount(place, weight).clip(1e-100)
     logged, predicted = (np.bincount(place, weight * share) / total for share in (chosen, p))
     residual = weight * (chosen - p - (logged - predicted)[place])
     sums = np.bincount(cluster * len(count) + place, residual, (cluster.max() + 1) * len(count))
     alone = np.maximum(np.bincount(place, residual**2), 1)
     effect = np.maximum((sums.reshape(-1, len(count)) ** 2).sum(axis=0) / alone, 1)
-    effect *= np.maximum(count * np.bincount(place, weight**2) / total.clip(1e-100) ** 2, 1)  # Kish
-    bins = np.flatnonzero(count)
-    return bins, count[bins], logged[bins], predicted[bins], effect[bins]
+    effect *= np.maximum(count * np.bincount(place, weight**2) / total**2, 1)  # Kish
+    bins = {"bin": names[: len(count)], "order": np.arange(len(count)), "decisions": count}
+    shares = {"logged": logged, "predicted": predicted, "effect": effect}
+    return pd.DataFrame(bins | shares)[count > 0]
+
+
+def _columns(problem: Problem, some: np.ndarray) -> dict[str, np.ndarray]:
+    """What some of the decisions are binned by, each over (#action, decision)."""
+    log, domain, rows = problem.log, problem.environment.domain, problem.decisions[some]
+    states = domain.on("state") if len(log.states) > 1 else []
+    columns = {name: domain.labels[name][log.state[rows]][None] for name in states}
+    if (problem.spec.horizon or 1) > 1:
+        columns.setdefault("stage", log.stage[rows][None])
+    columns |= {name: x[:, rows] for name, x in problem.seen.columns.items() if name != OFFERED}
+    if problem.spec.groups is not None:
+        groups = np.array([*map(str, problem.people.labels)], object)
+        columns.setdefault("group", groups[problem.people.of[some]][None])
+    return columns
 
 
 def compare_choices(analysis: Analysis) -> pd.DataFrame:
     """The logged and the predicted share of each action, in bins of the decisions."""
-    problem, spec, surface = analysis.problem, analysis.spec, analysis.estimate.surface
-    log, domain, unit = problem.log, problem.environment.domain, problem.units.of
-    some = np.flatnonzero(unit % (1 + len(unit) // _MOST_DECISIONS) == 0)
-    rows, cluster = problem.decisions[some], pd.factorize(analysis.clusters.of[unit[some]])[0]
+    problem, surface, unit = analysis.problem, analysis.estimate.surface, analysis.problem.units.of
+    stride = 1 + len(unit) // _MOST_DECISIONS
+    some = np.flatnonzero(problem.weight > 0)
+    some = some[(unit[some] - unit[some[0]]) % stride == 0]
+    cluster, moment = pd.factorize(analysis.clusters.of[unit[some]])[0], problem.moment[some]
     fitted = surface.evaluate(analysis.estimate.point[None]).probability[0]
-    fitted = fitted.reshape(len(fitted), -1)[
-        :, surface.model.panel.entries(unit[some], problem.moment[some])
-    ]
-    columns = {
-        name: domain.labels[name][log.state[rows]][None]
-        for name in domain.on("state")
-        if len(log.states) > 1
-    }
-    if (spec.horizon or 1) > 1:
-        columns.setdefault("stage", log.stage[rows][None])
-    columns |= {name: x[:, rows] for name, x in problem.seen.columns.items() if name != OFFERED}
-    if spec.groups is not None:
-        columns.setdefault(
-            "group", np.array([*map(str, problem.people.labels)], object)[unit[some]][None]
-        )
-    ranges, parts = [f"{a:g} to {b:g}" for a, b in pairwise([0, *_PROBABILITY_EDGES, 1])], []
-    for at, action in enumerate(log.actions.tolist()):
-        legal = problem.situations.legal[at, problem.moment[some], 0]
+    fitted = fitted.reshape(len(fitted), -1)[:, surface.model.panel.entries(unit[some], moment)]
+    ranges = [f"{a:g} to {b:g}" for a, b in pairwise([0, *_PROBABILITY_EDGES, 1])]
+    columns, parts = _columns(problem, some), {}
+    for at, action in enumerate(problem.log.actions.tolist()):
+        legal = problem.situations.legal[at, moment, 0]
         if not legal.any():
             continue
+        every = cluster, problem.action[some] == at, fitted[at], problem.weight[some]
+        offers = _Offers._make(part[legal] for part in every)
         binnings = {name: _binned(x[at % len(x), legal]) for name, x in columns.items()}
-        binnings[PREDICTED] = _PROBABILITY_EDGES.searchsorted(fitted[at, legal]), ranges
-        given = (
-            cluster[legal],
-            (problem.action[some] == at)[legal],
-            fitted[at, legal],
-            problem.weight[some][legal],
-        )
-        for by, (place, names) in binnings.items():
-            bins, *found = _compared(place, *given)
-            parts += [
-                (by, str(action), names[b], b, *x) for b, *x in zip(bins, *found, strict=True)
-            ]
-    names = ["by", "action", "bin", "order", "decisions", "logged", "predicted", "effect"]
-    return _with_ranges(pd.DataFrame(parts, columns=names), spec.delta)
+        binnings[PREDICTED] = _PROBABILITY_EDGES.searchsorted(offers.predicted), ranges
+        parts |= {(by, str(action)): _compared(offers, *bins) for by, bins in binnings.items()}
+    frame = pd.concat(parts, names=["by", "action"]).droplevel(2).reset_index()
+    return _with_ranges(frame, analysis.spec.delta)
 
 
 def _with_ranges(frame: pd.DataFrame, delta: float) -> pd.DataFrame:
     size = np.ceil(frame["decisions"] / frame.pop("effect") - 1e-9).to_numpy()
-    count, expected = (
-        frame["logged"].to_numpy() * size,
-        stats.binom(size, frame["predicted"].clip(0, 1)),
-    )
+    count = frame["logged"].to_numpy() * size
+    expected = stats.binom(size, frame["predicted"].clip(0, 1))
     tail = np.minimum(expected.cdf(np.ceil(count - 1e-9)), expected.sf(np.floor(count + 1e-9) - 1))
     low, high = (expected.ppf(level) / size for level in (delta, 1 - delta))
     return frame.assign(low=low, high=high, p=np.minimum(2 * tail, 1))

@@ -18,8 +18,9 @@ from bayes_irl.inference.optimize import Points, whitening
 from bayes_irl.inference.problem import Problem
 from bayes_irl.inference.specification import Specification
 
-_FARTHEST = 1024.0  # sizes; a bound beyond it counts as none
-_HALVINGS = 12
+_FARTHEST = 2048.0  # sizes beyond the maximum and 0; a bound further out counts as none
+_FARTHEST_LOG = 128.0  # the same, for a coordinate that is a logarithm or a logit
+_PRECISION = 1e-3  # of a bound, as a share of its value or its size
 
 
 class Identification(NamedTuple):
@@ -46,11 +47,8 @@ def identify(problem: Problem, maximum: Maximum) -> Identification:
         if all(closed):
             is_open[at] = False
             continue
-        limits = priors.low[at], priors.high[at]
-        bounds[at] = [
-            x if edge is None else priors.value(edge)[at]
-            for edge, x in zip(found, limits, strict=True)
-        ]
+        for end, (edge, limit) in enumerate(zip(found, (priors.low, priors.high), strict=True)):
+            bounds[at, end] = limit[at] if edge is None else priors.value(edge)[at]
         edges += [edge for edge in found if edge is not None]
         notes[spec.names[at]] = _only_a_bound(problem, spec.names[at], bounds[at], closed)
     return Identification(
@@ -104,16 +102,19 @@ def _profile_edge(maximum: Maximum, at: int, sign: int, drop: float) -> Point | 
         found = top.surface.maximize(start[None], [basis], tolerance=1e-6)
         return found.z[0] if found.value[0] > top.value - drop else None
 
+    centre, bounded = top.point[at] / here.size[at], top.surface.model.priors.bounded[at]
+    farthest = _FARTHEST_LOG if bounded else _FARTHEST + 4 * abs(centre)
     inside, near, far = top.point, 0.0, 1.5
     while (there := fit(far, inside)) is not None:
         inside, near, far = there, far, 2 * far
-        if far > (_FARTHEST / 8 if top.surface.model.priors.bounded[at] else 2 * _FARTHEST):
+        if far > farthest:
             return None
-    for _ in range(_HALVINGS):
-        if (there := fit(middle := (near + far) / 2, inside)) is not None:
-            inside, near = there, middle
-        else:
+    while far - near > _PRECISION * max(abs(centre + sign * near), 1):
+        middle = (near + far) / 2
+        if (there := fit(middle, inside)) is None:
             far = middle
+        else:
+            inside, near = there, middle
     return inside
 
 

@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float
 from scipy.linalg import qr
 from scipy.special import softmax
 
-from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl.choice.agent import LARGEST_DISCOUNT, Agent, Guess
 from bayes_irl.choice.population import Point
@@ -58,7 +58,7 @@ class Estimate(NamedTuple):
     rivals: Points
 
 
-@compiled
+@compiled_quickly
 def _slopes(agent: Agent, at: Situations, theta: Array, kernel: Kernel, guess: Guess) -> tuple:
     def utilities(theta: Array) -> tuple[Array, Array]:
         found = agent.utilities(theta, kernel, at, guess)[0][..., 0]
@@ -105,9 +105,8 @@ class Expansion(NamedTuple):
 def _root_of(rows: Float[np.ndarray, "*row parameter"]) -> Root:
     count = rows.shape[-1]
     blocks = np.array_split(rows.reshape(-1, count), 1 + rows.size // 100_000)
-    return np.linalg.qr(
-        np.vstack([np.zeros((count, count)), *(np.linalg.qr(x, "r") for x in blocks)]), "r"
-    )
+    roots = [np.linalg.qr(block, "r") for block in blocks]
+    return np.linalg.qr(np.vstack([np.zeros((count, count)), *roots]), "r")
 
 
 def expand(surface: Surface, point: Point, guess: Guess) -> Expansion | None:
@@ -176,7 +175,7 @@ def _from(points: Points, guesses: Any) -> Searched:
 
 
 def distinct(found: Searched, most: int, apart: float = 1e-3) -> Searched:
-    """The best few of some sorted searches, but for those that ended at the value of a better one."""
+    """The best few of some sorted searches, less any that ended at the value of a better one."""
     new = np.flatnonzero(np.diff(found.value, prepend=np.inf) < -apart)
     return jax.tree.map(lambda part: part[new[:most]], found)
 
@@ -226,9 +225,8 @@ def find_maximum(problem: Problem) -> Maximum:
         theta, size = supports.value(found.z[0]), 1 / here.scale
         edge = np.where(theta - supports.low < supports.high - theta, -np.inf, np.inf)
         again = [inside(np.where(stuck, edge, theta), supports, x * size) for x in (0.1, 10)]
-        found, converged = _climb(
-            surface, np.vstack([found.z, supports.coordinate(np.array(again))]), shape
-        )
+        starts = np.vstack([found.z, supports.coordinate(np.array(again))])
+        found, converged = _climb(surface, starts, shape)
         here = expand(surface, found.z[0], found.carry[0, 0]) or here
     point, lost = found.z[0], (here.flat**2).sum(axis=1) > 1e-10
     is_open = _loads(here.spectrum()[1], here.size) & ~lost
@@ -250,7 +248,7 @@ def _loads(directions: Basis, size: PerParameter) -> Bool[np.ndarray, " paramete
 
 def _refuse_start(problem: Problem, start: PerParameter) -> None:
     values = dict(zip(problem.spec.names, start, strict=True))
-    mend = "Use where(condition, a, b) to avoid that, or give its parameters priors that keep it finite."
+    mend = "Use where(condition, a, b) to avoid that, or give priors that keep it finite."
     check_finite(problem.reward.table, values, "reward", mend)
     raise InputError(
         f"reward has no finite value to plan with. {mend} If the process can go on forever, give a "
@@ -272,9 +270,8 @@ def _with_defaults(
         elif name == spec.discount:
             priors.append(read_prior(f"Uniform(0, {LARGEST_DISCOUNT})", name))
         elif name == spec.temperature:
-            priors.append(
-                Prior(f"LogNormal({centre:.2g}, 3)", normal(float(f"{centre:.2g}"), 3, 0.0))
-            )
+            rounded = f"{centre:.2g}"
+            priors.append(Prior(f"LogNormal({rounded}, 3)", normal(float(rounded), 3, 0.0)))
         else:
             priors.append(Prior(f"Normal(0, {sd:.3g})", normal(0, float(f"{sd:.3g}"))))
     return tuple(priors)

@@ -1,4 +1,4 @@
-"""The fitted expert on a log, which the fit need not have seen: its choices, and their likelihood."""
+"""The fitted expert on a log that the fit need not have seen: its choices and their likelihood."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.choice.agent import Agent
@@ -41,7 +41,7 @@ class Asked(NamedTuple):
     moment: Int[np.ndarray, " case"]
 
 
-@compiled
+@compiled_quickly
 def _mixed(agent: Agent, at: Situations, kernel: Kernel | None, asked: Asked) -> Array:
     def add(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
         utilities, _ = agent.utilities(node[0], kernel, at, agent.first_guess)
@@ -68,11 +68,10 @@ def best_values(analysis: Analysis) -> Float[np.ndarray, "group parameter"]:
     best = quantities(analysis, point[None])
     if spec.types == 1 and spec.groups is None:
         return best.theta
-    own = (
-        best.types[0, :, 1:]
-        if spec.types > 1
-        else own_values(analysis, estimate.surface.model, point[None], False).value[0]
-    )
+    if spec.types > 1:
+        own = best.types[0, :, 1:]
+    else:
+        own = own_values(analysis, estimate.surface.model, point[None], False).value[0]
     theta = np.repeat(best.theta, len(own), axis=0)
     theta[:, list(spec.varying)] = own
     return theta
@@ -83,9 +82,8 @@ def _population(analysis: Analysis, problem: Problem) -> tuple[np.ndarray, np.nd
     if not analysis.spec.vary:
         return best_values(analysis), np.ones((1, 1))
     people = mixtures(analysis.estimate.surface.model, analysis.estimate.point[None])
-    return people.theta[0], softmax(
-        share_features(problem, analysis.problem) @ people.odds[0], axis=1
-    )
+    odds = share_features(problem, analysis.problem) @ people.odds[0]
+    return people.theta[0], softmax(odds, axis=1)
 
 
 def policy_table(
@@ -93,26 +91,17 @@ def policy_table(
 ) -> Float[np.ndarray, "group #stage state action"] | None:
     """For each row of `best_values`. It is None where covariates count, or if it is too large."""
     problem, spec, evidence = analysis.problem, analysis.spec, analysis.problem.environment.evidence
-    theta, staged = (
-        best_values(analysis),
-        not evidence.layered or any(x.cells.shape[0] > 1 for x in problem.reward.table),
-    )
-    share, stages = np.eye(len(theta)), spec.horizon if spec.horizon and staged else 1
+    staged = not evidence.layered or problem.reward.reads_stage
+    theta, stages = best_values(analysis), spec.horizon if spec.horizon and staged else 1
     if problem.seen.columns or len(theta) * stages * evidence.legal.size > most:
         return None
+    share = np.eye(len(theta))
     if spec.normal and spec.groups is None:
         theta, share = _population(analysis, problem)
     at = problem.seen.situations(problem.seen.grid(stages, False), [[]])
-    found = probabilities(
-        problem.agent,
-        at,
-        problem.kernel,
-        Asked(theta, share, *np.indices((len(share), stages)).reshape(2, -1)),
-    )
-    return (
-        np.moveaxis(found, 0, -1).reshape(len(share), stages, *evidence.legal.shape)
-        * evidence.decided(stages)[..., None]
-    )
+    asked = Asked(theta, share, *np.indices((len(share), stages)).reshape(2, -1))
+    found = np.moveaxis(probabilities(problem.agent, at, problem.kernel, asked), 0, -1)
+    return found.reshape(-1, stages, *evidence.legal.shape) * evidence.decided(stages)[..., None]
 
 
 def state_positions(log: Any, states: pd.Index) -> Int[np.ndarray, " state"]:
@@ -125,59 +114,48 @@ def state_positions(log: Any, states: pd.Index) -> Int[np.ndarray, " state"]:
 def refuse_unknown(log: Log, unknown: np.ndarray) -> None:
     if unknown.any():
         at = unknown.argmax()
+        state = label(log.states, log.state[at])
         raise InputError(
-            f"{place(log, at)}: the fit has no decision in state {label(log.states, log.state[at])!r}. "
-            "Declare it with states= before infer, or give model=Dynamics(...)."
+            f"{place(log, at)}: the fit has no decision in state {state!r}. Declare it with "
+            "states= before infer, or give model=Dynamics(...)."
         )
 
 
 def on_log(analysis: Analysis, log: Any) -> Problem:
     """Another log, in the fit's own environment if that has its states and actions."""
-    fit, spec, evidence = analysis.problem, analysis.spec, analysis.problem.environment.evidence
-    state, action = (
-        state_positions(log, evidence.space.states),
-        positions(log.actions, evidence.space.actions),
-    )
+    fit, evidence = analysis.problem, analysis.problem.environment.evidence
+    spec, space = replace(analysis.spec, group=None), evidence.space
+    state, action = state_positions(log, space.states), positions(log.actions, space.actions)
     check_origin(log, spec.horizon)
-    decided = np.pad(evidence.decided(spec.horizon or 1), ((0, 0), (0, 1)))
-    unknown = ~decided[np.minimum(log.stage, len(decided) - 1), state[log.state]] & (
-        log.stage < (spec.horizon or np.inf)
-    )
+    decided = np.pad(evidence.decided(spec.horizon or 1), ((0, 0), (0, 1)))  # the last is UNKNOWN
+    known = decided[np.minimum(log.stage, len(decided) - 1), state[log.state]]
+    unknown = ~known & (log.stage < (spec.horizon or np.inf))
+    fresh = fit.seen.fresh if fit.agent.outlook else None
     if not unknown.any() and (action != UNKNOWN).all():
-        log = with_actions(
-            with_states(log, evidence.space.states, state), evidence.space.actions, action
-        )
-        return Problem(
-            replace(
-                fit.environment,
-                evidence=replace(evidence, expert=log),
-                spec=replace(spec, group=None),
-            ),
-            fit.seen.fresh,
-        )
+        log = with_actions(with_states(log, space.states, state), space.actions, action)
+        evidence = replace(evidence, expert=log)
+        return Problem(replace(fit.environment, evidence=evidence, spec=spec), fresh)
     if fit.uses_dynamics and not model_of(spec.model).knows_states:
         refuse_unknown(log, unknown)
         raise InputError(
-            f"{log.source} has the action {label(log.actions, action.argmin())!r}, and the fit does not know where it leads."
+            f"{log.source} has the action {label(log.actions, action.argmin())!r}, and the fit "
+            "does not know where it leads. Give model=Dynamics(...)."
         )
     old = replace(evidence.pooled, declared_states=False, declared_actions=False)
-    wider = replace(spec, expert=without_outcomes(log), behavior=old, group=None)
-    return Problem(environment_of(wider), fit.seen.fresh if fit.agent.outlook else None)
+    return Problem(environment_of(replace(spec, expert=without_outcomes(log), behavior=old)), fresh)
 
 
 def predict(analysis: Analysis, log: Log, group: int | None) -> pd.DataFrame:
     """For a `group` that the fit has, or else mixed over the population."""
     problem = on_log(analysis, log)
-    theta, share = (
-        _population(analysis, problem)
-        if group is None
-        else (best_values(analysis)[[group]], np.ones((1, 1)))
-    )
+    if group is None:
+        theta, share = _population(analysis, problem)
+    else:
+        theta, share = best_values(analysis)[[group]], np.ones((1, 1))
     asked = Asked(theta, share, problem.people.of % len(share), problem.moment)
+    own = probabilities(problem.agent, problem.situations, problem.kernel, asked)
     found = np.full((len(log), len(problem.log.actions)), np.nan)
-    found[problem.decisions] = probabilities(
-        problem.agent, problem.situations, problem.kernel, asked
-    )[..., 0].T
+    found[problem.decisions] = own[..., 0].T
     return pd.DataFrame(found, decision_index(log), problem.log.actions)
 
 
@@ -195,9 +173,8 @@ def score(
     model: Any = analysis.estimate.surface.model
     people = people_of(problem.log, problem.decisions, group, groups)
     if analysis.spec.normal:
-        population = replace(
-            model.population, sites=blank_sites(len(people.labels), len(analysis.spec.vary))
-        )
+        sites = blank_sites(len(people.labels), len(analysis.spec.vary))
+        population = replace(model.population, sites=sites)
     else:
         population = replace(model.population, features=share_features(problem, analysis.problem))
     model = replace(

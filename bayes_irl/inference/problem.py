@@ -1,6 +1,6 @@
 """A specification in the likelihood's terms: the environment, the agent and the decisions."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -26,11 +26,10 @@ from bayes_irl.dynamics.model import evidence_for, fit_model
 from bayes_irl.inference.specification import Specification
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.rewards.cells import Domain
-from bayes_irl.rewards.formulas import anywhere
 from bayes_irl.uncertainty.clusters import independent_units
 
 _LEAST_MODELS = 200  # draws of a user's program, of which the mean is taken
-_FEW_MOMENTS = 256  # up to here every one is kept, so that logs of one problem share their programs
+_FEW_MOMENTS = 256  # up to here all are kept, so that logs of one problem share their programs
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +60,19 @@ class Environment:
     ) -> Observables:
         return Observables(log, self.domain, self.evidence.legal, self.legal, reads, fresh)
 
+    def agent(self, reward: Payoff, seen: Observables) -> Agent:
+        spec, support = self.spec, self.evidence.support
+        noise: Any = {"discount": spec.discount, "temperature": spec.temperature}
+        return make_agent(reward, spec.names, seen, support, **noise)
+
+    def stages(self, agent: Agent, payoffs: Sequence[Payoff]) -> int:
+        """The horizon, or 1 if the stage changes neither the plan nor a payoff."""
+        outlook = agent.outlook
+        counts = outlook is not None and not (self.evidence.layered and outlook.fresh is None)
+        if counts or any(payoff.reads_stage for payoff in payoffs):
+            return self.spec.horizon or 1
+        return 1
+
 
 def reads_covariates(legal: Any, log: Log) -> bool:
     return isinstance(legal, str) and not Formula(legal, "legal").names.isdisjoint(log.covariates)
@@ -74,10 +86,6 @@ def environment_of(spec: Specification, progress: bool | None = False) -> Enviro
     how: Any = {"horizon": spec.horizon, "draws": draws, "seed": spec.seed, "progress": progress}
     fit = cache(partial(fit_model, spec.model, evidence, policy=False, **how))
     return Environment(spec, evidence, (spec.legal,) if by_row else (), fit)
-
-
-def reads_outcomes(payoff: Payoff) -> bool:
-    return any(term.cells.shape[2] > 1 for term in payoff.table)
 
 
 class People(NamedTuple):
@@ -129,22 +137,19 @@ class Problem:
             raise InputError(f"{log.source} has no decision within the horizon. Raise horizon=.")
         self._check_size()
         self.seen = environment.observables(log, self.reward.reads, fresh)
-        noise: Any = {"discount": spec.discount, "temperature": spec.temperature}
-        self.agent: Agent = make_agent(
-            self.reward, spec.names, self.seen, evidence.support, **noise
-        )
         self.moments, state, self.moment = self._moments()
         self.situations = self.seen.situations(self.moments, [self.reward.parts], state[:, None])
         self.action = log.action[self.decisions]
-        self._check_rows()
+        self._check_legal()
+        self.agent = environment.agent(self.reward, self.seen)
 
     def _check_size(self) -> None:
         evidence, count = self.environment.evidence, len(self.spec.names)
         states, actions = evidence.space.shape
         cells = (1 if evidence.layered else self.spec.horizon or 1) * states * actions
-        logged = (
-            len(self.log) * actions if self.log.covariates else min(cells, len(self.log) * actions)
-        )
+        logged = len(self.log) * actions
+        if not self.log.covariates:
+            logged = min(cells, logged)
         check_memory(
             8.0 * (count + 1) * (4 * cells + 4 * logged),
             f"Inferring {count:,} parameters on {states:,} states and {actions:,} actions",
@@ -160,12 +165,11 @@ class Problem:
             return Moments(self.decisions, stage), state, np.arange(len(stage))
         own, every = (stage if horizon else 0) * states + state, (horizon or 1) * states
         places = np.arange(every) if every <= _FEW_MOMENTS else np.unique(own)
-        stage, state = np.divmod(
-            np.pad(places, (0, -len(places) % step_for(len(places))), "edge"), states
-        )
+        padded = np.pad(places, (0, -len(places) % step_for(len(places))), "edge")
+        stage, state = np.divmod(padded, states)
         return Moments(np.zeros_like(stage), stage), state, places.searchsorted(own)
 
-    def _check_rows(self) -> None:
+    def _check_legal(self) -> None:
         forbidden = ~self.situations.legal[self.action, self.moment, 0]
         if forbidden.any():
             at = self.decisions[forbidden.argmax()]
@@ -173,12 +177,10 @@ class Problem:
                 f"{place(self.log, at)}: legal forbids action "
                 f"{label(self.log.actions, self.log.action[at])!r}. Mend the row, or widen legal=."
             )
-        values = anywhere(self.spec.names)
-        self.seen.check_missing(self.moments, self.situations, self.reward.parts, values)
 
     @property
     def uses_dynamics(self) -> bool:
-        return self.agent.outlook is not None or reads_outcomes(self.reward)
+        return self.agent.outlook is not None or self.reward.reads_outcomes
 
     @cached_property
     def kernel(self) -> Kernel | None:
@@ -198,15 +200,13 @@ class Problem:
 
     @cached_property
     def weight(self) -> Float[np.ndarray, " decision"]:
-        """The survey weights, with a mean of 1."""
-        given = (
-            np.ones(len(self.action))
-            if self.log.weight is None
-            else self.log.weight[self.decisions]
-        )
+        """The survey weights, of which those above 0 have a mean of 1."""
+        if self.log.weight is None:
+            return np.ones(len(self.decisions))
+        given = self.log.weight[self.decisions]
         if not given.any():
             raise InputError(f"{self.log.source}: every decision that counts has a weight of 0.")
-        return given / given.mean()
+        return given / given[given > 0].mean()
 
     def panel(self, people: People) -> Panel:
         return make_panel(people.of, self.moment, self.action, self.weight, len(self.log.actions))

@@ -18,7 +18,7 @@ from bayes_irl.dynamics.model import check_model
 from bayes_irl.uncertainty.options import Options
 
 _MOST_TYPES = 20
-_AXES = ("chain", "draw", "group", "type", "person")
+_AXES = ("chain", "draw", "group")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -120,7 +120,7 @@ def check_name(name: Any) -> str:
         raise InputError(
             f"{name!r} cannot name a parameter. Use letters, digits and _, with a letter first."
         )
-    if name in _AXES[:3]:
+    if name in _AXES:
         raise InputError(f"{name!r} names an axis of the draws. Rename the parameter.")
     return name
 
@@ -158,6 +158,8 @@ def _check_named(what: str, name: str, high: float, priors: dict[str, Prior | No
 
 
 def _varying(vary: Any, names: tuple[str, ...], types: int) -> tuple[str, ...]:
+    if isinstance(vary, Mapping):
+        raise InputError("vary must list names. Give their priors in parameters=.")
     found = () if vary is None else _listed(vary, "vary")
     if types > 1 and not found:
         raise InputError("The types must differ in something. Name a parameter in vary=.")

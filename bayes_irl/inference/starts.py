@@ -26,6 +26,7 @@ _MOST_STARTS = 32
 _MOST_CELLS = 2000
 _ALIKE = 0.97  # the cosine between two responses
 _HUGE = 1e15
+_SCALES = (1, 1e-3, 1e3, 1e-6, 1e6, 1e-9, 1e9)
 
 
 class Shape(NamedTuple):
@@ -60,7 +61,7 @@ def sampled_reward(problem: Problem) -> tuple[Table, list[np.ndarray]]:
 
 def _is_straight(table: Table, centre: np.ndarray, step: np.ndarray) -> bool:
     """Along a line through small values, and out to huge ones, where a kink would show."""
-    for reach in (1.0, 1e12):
+    for reach in (1.0, 1e12 / min(abs(step).max(), 1)):
         low, middle, high = (table(centre + sign * reach * step) for sign in (-1, 0, 1))
         bend = abs(low - 2 * middle + high)
         if not (np.isfinite(bend).all() and (bend <= 1e-11 * (abs(low) + abs(high))).all()):
@@ -111,23 +112,35 @@ def inside(theta: Thetas, priors: Priors, margin: Any) -> Thetas:
     return np.where(theta >= priors.high, priors.high - margin, theta)
 
 
+def _finite_point(table: Table, usual: np.ndarray) -> np.ndarray:
+    """A multiple of the usual values at which the reward is moderate, if there is one."""
+    tried = (sign * scale * usual for scale in _SCALES for sign in (1, -1))
+    return next((point for point in tried if (abs(table(point)) < _HUGE).all()), usual)
+
+
+def _curved_starts(
+    table: Table, data: list[np.ndarray], usual: np.ndarray, linear: np.ndarray, priors: Priors
+) -> list[np.ndarray]:
+    rng, curved = np.random.default_rng(0), np.flatnonzero(~linear)
+    thetas = np.tile(usual, (_CANDIDATES, 1))
+    for at in curved:
+        thetas[:, at] = _candidates(data, rng)
+    legal = ((priors.low < thetas) & (thetas < priors.high))[:, curved].all(axis=1)
+    return [np.where(linear, 0, theta) for theta in _distinct(table, thetas[legal], curved)]
+
+
 def find_starts(problem: Problem, priors: Priors) -> Shape:
     spec, (table, data) = problem.spec, sampled_reward(problem)
-    centre, axes = np.array([*anywhere(spec.names).values()]), np.eye(len(spec.names))
+    usual = np.array([*anywhere(spec.names).values()])
     with np.errstate(all="ignore"):
-        linear = np.array([_is_straight(table, centre, axis / 4) for axis in axes])
+        centre = _finite_point(table, usual)
+        linear = np.array([_is_straight(table, centre, step) for step in np.diag(centre / 2)])
         straight = bool(linear.all()) and _is_straight(table, centre, centre / 2)
-        starts = [0 * centre] if straight else [0 * centre, 0 * centre + 0.1, 0 * centre + 1]
-        if len(curved := np.flatnonzero(~linear)):
-            rng, thetas = np.random.default_rng(0), np.tile(centre, (_CANDIDATES, 1))
-            thetas[:, curved] = np.transpose([_candidates(data, rng) for _ in curved])
-            legal = ((priors.low < thetas) & (thetas < priors.high))[:, curved].all(axis=1)
-            starts += [
-                np.where(linear, 0, theta) for theta in _distinct(table, thetas[legal], curved)
-            ]
+        starts = [np.full(len(usual), value) for value in ([0.0] if straight else [0.0, 0.1, 1.0])]
+        if not linear.all():
+            starts += _curved_starts(table, data, usual, linear, priors)
         known = abs(table(starts[0]))
-        known = known[np.isfinite(known) & (known > 0)]
-    found = np.array(starts)
+    found, known = np.array(starts), known[np.isfinite(known) & (known > 0)]
     if isinstance(spec.temperature, str) and len(known):
         found[:, spec.names.index(spec.temperature)] = np.sqrt(np.mean(known**2))
     return Shape(linear, straight, inside(found, priors, 1.0))

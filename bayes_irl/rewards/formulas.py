@@ -18,6 +18,7 @@ from jaxtyping import Float
 from bayes_irl._util.compiled import our_modes
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data.formula import Formula, names_in
+from bayes_irl.data.log import NO_COLUMN
 from bayes_irl.rewards.cells import (
     LARGE,
     OUTCOME_AXES,
@@ -70,16 +71,14 @@ def checked(
     covariates: Arguments | None = None,
 ) -> Formula:
     """A formula whose names are all parameters, covariates or the domain's columns."""
-    formula, columns = (
-        Formula(text, what, domain.space.orders),
-        {**domain.labels, **(covariates or {})},
-    )
-    unknown = sorted(formula.names - {*parameters, *columns, "stage"})
-    if unknown and parameters:
-        raise InputError(
-            f"{what}: {unknown[0]!r} is neither a column nor in parameters=. "
-            f"{suggest(unknown[0], [*parameters, *columns])}"
-        )
+    formula = Formula(text, what, domain.space.orders)
+    columns = {**domain.labels, **(covariates or {})}
+    if unknown := formula.names - {*parameters, *columns, "stage"}:
+        name, known = min(unknown), [x for x in (*parameters, *columns) if NO_COLUMN not in x]
+        fault = f"there is no column {name!r}"
+        if parameters:
+            fault = f"{name!r} is neither a column nor in parameters="
+        raise InputError(f"{what}: {fault}. {suggest(name, known)}")
     domain.require(formula.names.difference(parameters, covariates or ()), what)
     formula.check(columns | dict.fromkeys(parameters, np.zeros(1)))
     return formula

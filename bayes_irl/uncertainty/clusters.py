@@ -39,7 +39,7 @@ def independent_units(
     """Each decision's cluster; if they are too few, its episode; or else its stretch of time."""
     for name, labels in (("cluster", cluster), ("episode", episode)):
         units = np.unique(labels, return_inverse=True)[1]
-        if units.max() + 1 >= LEAST_CLUSTERS:
+        if units.max() + 1 >= min(LEAST_CLUSTERS, len(labels)):
             return units, name
     return np.arange(len(episode)) * min(_STRETCHES, len(episode)) // len(episode), "stretch"
 
@@ -50,7 +50,7 @@ def summed(values: Scores, unit: Int[np.ndarray, " cluster"]) -> Scores:
 
 
 class Neighbours(NamedTuple):
-    """The p-value of a test that neighbours are independent, and blocks of them that nearly are."""
+    """The p-value of a test that neighbours are independent, and blocks that nearly are."""
 
     p_value: float
     block: Int[np.ndarray, " cluster"]

@@ -7,18 +7,12 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from machine import COST, inferred, log_likelihood, simulated
-from scipy import optimize, stats
+from machine import COST, inferred, log_likelihood, maximum, passed, simulated
+from scipy import stats
 
 import bayes_irl as birl
 
 LOG = simulated()
-
-
-def maximum(function, start):
-    options = {"xatol": 1e-5, "fatol": 1e-8}
-    found = optimize.minimize(lambda x: -function(*x), start, method="Nelder-Mead", options=options)
-    return found.x, -found.fun
 
 
 @pytest.fixture(scope="module")
@@ -87,17 +81,19 @@ def test_an_illegal_action_takes_no_probability():
     assert inferred(log, legal=legal).table["mle"].tolist() == pytest.approx(point, rel=1e-3)
 
 
-def test_copies_of_an_episode_add_nothing_when_they_are_one_cluster(found):
+def test_copies_of_an_episode_add_nothing(found):
+    """They are one cluster if that is said, and else are found as neighbours."""
     frame = LOG.to_frame()
     copies = pd.concat(frame.assign(copy=copy) for copy in range(9))
     columns = {"episode": ["episode", "copy"], "next_state": "next_state", "terminated": False}
     together = inferred(birl.read_log(copies, cluster="episode", **columns), draws=1000)
-    apart = inferred(birl.read_log(copies, **columns))
-    assert (apart.table["se"] / found.table["se"]).tolist() == pytest.approx([1 / 3] * 2, rel=0.05)
+    unnamed = inferred(birl.read_log(copies, **columns))
+    assert together.table["se"].tolist() == pytest.approx(found.table["se"].tolist(), rel=0.15)
+    assert unnamed.table["se"].tolist() == pytest.approx(found.table["se"].tolist(), rel=0.15)
+    assert not passed(unnamed)["independent episodes"]
     width = together.table.eval("upper - lower") / together.table["se"]
     assert width.tolist() == pytest.approx([2 * stats.norm.ppf(0.95)] * 2, rel=0.15)
-    assert (together.table["se"] > 2.4 * apart.table["se"]).all()
-    assert not together.checks.set_index("check").loc["episodes alike", "passed"]
+    assert not passed(together)["episodes alike"]
 
 
 def test_doubt_about_the_dynamics_reaches_a_parameter_that_acts_through_them():
@@ -127,16 +123,31 @@ def test_groups_are_pooled_in_part():
     assert groups.index.tolist() == list(logs)
     assert (abs(groups["mle"] - costs) < 3 * groups["se"])[:4].all()
     assert (abs(groups["median"] - groups["mle"]) < groups["se"])[:4].all()
-    assert groups["median"].iloc[:4].mean() < groups["median"].iloc[4] < groups["mle"].iloc[4]
+    wear = found.table.loc["wear", "mle"]
+    (alone,), _ = maximum(lambda cost: log_likelihood(logs["site 4"], wear, cost), [6])
+    for pooled in groups[["mle", "median"]].iloc[4]:  # mle is the mode, given the population
+        assert groups["median"].iloc[:4].mean() < pooled < alone
     assert list(found.rewards()) == [f"fitted {name}" for name in logs]
+
+    nodes, weights = np.polynomial.hermite_e.hermegauss(31)
+    nodes = found.table.loc["cost", "mle"] + found.spread["mle"].item() * nodes
+    new, weights = simulated(1, seed=9), weights / weights.sum()
+    predicted = found.predict({"site 0": new, "a new site": new})
+    own = machine.policy(wear, groups["mle"].iloc[0])[new.state]
+    mixed = np.tensordot(weights, [machine.policy(wear, cost) for cost in nodes], 1)[new.state]
+    assert predicted.to_numpy() == pytest.approx(np.vstack([own, mixed]), abs=2e-3)
+    wanted = np.log(weights @ np.exp([log_likelihood(new, wear, cost) for cost in nodes]))
+    assert found.score({"a new site": new}).to_dict() == pytest.approx({"a new site": wanted}, 1e-3)
 
 
 def test_a_missing_term_fails_the_check_of_the_choices():
     found = inferred(reward="-cost*(action == 1)", parameters=["cost"])
-    assert not found.checks.set_index("check").loc["choices by state", "passed"]
+    assert not passed(found)["choices by state"]
     assert "may lack a term" in " ".join(str(found).split())
     answer = found.what_if({"new": "action"}, parameters={"cost": 0}, over="long-run")
-    assert "failed the check" in answer.table.loc["new", "note"]
+    for message in found.checks.query("not passed")["message"]:
+        assert message in answer.table.loc["new", "note"]
+        assert message in found.table.loc["cost", "note"]
 
 
 @pytest.mark.parametrize(

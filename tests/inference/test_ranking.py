@@ -1,7 +1,4 @@
-from dataclasses import replace
-
 import numpy as np
-import pandas as pd
 import pytest
 import small
 from hypothesis import given, settings
@@ -62,7 +59,10 @@ def test_a_fitted_temperature_is_the_likeliest_and_ignores_scale():
 
 
 def test_people_who_differ_do_not_rule_out_the_best_reward():
-    """Half follow each reward, and the two are equally good. Each person has 20 episodes."""
+    """Half follow each reward, and the two are equally good. Each person has 20 episodes.
+
+    In a row they are found as neighbours. Only if they are shuffled must the clusters be named.
+    """
     one = np.array([[1.0, 0]] * 3)
     rewards, rng, wrong = {"a": one, "b": 1 - one, "c": 9 * one}, np.random.default_rng(0), []
     for seed in range(20):
@@ -70,11 +70,14 @@ def test_people_who_differ_do_not_rule_out_the_best_reward():
         log = concatenate(
             logit_log(one, 20 * first, seed), logit_log(1 - one, 20 * (12 - first), seed)
         )
-        logs = log, replace(log, clusters=pd.Index(np.arange(240) // 20))
-        wrong.append([ranked(each, rewards)["ruled_out"] for each in logs])
-    alone, together = np.mean(wrong, axis=0)
-    assert together[:2].mean() <= 0.05 < 0.15 < alone[:2].mean()
-    assert together[2] > 0.9
+        frame = log.to_frame().assign(person=log.episode // 20)
+        frame["episode"] = rng.permutation(240)[log.episode]
+        columns = {"terminated": False, "states": range(3), "next_state": "next_state"}
+        shuffled = (birl.read_log(frame, cluster=x, **columns) for x in (None, "person"))
+        wrong.append([ranked(each, rewards)["ruled_out"] for each in (log, *shuffled)])
+    in_a_row, unnamed, named = np.mean(wrong, axis=0)
+    assert max(in_a_row[:2].mean(), named[:2].mean()) <= 0.05 < 0.15 < unnamed[:2].mean()
+    assert named[2] > 0.9
 
 
 def test_a_thin_log_in_which_every_episode_agrees_rules_nothing_out():

@@ -27,12 +27,12 @@ def rusts_dynamics():
 
 @pytest.fixture(scope="module")
 def buses(shared_data):
-    def infer(where="group == 4", **options):
+    def infer(where="group == 4", reward=COST, **options):
         columns = {"episode": "Bus_ID", "step": "period", "action": "decision", "actions": [0, 1]}
         path = shared_data / "rust_bus" / "bus_engines.csv"
         log = birl.read_log(path, terminated=False, where=where, **columns)
         usual = {"parameters": ["theta", "rc"], "discount": 0.9999, "draws": 0}
-        return birl.infer(log, COST, **usual | {"model": rusts_dynamics()} | options)
+        return birl.infer(log, reward, **usual | {"model": rusts_dynamics()} | options)
 
     return infer
 
@@ -58,12 +58,13 @@ def test_the_maximum_under_rusts_dynamics(buses, where, maximum, log_likelihood)
 
 
 def test_the_posterior_under_rusts_dynamics(buses, optimised):
+    """The figures are a bootstrap's over the buses, which is more skewed than the posterior."""
     found = buses(draws=1000)
     ends = found.table[["lower", "median", "upper"]]
-    assert ends.loc["rc"].tolist() == pytest.approx([8.3, 10.45, 12.7], abs=0.5)
+    assert ends.loc["rc"].tolist() == pytest.approx([8.4, 10.2, 13.2], abs=0.5)
     assert ends.loc["theta"].tolist() == pytest.approx([1.6, 2.47, 3.4], abs=0.2)
     assert found.checks["passed"].all()
-    table = found.what_if(ENGINES, **HALF_PRICE).table
+    table = found.what_if(ENGINES, **HALF_PRICE, assume="model").table
     after = table.loc["engines", ["after_lower", "after", "after_upper"]]
     assert after.tolist() == pytest.approx([0.24, 0.28, 0.36], abs=0.02)
 
@@ -72,11 +73,37 @@ def test_steps_learned_by_one_line_of_rules(buses):
     assert buses(model=STEPS).table["mle"].tolist() == pytest.approx([2.281, 10.089], abs=2e-3)
 
 
+def test_a_cap_on_the_cost_is_found_among_the_mileages(buses):
+    reward = "-a*min(state, cap)*(decision == 0) - rc*(decision == 1)"
+    found = buses(reward=reward, parameters=["a", "cap", "rc"])
+    assert found.log_likelihood == pytest.approx(-160.9, abs=0.05)
+    assert found.table.loc["cap", "mle"] == pytest.approx(57, abs=1)
+
+
+def test_the_demand_for_engines_and_its_welfare(buses):
+    factors = [0.25, 0.5, 1, 1.5]
+    prices = {"rc": [f"{factor}*rc" for factor in factors]}
+    found = buses(model=STEPS)
+    table = found.what_if(ENGINES, parameters=prices, over="long-run", welfare="rc/12").table
+    wanted = [1.0335, 0.2901, 0.1300, 0.0888]
+    assert table.loc["engines", "after"].tolist() == pytest.approx(wanted, abs=1e-4)
+    gain = table.loc[("welfare", "0.5*rc"), "change"]
+    assert gain == pytest.approx(0.0916, abs=1e-4)
+    assert gain * found.table.loc["rc", "mle"] == pytest.approx(0.9246, abs=1e-4)
+
+
+def test_the_years_after_the_price_is_halved(buses):
+    asked = {"parameters": {"rc": "rc/2"}, "over": 120, "start": "last", "by": "stage // 12"}
+    table = buses(model=STEPS).what_if({"engines": "decision == 1"}, **asked).table
+    assert table["after"].tolist()[:3] == pytest.approx([0.3872, 0.3102, 0.2880], abs=1e-4)
+    assert table[["before", "after"]].sum().tolist() == pytest.approx([1.2355, 3.009], abs=1e-3)
+
+
 def test_the_default_dynamics_leave_rusts_figures_inside_their_intervals(buses):
     table = buses(model=None, draws=200).table
     assert (table["lower"] < [2.293, 10.075]).all()
     assert (table["upper"] > [2.293, 10.075]).all()
-    assert 8.3 < table.loc["rc", "median"] < 12.7  # the interval under his dynamics
+    assert 8.3 < table.loc["rc", "median"] < 13.2  # the interval under his dynamics
     assert table.loc["rc", "upper"] - table.loc["rc", "lower"] < 7
 
 

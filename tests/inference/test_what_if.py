@@ -1,5 +1,7 @@
 """`what_if`, against stationary distributions in plain NumPy."""
 
+import re
+
 import machine
 import numpy as np
 import pytest
@@ -48,16 +50,16 @@ def test_the_expert_plans_again(best, change, owner):
     assert table["change"].tolist() == pytest.approx(np.subtract(after, before), rel=1e-3)
 
 
-def test_the_intervals_are_quantiles_over_the_draws():
+def test_the_intervals_are_order_statistics_of_the_draws():
     found = inferred(draws=100)
     drawn = (found.idata.posterior[name].to_numpy().ravel() for name in ("wear", "cost"))
     changes = [
         long_run(policy(wear, cost / 2))[:, 1].sum() - long_run(policy(wear, cost))[:, 1].sum()
         for wear, cost in zip(*drawn, strict=True)
     ]
-    answer = found.what_if(OUTCOMES, parameters={"cost": "cost/2"}, over="long-run")
+    answer = found.what_if(OUTCOMES, parameters={"cost": "cost/2"}, over="long-run", assume="model")
     ends = answer.table.loc["new", ["change_lower", "change", "change_upper"]].tolist()
-    wanted = np.quantile(changes, [0.05, 0.5, 0.95], method="weibull")
+    wanted = np.sort(changes)[4], np.median(changes), np.sort(changes)[-5]  # each leaves out 5/101
     assert ends == pytest.approx(wanted, rel=1e-3)
 
 
@@ -72,15 +74,65 @@ def test_an_episode_is_summed_without_its_discount():
     assert table["after"].tolist() == pytest.approx(outcomes(visits), rel=1e-5)
 
 
-def test_the_note_gives_the_share_of_decisions_that_the_log_never_shows():
+def test_the_note_says_when_few_logged_decisions_carry_the_new_plan():
     log = machine.simulated(wear=2, cost=3)
-    logged = np.zeros((6, 2), bool)
-    logged[log.state, log.action] = True
+    counts = np.zeros((6, 2))
+    np.add.at(counts, (log.state, log.action), 1)
     found = inferred(log)
-    share = long_run(policy(found.table.loc["wear", "mle"], 40))[~logged].sum()
-    note = found.what_if(OUTCOMES, parameters={"cost": 40}, over="long-run").table["note"]["new"]
-    assert f"{share:.0%} of the decisions" in note
-    assert "rests on the model alone" in note
+    share = long_run(policy(found.table.loc["wear", "mle"], 40))
+    table = found.what_if(OUTCOMES, parameters={"cost": [2.5, 40]}, over="long-run").table
+    near, far = table.loc["new", "note"]
+    assert "rests on the reward's form" not in near
+    assert "rests on the reward's form" in far
+    carried = float(re.search(r"About (\S+) logged decisions", far)[1])
+    assert carried == pytest.approx(1 / (share**2 / (1 + counts)).sum(), rel=0.05)
+    assert table.loc[("new", 40), "after"] == pytest.approx(share[:, 1].sum(), rel=1e-3)
+
+
+def test_a_sweep_split_by_the_state(best):
+    """Each part is a mean over the decisions that are made there."""
+    asked = {"parameters": {"cost": ["cost/2", 1]}, "over": "long-run", "by": "state >= 2"}
+    table, (wear, cost) = best.what_if(OUTCOMES, **asked).table, best.table["mle"]
+    assert table.index.names == ["outcome", "cost", "state >= 2"]
+    for label, value in (("cost/2", cost / 2), (1, 1)):
+        parts = np.split(long_run(policy(wear, value)), [2])
+        wanted = [part[:, 1].sum() / part.sum() for part in parts]
+        assert table["after"].xs("new").xs(label).tolist() == pytest.approx(wanted, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["discount", "temperature"])
+def test_the_planners_own_settings_can_change_but_no_formula_may_use_them(best, name):
+    wear, cost = best.table["mle"]
+    played = policy(wear, cost, discount=0.5) if name == "discount" else policy(2 * wear, 2 * cost)
+    table = best.what_if(OUTCOMES, parameters={name: 0.5}, over="long-run").table
+    assert table["after"].tolist() == pytest.approx(outcomes(long_run(played)), rel=1e-4)
+    reward = f"{machine.COST} + {name}*action"
+    with pytest.raises(birl.InputError, match="changes how the expert plans"):
+        best.what_if(OUTCOMES, reward=reward, parameters={name: 0.5}, over="long-run")
+
+
+def test_a_chain_of_states_that_is_guessed_is_refused():
+    rng = np.random.default_rng(0)
+    frame = {"episode": np.arange(300) // 10, "state": rng.integers(400, size=300)}
+    log = machine.read(frame | {"action": rng.integers(2, size=300)})
+    found = inferred(log, model=None, discount=0)
+    with pytest.raises(birl.InputError, match=r"guessed.*Dynamics.*covariates="):
+        found.what_if(OUTCOMES, parameters={"cost": 1}, over="long-run")
+
+
+def test_states_that_the_fit_never_saw_are_predicted_under_rules():
+    owner, frame = machine.Sized(), machine.Sized().frame()
+    rules = birl.Dynamics(
+        {"state": "min(where(action == 1, 0, state) + more, 9)"}, shocks={"more": {0: 0.4, 1: 0.6}}
+    )
+    young = inferred(machine.read(frame, where="state < 4"), model=rules)
+    played = owner._replace(**young.table["mle"]).policy()
+    log = machine.read(frame)
+    assert young.predict(log).to_numpy() == pytest.approx(played[frame["state"]])
+    each = np.log(played[frame["state"], frame["action"]])
+    assert young.score(log).tolist() == pytest.approx(np.bincount(frame["episode"], each))
+    with pytest.raises(birl.InputError, match=r"row \d+: the fit has no decision in state"):
+        inferred(machine.read(frame, where="state < 3"), model=None).predict(log)
 
 
 @pytest.mark.parametrize(
