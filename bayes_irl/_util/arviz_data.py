@@ -2,6 +2,7 @@
 
 import importlib
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ def by_chain(
     return group.assign_coords(chain=np.arange(CHAINS), draw=np.arange(group.sizes["draw"]))
 
 
+def merged(groups: Iterable[tuple[str, xr.Dataset]]) -> xr.DataTree:
+    """A tree of the groups. Those of one name are merged, over the draws that they share."""
+    found: dict[str, xr.Dataset] = {}
+    for name, group in groups:
+        found[name] = found.get(name, xr.Dataset()).merge(group, join="inner", compat="override")
+    return xr.DataTree.from_dict(found)
+
+
 def arviz_module() -> Any:
     """ArviZ, which is slow to import, and so is loaded on first use."""
     with warnings.catch_warnings():
@@ -44,18 +53,19 @@ def to_arviz(tree: xr.DataTree) -> Any:
     return getattr(arviz_module(), "from_datatree", lambda same: same)(tree)
 
 
-def elpd_data(left_out: xr.DataArray, within: float) -> Any:
-    """Exact leave-one-out log-likelihoods as `az.compare` takes them. `within` is their sum in the fit.
+def elpd_data(left_out: xr.DataArray, within: float, pareto_k: Any = 0.0) -> Any:
+    """Leave-one-out log-likelihoods as `az.compare` takes them. `within` is their sum in the fit.
 
-    Nothing was reweighted, so every Pareto k is 0.
+    Pareto k is 0 where nothing was reweighted.
     """
+    pareto_k = xr.zeros_like(left_out) + pareto_k
     count, total = left_out.size, float(left_out.sum())
     shared = {
         "se": float(np.sqrt(count * left_out.var())),
         "n_data_points": count,
         "warning": False,
     }
-    shared |= {"n_samples": 1, "pareto_k": xr.zeros_like(left_out), "scale": "log", "good_k": 0.7}
+    shared |= {"n_samples": 1, "pareto_k": pareto_k, "scale": "log", "good_k": 0.7}
     arviz = arviz_module()
     if hasattr(arviz, "from_datatree"):
         named = {"elpd_loo": total, "p_loo": within - total, "loo_i": left_out.rename("loo_i")}

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from numpyro.distributions import Dirichlet
 
 from bayes_irl._util.arguments import whole_number
-from bayes_irl._util.arviz_data import by_chain, check_draws, to_arviz
+from bayes_irl._util.arviz_data import by_chain, check_draws, merged, to_arviz
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import LIMITS, check_limit, check_memory
 from bayes_irl._util.progress import check_progress
@@ -21,7 +21,7 @@ from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.evidence import Evidence, coordinate, outcome_coordinate
 from bayes_irl.dynamics.joint import Fitted
-from bayes_irl.dynamics.likelihood import EpisodeLikelihood, likelihood_group
+from bayes_irl.dynamics.likelihood import likelihood_groups, loo_of
 from bayes_irl.dynamics.model import check_model, evidence_for, fit_model
 from bayes_irl.dynamics.predictive import simulate
 from bayes_irl.dynamics.recounts import predictive_groups
@@ -55,12 +55,6 @@ def _own(part: Any, name: str) -> Any:
 def _sites(shared: tuple, index: Array) -> tuple[Array, ...]:
     joint, seed = shared
     return joint.draw(seed, index)[1:]
-
-
-def _scores(shared: tuple, index: Array) -> Float[Array, " episode"]:
-    joint, seed, likelihood = shared
-    draw = joint.draw(seed, index)
-    return likelihood.log_prob(draw.probabilities, draw.policy)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -187,24 +181,32 @@ class Posterior:
         return simulate(self._evidence, entries, draw, np.full(episodes, horizon), rng)
 
     @cached_property
-    def idata(self) -> Any:
-        """For ArviZ: each episode's log-likelihood, predictive counts and a program's sites.
+    def _likelihoods(self) -> dict[str, xr.Dataset]:
+        episodes = sum(len(log.episodes) for log in self._evidence.logs)
+        check_memory(48.0 * self._draws * episodes, "The likelihood", "Fit with fewer draws=.")
+        options = self._horizon, self._draws, self._seed
+        return likelihood_groups(self._evidence, self._fitted, *options, thin=False)
 
-        `posterior` also has `log_score`, the log-likelihood of all the episodes.
+    @cached_property
+    def idata(self) -> Any:
+        """For ArviZ: each person's log-likelihood, predictive counts and a program's sites.
+
+        `posterior` also has `log_score`, the log-likelihood of all the people.
         """
         evidence, fitted, draws, seed = self._evidence, self._fitted, self._draws, self._seed
-        likelihood = EpisodeLikelihood(evidence, fitted, self._horizon)
-        check_memory(16.0 * draws * likelihood.episodes, "The likelihood", "Fit with fewer draws=.")
-        scores = map_draws(_scores, (fitted.joint, seed_key(seed), likelihood), range(draws))
-        groups = dict(fitted.groups)
-        if "observed_data" not in groups:
-            prior = fitted.before_data()
-            groups |= predictive_groups(evidence, fitted, prior, self._horizon, draws, seed)
-        total = by_chain({"log_score": ((), scores.sum(axis=1))}, {})
-        groups["posterior"] = groups.get("posterior", total).merge(total, compat="override")
-        return to_arviz(
-            xr.DataTree.from_dict(groups | {"log_likelihood": likelihood_group(scores)})
+        own = {name: group for name, group in self._likelihoods.items() if name != "left_out"}
+        total = (
+            own["log_likelihood"].sum(self._likelihoods["left_out"].dims).rename(log="log_score")
         )
+        groups = [*fitted.groups, *own.items(), ("posterior", total)]
+        if "observed_data" not in dict(groups):
+            prior = fitted.before_data()
+            groups += predictive_groups(evidence, fitted, prior, self._horizon, draws, seed)
+        return to_arviz(merged(groups))
+
+    def loo(self) -> Any:
+        """Each person's log-likelihood given the others, as `az.compare` takes it."""
+        return loo_of(self._likelihoods["left_out"])
 
     def __repr__(self) -> str:
         states, actions = self._evidence.space.shape

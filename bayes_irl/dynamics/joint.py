@@ -33,9 +33,11 @@ class Keyed:
 
     def __init__(self, key: Any) -> None:
         self.keys = iter(_split(key))
+        self.values: dict[str, Array] = {}
 
     def sample(self, name: str, distribution: Distribution) -> Array:
-        return distribution.sample(next(self.keys))
+        self.values[name] = distribution.sample(next(self.keys))
+        return self.values[name]
 
     def deterministic(self, name: str, value: Array) -> Array:
         return value
@@ -127,16 +129,6 @@ class Fitted:
         """The messages of the checks that failed."""
         return [check.message for check in self.checks if not check.passed]
 
-    doubts = notes
-
-    @property
-    def faults(self) -> tuple[str, ...]:
-        return tuple(check.message for check in self.checks if check.check == "sampler")
-
-    @property
-    def claims(self) -> tuple[Check, ...]:
-        return tuple(check for check in self.checks if check.check != "sampler")
-
     @cached_property
     def joint(self) -> Joint:
         """Its `transitions` may have impossible entries added at the end."""
@@ -152,7 +144,7 @@ class Fitted:
         """The transitions and the policy without their counts."""
         policy = self.policy
         if isinstance(policy, DirichletPolicy):
-            policy = DirichletPolicy(0 * policy.counts, policy.prior)
+            policy = policy.before_data()
         return Fitted(self.transitions.before_data(), policy, self.start)
 
     def draw(self, seed: int, index: int) -> Draw:

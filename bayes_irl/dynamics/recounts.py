@@ -4,8 +4,6 @@
 action has each outcome, over both logs.
 """
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from jax import Array
@@ -16,8 +14,10 @@ from bayes_irl.data.counts import Entries, count_decisions, count_transitions
 from bayes_irl.dynamics.evidence import Evidence, coordinate, outcome_coordinate
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.uncertainty.draws import Stream, generator, map_draws, seed_key
+from bayes_irl.uncertainty.rows import round_size
 
 REPLICATES = 40
+_MOST_CELLS = 50_000  # of `decisions`; beyond it, the most visited states are kept
 
 
 def _arrivals(
@@ -58,35 +58,6 @@ def _drawn_arrivals(
     return arrivals
 
 
-def _replicates(
-    evidence: Evidence,
-    fitted: Fitted,
-    made: Int[np.ndarray, "#stage state action"],
-    visits: Int[np.ndarray, "#stage state action"],
-    indices: Int[np.ndarray, " replicate"],
-    seed: int,
-    rng: np.random.Generator,
-) -> dict[str, Any]:
-    """The counts that the logged decisions and visits give in the draws of these numbers."""
-    entries, elsewhere = fitted.transitions.entries, fitted.transitions.layout.empty.shared
-    entry, (stage, state) = np.flatnonzero(visits.ravel()[entries.row]), made.sum(axis=2).nonzero()
-    shared = fitted.joint, seed_key(seed), indices, entry, stage, state
-    probabilities, policy = map_draws(_logged_part, shared, range(len(indices)))
-    decisions = np.zeros((len(indices), *evidence.space.shape), int)
-    chosen = rng.multinomial(made[stage, state].sum(axis=1), policy)
-    np.add.at(decisions, (np.arange(len(indices))[:, None], state), chosen)
-    logged = entries._replace(row=entries.row[entry], outcome=entries.outcome[entry])
-    arrivals = [_drawn_arrivals(evidence, logged, p, elsewhere, visits, rng) for p in probabilities]
-    return _named(decisions, np.stack(arrivals))
-
-
-def _named(decisions: np.ndarray, arrivals: np.ndarray) -> dict[str, Any]:
-    return {
-        "decisions": (("state", "action"), decisions),
-        "arrivals": (("action", "outcome"), arrivals),
-    }
-
-
 def predictive_groups(
     evidence: Evidence,
     fitted: Fitted,
@@ -94,6 +65,8 @@ def predictive_groups(
     horizon: int | None,
     draws: int,
     seed: int,
+    *,
+    arrivals: bool = True,
 ) -> list[tuple[str, xr.Dataset]]:
     """The observed counts, and their replicates from the posterior and from the prior, if any."""
     if fitted.policy is None:
@@ -101,18 +74,38 @@ def predictive_groups(
     space, stages = evidence.space, fitted.transitions.entries.shape[0]
     seen = count_transitions(evidence.pooled, space, stages if stages > 1 else None)
     made = count_decisions(evidence.expert, horizon, by_stage=horizon is not None)
-    coords = {
-        "state": coordinate(space.states),
-        "action": coordinate(space.actions),
-        "outcome": outcome_coordinate(space)[:-1],
-    }
-    observed = _named(made.sum(axis=0), _arrivals(evidence, seen.entries, seen.count)[:, :-1])
+    most = max(_MOST_CELLS // len(space.actions), 1)
+    states = np.sort(np.argsort(-made.sum(axis=(0, 2)), kind="stable")[:most])
+    made, visits = made[:, states], seen.visits * arrivals
+    stage, state = made.sum(axis=2).nonzero()
+    coords = {"state": coordinate(space.states)[states], "action": coordinate(space.actions)}
+    observed = {"decisions": (("state", "action"), made.sum(axis=0))}
+    if arrivals:
+        coords["outcome"] = outcome_coordinate(space)[:-1]
+        logged = _arrivals(evidence, seen.entries, seen.count)[:, :-1]
+        observed["arrivals"] = ("action", "outcome"), logged
 
     def replicated(source: Fitted, indices: np.ndarray, stream: int) -> xr.Dataset:
-        rng = generator(seed, Stream.REPLICATES, stream)
-        return by_chain(
-            _replicates(evidence, source, made, seen.visits, indices, seed, rng), coords
-        )
+        """The counts that the logged decisions and visits give in the draws of these numbers."""
+        rng, entries = generator(seed, Stream.REPLICATES, stream), source.transitions.entries
+        entry = np.flatnonzero(visits.ravel()[entries.row])
+        place = (np.resize(own, round_size(len(own))) for own in (entry, stage, states[state]))
+        shared = source.joint, seed_key(seed), indices, *place  # padded, to share a program
+        probabilities, policy = map_draws(_logged_part, shared, range(REPLICATES))
+        decisions = np.zeros((REPLICATES, *made.shape[1:]), int)
+        chosen = rng.multinomial(made[stage, state].sum(axis=1), policy[:, : len(state)])
+        np.add.at(decisions, (np.arange(REPLICATES)[:, None], state), chosen)
+        drawn = {"decisions": decisions}
+        if arrivals:
+            own = entries._replace(row=entries.row[entry], outcome=entries.outcome[entry])
+            elsewhere = source.transitions.layout.empty.shared
+            drawn["arrivals"] = np.stack(
+                [
+                    _drawn_arrivals(evidence, own, p[: len(entry)], elsewhere, visits, rng)
+                    for p in probabilities
+                ]
+            )
+        return by_chain({name: (observed[name][0], own) for name, own in drawn.items()}, coords)
 
     spaced = np.arange(REPLICATES) * draws // REPLICATES
     groups = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,31 @@ from jaxtyping import Bool, Float, Int
 from numpyro.distributions import Distribution
 
 from bayes_irl.data.counts import Entries, TransitionCounts, count_transitions
-from bayes_irl.data.log import Log
+from bayes_irl.data.log import Log, has_outcome, went_on
 from bayes_irl.data.space import Space
 from bayes_irl.dynamics.dirichlet.censoring import CensoredRows, Censoring, Weights
-from bayes_irl.dynamics.dirichlet.folds import fold_means
+from bayes_irl.dynamics.dirichlet.folds import fold_means, urn
+from bayes_irl.dynamics.dirichlet.guesses import SparseVector
 from bayes_irl.dynamics.dirichlet.prior import Prior, by_stage, fixed_prior, learned_prior
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.dynamics.known import MDP, arrays_of
 from bayes_irl.dynamics.layout import kernel_of, lay_out
 from bayes_irl.planning.kernel import Kernel, Layout
 from bayes_irl.uncertainty.rows import DirichletRows, Recorded
+
+
+class Moves(NamedTuple):
+    """The decisions of a log that bear on the transitions. One not `shown` only went on."""
+
+    at: Int[np.ndarray, " move"]
+    row: Int[np.ndarray, " move"]
+    entry: Int[np.ndarray, " move"]  # -1 if the model rules its outcome out
+    shown: Bool[np.ndarray, " move"]
+
+
+def _goes_on(entries: Entries, outcomes: int) -> Bool[np.ndarray, " entry"]:
+    """The entry "elsewhere" counts as going on: an ending that is at all likely has its own."""
+    return (entries.outcome < entries.shape[1]) | (entries.outcome == outcomes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +88,34 @@ class TransitionPosterior:
         """The prior."""
         return self
 
+    @property
+    def factors(self) -> Distribution | None:
+        """What `rows` are a function of, unless they are drawn themselves."""
+        return None
+
+    @property
+    def prior_rows(self) -> DirichletRows | None:
+        """The prior of the `factors`, or else of the `rows`; None if they are trusted."""
+        return None
+
+    @property
+    def goes_on(self) -> Bool[np.ndarray, " entry"]:
+        return _goes_on(self.entries, len(self.layout.empty.shared))
+
+    def moves(self, log: Log, space: Space) -> Moves:
+        shape, cells = self.entries.shape, len(space.next_state) + 1
+        stage, shown = log.stage * (shape[0] > 1), has_outcome(log)
+        at = np.flatnonzero((shown | went_on(log) & (len(space.endings) > 0)) & (stage < shape[0]))
+        row = np.ravel_multi_index((stage[at], log.state[at], log.action[at]), shape)
+        listed = self.entries.row * cells + self.entries.outcome
+        cell = row * cells + space.outcome(log.next_state[at], log.terminated[at])
+        entry = SparseVector(np.sort(listed), np.argsort(listed)).get(cell, -1)
+        return Moves(at, row, entry, shown[at])
+
+    def left_out(self, log: Log, space: Space, person: np.ndarray) -> np.ndarray | None:
+        """For each decision of the fitted `log`, the `urn` of what followed, if there is one."""
+        return None
+
     def reweighted(self, factor: float) -> Self:
         """The same model with a prior `factor` times as strong."""
         return self
@@ -115,7 +158,21 @@ class DirichletPosterior(TransitionPosterior):
         return self.rows.concentration
 
     def before_data(self) -> Self:
-        return replace(self, rows=DirichletRows(self.prior.concentration, self.entries.row))
+        return replace(self, rows=self.prior_rows)
+
+    @property
+    def prior_rows(self) -> DirichletRows:
+        return DirichletRows(self.prior.concentration, self.entries.row)
+
+    def left_out(self, log: Log, space: Space, person: np.ndarray) -> np.ndarray:
+        """First whether the process went on, which every move shows, and then where to."""
+        (at, row, entry, shown), alpha = self.moves(log, space), self.prior.concentration
+        found, own = np.ones(len(log)), entry[shown]
+        side = 2 * row + (self.goes_on[entry] | ~shown)
+        sides = np.bincount(2 * self.entries.row + self.goes_on, alpha, 2 * self.visits.size)
+        found[at] = urn(person[at], row, side, sides[side], sides[2 * row] + sides[2 * row + 1])
+        found[at[shown]] *= urn(person[at[shown]], side[shown], own, alpha[own], sides[side[shown]])
+        return found
 
     def reweighted(self, factor: float) -> Self:
         return replace(self, rows=_rows(self.prior, self.censoring, factor))
@@ -131,11 +188,9 @@ def _rows(prior: Prior, censoring: Censoring | None, factor: float = 1) -> Distr
 
 
 def _censoring(seen: TransitionCounts, prior: Prior) -> Censoring | None:
-    """The entry "elsewhere" counts as going on: an ending that is at all likely has its own."""
     if not np.any(seen.went_on):
         return None
-    outcome, states = prior.entries.outcome, prior.entries.shape[1]
-    return Censoring((outcome < states) | (outcome == len(prior.shared)), np.ravel(seen.went_on))
+    return Censoring(_goes_on(prior.entries, len(prior.shared)), np.ravel(seen.went_on))
 
 
 def dirichlet_transitions(

@@ -10,6 +10,7 @@ import xarray as xr
 from jaxtyping import Bool
 
 from bayes_irl import __version__
+from bayes_irl._util.arviz_data import merged
 from bayes_irl._util.checks import Check
 from bayes_irl.results.checks import check_estimates
 from bayes_irl.results.record import Record
@@ -74,13 +75,11 @@ def assemble(
         "floor": (("guard_draw", "reward"), found.guard.least),
         "ceiling": (("guard_draw", "reward"), found.guard.most),
     }
-    merged = {
+    own = {
         "posterior": posterior_group(names, guarded | drawn | returns),
         "table": xr.Dataset({key: ("reward", table[key].to_numpy()) for key in table}, coords),
         "guard": xr.Dataset(guard, coords),
     }
-    for name, group in groups:
-        merged[name] = merged[name].merge(group) if name in merged else group
     record = Record(
         names=names,
         labels=labels,
@@ -88,7 +87,7 @@ def assemble(
         notes=[list(dict.fromkeys(sentences)) for sentences in said],
         checks=checks,
         epsilons=errors or epsilons(found, settings),
-        tree=xr.DataTree.from_dict(merged),
+        tree=merged([*own.items(), *groups]),
         about=about | {"versions": _versions()},
     )
     return Result(record, source)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -12,9 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl._util.arguments import choice, number
-from bayes_irl._util.arviz_data import to_arviz
+from bayes_irl._util.arviz_data import merged, to_arviz
 from bayes_irl._util.checks import check_table
 from bayes_irl._util.errors import InputError
+from bayes_irl.dynamics.likelihood import loo_of
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.calibration import Calibration
 from bayes_irl.results.explanation import Explanation, explain, pair_frame
@@ -25,7 +26,7 @@ from bayes_irl.results.store import SavedScreen, write_file
 from bayes_irl.results.text import blocks, report
 from bayes_irl.results.verdicts import Shortfalls, make_pac, p_smaller
 
-_OWN_GROUPS = ("table", "guard", "coverage", "explanation", "parameters")
+_OWN_GROUPS = ("table", "guard", "coverage", "explanation", "parameters", "left_out")
 
 
 class Source(Protocol):
@@ -34,6 +35,8 @@ class Source(Protocol):
     def certified(self, delta: float) -> Shortfalls: ...
 
     def calibrate(self, **options: Any) -> Calibration: ...
+
+    def workflow(self) -> list[tuple[str, xr.Dataset]]: ...
 
     def more_episodes(
         self, epsilon: float | None, reward: int | None, log: str, gain: np.ndarray
@@ -56,11 +59,19 @@ class Result(HoldsRecord, Shown):
         return pd.DataFrame(columns | {"note": notes}, index=self._record.names, copy=True)
 
     @cached_property
+    def _tree(self) -> xr.DataTree:
+        """With the groups that the table does not need, which are made on first use."""
+        if self._source is None:
+            return self._record.tree
+        own = ((name, group.to_dataset()) for name, group in self._record.tree.children.items())
+        return merged([*own, *self._source.workflow()])
+
+    @cached_property
     def idata(self) -> Any:
         """The draws, in the form that the installed ArviZ takes."""
         groups = {
             name: group.to_dataset().copy(deep=True)
-            for name, group in self._record.tree.children.items()
+            for name, group in self._tree.children.items()
             if name not in _OWN_GROUPS
         }
         return to_arviz(xr.DataTree.from_dict(groups))
@@ -96,6 +107,18 @@ class Result(HoldsRecord, Shown):
         drawn = self._record.tree["posterior"]["noncompatibility"].to_numpy()
         one, other = (drawn[..., self._record.position(name)].ravel() for name in (first, second))
         return float(p_smaller(one, other))
+
+    def loo(self) -> Any:
+        """How well the model predicts each cluster or episode from the others, for `az.compare`.
+
+        It concerns the dynamics and the expert's policy, and so is the same for all the rewards.
+        """
+        if "left_out" not in self._tree.children:
+            raise InputError(
+                "loo needs one model of one table of states, which a combined or linear result "
+                "lacks, as does a file of format 1. Call it on what screen or fit returns."
+            )
+        return loo_of(self._tree["left_out"])
 
     def explain(self, reward: Any) -> Explanation:
         """Where the expert loses, the witness policy, and the uncovered pairs that matter."""
@@ -153,7 +176,7 @@ class Result(HoldsRecord, Shown):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file for `load`. If this is interrupted, an old file stays whole."""
-        write_file(SavedScreen(self._record), path)
+        write_file(SavedScreen(replace(self._record, tree=self._tree)), path)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> str:
         """One self-contained HTML page, which is also written to `path` if one is given."""

@@ -15,8 +15,9 @@ from bayes_irl._util.threads import side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted
-from bayes_irl.dynamics.likelihood import likelihood_group
+from bayes_irl.dynamics.likelihood import likelihood_groups
 from bayes_irl.dynamics.model import model_of
+from bayes_irl.dynamics.recounts import predictive_groups
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.assembly import assemble
 from bayes_irl.results.calibration import Calibration
@@ -33,8 +34,6 @@ from bayes_irl.screening.inputs import Inputs, check_inputs
 from bayes_irl.screening.replicates import replicate
 from bayes_irl.screening.shortfalls import Findings, certified, find_shortfalls
 from bayes_irl.uncertainty.options import check_executor
-
-_MOST_LIKELIHOODS = 2_000_000  # draws x episodes; beyond it, `fit` still gives them
 
 
 def screen(
@@ -98,10 +97,8 @@ def screen(
     check_executor(executor)
     progress = check_progress(progress)
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
-    episodes = sum(len(log.episodes) for log in inputs.evidence.logs)
-    few = settings.draws * episodes <= _MOST_LIKELIHOODS
     with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
-        found = find_shortfalls(inputs, likelihood=few, executor=executor, progress=progress)
+        found = find_shortfalls(inputs, executor=executor, progress=progress)
         checks = check_bins(inputs, found, rewards, legal, executor)
         return _result_of(inputs, found, rewards, checks)
 
@@ -118,6 +115,17 @@ class Screened(NamedTuple):
 
     def certified(self, delta: float) -> Shortfalls:
         return certified(self.inputs, self.found, delta)
+
+    def workflow(self) -> list[tuple[str, xr.Dataset]]:
+        (evidence, problem, _, settings), fitted = self.inputs, self.found.fitted
+        options = settings.horizon, settings.draws, settings.seed
+        groups = [*likelihood_groups(evidence, fitted, *options, thin=True).items()]
+        if "observed_data" not in dict(fitted.groups):  # a program has its own
+            prior = fitted.before_data()
+            replicates = replicate(self.inputs, prior, self.found.caty.empirical.episodes.length)
+            groups.append(("prior_predictive", replicates.groups(problem.names)[1][1]))
+            groups += predictive_groups(evidence, fitted, prior, *options, arrivals=False)
+        return groups
 
     def more_episodes(
         self, epsilon: float | None, reward: int | None, log: str, gain: np.ndarray
@@ -142,8 +150,6 @@ def _result_of(
         ("explanation", why),
         *_parameter_groups(rewards),
     ]
-    if drawn.log_likelihood is not None:
-        groups.append(("log_likelihood", likelihood_group(drawn.log_likelihood)))
     return assemble(
         problem.names,
         proved,

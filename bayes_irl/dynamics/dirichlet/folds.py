@@ -7,13 +7,36 @@ be dealt into groups, whatever episodes they came from, and a fold holds one gro
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Int
+import pandas as pd
+from jaxtyping import Float, Int
 
 from bayes_irl.dynamics.dirichlet.censoring import Censoring, Weights
 
 FOLDS = 4
 STEP = 0.25
 """How far a fold's second model lies from its first, towards the held-out frequencies."""
+
+
+def urn(
+    person: Int[np.ndarray, " event"],
+    row: Int[np.ndarray, " event"],
+    cell: Int[np.ndarray, " event"],
+    prior: Float[np.ndarray, " event"],
+    total: Float[np.ndarray, " event"] | float,
+) -> Float[np.ndarray, " event"]:
+    """Each event's probability, given all but those of its own person up to it (Pólya's urn).
+
+    A person's product is their exact likelihood given the others. `prior` is the concentration of
+    the event's cell, and `total` that of its row.
+    """
+
+    def others(key: np.ndarray) -> np.ndarray:
+        keys = pd.Series(key)
+        return (
+            keys.groupby(key).transform("size") - 1 - keys.groupby([key, person]).cumcount()
+        ).to_numpy()
+
+    return (prior + others(cell)) / (total + others(row))
 
 
 def _held_out(

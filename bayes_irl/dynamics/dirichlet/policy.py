@@ -9,6 +9,8 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.data.counts import count_decisions
+from bayes_irl.data.log import Log
+from bayes_irl.dynamics.dirichlet.folds import urn
 from bayes_irl.dynamics.dirichlet.prior import fit_concentration, log_marginal, sample_rows
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.uncertainty.rows import DirichletRows
@@ -56,6 +58,20 @@ class DirichletPolicy(NamedTuple):
         if self.stage_counts is not None:
             rows = DirichletRows(_given(self, sites.sample("pooled_policy", rows)))
         return sites.sample("policy", rows)
+
+    def before_data(self) -> "DirichletPolicy":
+        staged = None if self.stage_counts is None else 0 * self.stage_counts
+        return self._replace(counts=0 * self.counts, stage_counts=staged)
+
+    def left_out(self, log: Log, person: Int[np.ndarray, " decision"]) -> np.ndarray:
+        """Each counted decision's `urn`. A stage's has the pooled one for its base."""
+        (states, actions), prior = self.prior.shape, self.prior[log.state, log.action]
+        cell = log.state * actions + log.action
+        pooled = urn(person, log.state, cell, prior, self.prior.sum(axis=1)[log.state])
+        if self.stage_counts is None:
+            return pooled
+        row, kappa = log.stage * states + log.state, self.stage_concentration
+        return urn(person, row, row * actions + log.action, kappa * pooled, kappa)
 
     def from_counts_alone(self) -> "DirichletPolicy":
         """No prior, but in the states where the expert made no decision."""

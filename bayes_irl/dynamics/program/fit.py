@@ -94,6 +94,7 @@ def fit_program(
             else given_chains(bound, latent)
         )
         drawn, statistics = chains.thinned(draws)
+        densities = bound.log_prior(drawn)
         if derived := [name for name in sites if name not in latent]:
             drawn |= bound.at(drawn, derived)
         fitted = reader.parts(default, drawn)
@@ -105,6 +106,8 @@ def fit_program(
         for group, values in (("posterior", drawn), ("prior", beforehand))
         if values is not None
     ]
+    densities = {name.replace("/", "."): ((), own) for name, own in densities.items()}
+    groups.append(("log_prior", by_chain(densities, {})))
     if statistics:
         groups.append(("sample_stats", by_chain({k: ((), v) for k, v in statistics.items()}, {})))
     prior = None

@@ -5,6 +5,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
@@ -140,10 +142,12 @@ class BoundProgram:
                 )
         return found
 
-    def _mapped(self, given: Callable[[Any], Any], inputs: Any, names: list[str]) -> Values:
+    def _mapped(
+        self, given: Callable, inputs: Any, names: list[str], read: Callable = itemgetter("value")
+    ) -> Values:
         def run(one: Any) -> dict[str, Any]:
             trace = handlers.trace(given(one)).get_trace()
-            return {name: trace[name]["value"] for name in names}
+            return {name: read(trace[name]) for name in names}
 
         found = jax.jit(lambda every: jax.lax.map(run, every))(inputs)
         return {name: np.asarray(found[name]) for name in names}
@@ -152,6 +156,15 @@ class BoundProgram:
         """The named sites in each draw of the latent ones."""
         with self.blamed():
             return self._mapped(lambda one: handlers.substitute(self, one), latent, names)
+
+    def log_prior(self, latent: Values) -> Values:
+        """Each latent site's log density in each of their draws."""
+
+        def density(site: dict[str, Any]) -> jax.Array:
+            return site["fn"].log_prob(site["value"]).sum()
+
+        with self.blamed():
+            return self._mapped(partial(handlers.substitute, self), latent, list(latent), density)
 
     def prior(self, keys: jax.Array, names: list[str]) -> Values | None:
         """The named sites in draws from the prior; None if that is improper."""
