@@ -21,7 +21,7 @@ from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.evidence import Evidence, coordinate, outcome_coordinate
 from bayes_irl.dynamics.joint import Fitted
-from bayes_irl.dynamics.likelihood import likelihood_groups, loo_of
+from bayes_irl.dynamics.likelihood import PersonLikelihood, loo_of
 from bayes_irl.dynamics.model import check_model, evidence_for, fit_model
 from bayes_irl.dynamics.predictive import simulate
 from bayes_irl.dynamics.recounts import predictive_groups
@@ -181,11 +181,11 @@ class Posterior:
         return simulate(self._evidence, entries, draw, np.full(episodes, horizon), rng)
 
     @cached_property
-    def _likelihoods(self) -> dict[str, xr.Dataset]:
+    def _likelihood(self) -> PersonLikelihood:
         episodes = sum(len(log.episodes) for log in self._evidence.logs)
         check_memory(48.0 * self._draws * episodes, "The likelihood", "Fit with fewer draws=.")
         options = self._horizon, self._draws, self._seed
-        return likelihood_groups(self._evidence, self._fitted, *options, thin=False)
+        return PersonLikelihood(self._evidence, self._fitted, *options, thin=False)
 
     @cached_property
     def idata(self) -> Any:
@@ -194,11 +194,8 @@ class Posterior:
         `posterior` also has `log_score`, the log-likelihood of all the people.
         """
         evidence, fitted, draws, seed = self._evidence, self._fitted, self._draws, self._seed
-        own = {name: group for name, group in self._likelihoods.items() if name != "left_out"}
-        total = (
-            own["log_likelihood"].sum(self._likelihoods["left_out"].dims).rename(log="log_score")
-        )
-        groups = [*fitted.groups, *own.items(), ("posterior", total)]
+        total = by_chain({"log_score": ((), self._likelihood.scores.sum(axis=(0, 2)))}, {})
+        groups = [*fitted.groups, *self._likelihood.groups(), ("posterior", total)]
         if "observed_data" not in dict(groups):
             prior = fitted.before_data()
             groups += predictive_groups(evidence, fitted, prior, self._horizon, draws, seed)
@@ -206,7 +203,7 @@ class Posterior:
 
     def loo(self) -> Any:
         """Each person's log-likelihood given the others, as `az.compare` takes it."""
-        return loo_of(self._likelihoods["left_out"])
+        return loo_of(self._likelihood.left_out)
 
     def __repr__(self) -> str:
         states, actions = self._evidence.space.shape

@@ -6,6 +6,7 @@ transitions in both logs and of the expert's decisions, given each episode's fir
 
 import math
 import warnings
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -67,62 +68,99 @@ def _in_draw(shared: tuple, number: Array) -> tuple[Array, dict[str, Array]]:
     return jnp.append(played, probabilities)[cells], {k: own.total for k, own in priors.items()}
 
 
-class _People:
-    """What each person did, as sums of the cells of the policy and then of the transitions."""
+class PersonLikelihood:
+    """In the draws that a screen with this `seed` plans in, or those `kept` of each chain."""
 
-    def __init__(self, evidence: Evidence, fitted: Fitted, horizon: int | None) -> None:
-        self.fitted, self.space, self.log = fitted, evidence.space, evidence.pooled
-        self.of = episode_clusters(self.log)
-        self.count, shape = self.of.max() + 1, fitted.mean.policy.shape
-        self.decided = made = take(evidence.expert, evidence.expert.stage < (horizon or np.inf))
+    def __init__(
+        self,
+        evidence: Evidence,
+        fitted: Fitted,
+        horizon: int | None,
+        draws: int,
+        seed: int,
+        *,
+        thin: bool,
+    ) -> None:
+        self.evidence, self.fitted, self.log = evidence, fitted, evidence.pooled
+        self.decided = take(evidence.expert, evidence.expert.stage < (horizon or np.inf))
+        self.person, clusters = episode_clusters(self.log), self.log.clusters
+        self.axis = "episode" if clusters is None else "cluster"
+        self.labels = self.person if clusters is None else coordinate(clusters.unique())
+        work = len(fitted.transitions.entries.row) + len(self.log)
+        most = min(_MOST_KEPT // len(self.labels), _MOST_WORK // work) if thin else draws
+        self.kept = np.arange(0, draws // CHAINS, math.ceil(draws / max(most, CHAINS)))
+        indices = np.add.outer(np.arange(0, draws, draws // CHAINS), self.kept).ravel()
+        self.scores, self.priors = self._in_draws(seed, indices)
+
+    def _events(self) -> tuple[Int[np.ndarray, " term"], sparse.csr_array, sparse.csr_array]:
+        """Cells of the policy and then the transitions; the events that they sum to; and whose."""
+        transitions, made, shape = (
+            self.fitted.transitions,
+            self.decided,
+            self.fitted.mean.policy.shape,
+        )
+        moves, row = transitions.moves(self.log, self.evidence.space), transitions.entries.row
         place = np.minimum(made.stage, shape[0] - 1), made.state, made.action
-        moves, entries = fitted.transitions.moves(self.log, self.space), fitted.transitions.entries
-
-        # An event is a cell; or past the cells, a row that went on; or last, an impossible one.
-        first, cells = math.prod(shape), math.prod(shape) + len(entries.row)
+        # An event is a cell; or past the cells, a row that went on; or -1, if it is impossible.
+        first, cells = math.prod(shape), math.prod(shape) + len(row)
         moved = np.where(moves.entry >= 0, first + moves.entry, -1)
         moved = np.where(moves.shown, moved, cells + moves.row)
-        events, event = np.unique(np.append(moved, np.ravel_multi_index(place, shape)), None, True)
+        logged = np.append(moved, np.ravel_multi_index(place, shape))
+        events, event = np.unique(logged, return_inverse=True)
         own = np.flatnonzero((events >= 0) & (events < cells))
-        onward = np.flatnonzero(fitted.transitions.goes_on & np.isin(cells + entries.row, events))
-        self.cells = np.append(events[own], first + onward)
-        term = np.append(own, np.searchsorted(events, cells + entries.row[onward]))
-        self.terms = _counted(term, np.arange(len(term)), (len(events), len(term)))
-        person = np.append(self.of[self.log.episode[moves.at]], self.count + self.of[made.episode])
-        self.events = _counted(person, event, (2 * self.count, len(events)))
+        onward = np.flatnonzero(transitions.goes_on & np.isin(cells + row, events))
+        term, people = np.append(own, events.searchsorted(cells + row[onward])), len(self.labels)
+        whose = np.append(
+            self.person[self.log.episode[moves.at]], people + self.person[made.episode]
+        )
+        return (
+            np.append(events[own], first + onward),
+            _counted(term, np.arange(len(term)), (len(events), len(term))),
+            _counted(whose, event, (2 * people, len(events))),
+        )
 
-    def scores(self, seed: int, indices: np.ndarray) -> tuple[Scores, dict[str, np.ndarray]]:
-        """The log-likelihoods and the log priors in the draws of these numbers."""
-        fitted, used = self.fitted, len(self.cells)
-        policy = fitted.before_data().policy
-        policy = policy if isinstance(policy, DirichletPolicy) else None
+    def _in_draws(self, seed: int, indices: np.ndarray) -> tuple[Scores, dict[str, np.ndarray]]:
+        (cells, terms, events), fitted = self._events(), self.fitted
+        policy = fitted.policy.before_data() if isinstance(fitted.policy, DirichletPolicy) else None
         prior = fitted.transitions.factors, fitted.transitions.prior_rows, policy
-        cells = np.resize(self.cells, round_size(used))  # so that similar logs share a program
-        shared, step = (fitted.joint, prior, seed_key(seed), indices, cells), 1 + _AT_ONCE // used
+        padded = np.resize(cells, round_size(len(cells)))  # so that similar logs share a program
+        shared, step = (
+            (fitted.joint, prior, seed_key(seed), indices, padded),
+            _AT_ONCE // len(padded) + 1,
+        )
         scores, priors = [], []
         for first in range(0, len(indices), step):
             drawn, own = map_draws(_in_draw, shared, range(len(indices))[first : first + step])
-            scores.append(self.events @ np.log(np.maximum(self.terms @ drawn.T[:used], _TINY)))
+            scores.append(events @ np.log(np.maximum(terms @ drawn.T[: len(cells)], _TINY)))
             priors.append(own)
         joined = {name: np.concatenate([own[name] for own in priors]) for name in priors[0]}
-        return np.hstack(scores).reshape(2, self.count, -1).swapaxes(1, 2), joined
+        return np.hstack(scores).reshape(2, len(self.labels), -1).swapaxes(1, 2), joined
 
-    def left_out(self, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
-        """Each person's log-likelihood given the others, and its Pareto k.
+    def groups(self) -> list[tuple[str, xr.Dataset]]:
+        """`log_likelihood`, and `log_prior` if some part has Dirichlet rows."""
+        total = by_chain({"log": ((self.axis,), self.scores.sum(axis=0))}, {self.axis: self.labels})
+        groups = [("log_likelihood", total)]
+        if self.priors:
+            groups.append(("log_prior", by_chain({k: ((), x) for k, x in self.priors.items()}, {})))
+        return [(name, group.assign_coords(draw=self.kept)) for name, group in groups]
+
+    @cached_property
+    def left_out(self) -> xr.Dataset:
+        """Each person's log-likelihood given the others, its Pareto k, and that `within` the fit.
 
         The parts are independent. Only one that has no closed form is left to importance sampling.
         """
-        fitted, made = self.fitted, self.decided
-        parts = [fitted.transitions.left_out(self.log, self.space, self.of[self.log.episode]), None]
+        fitted, people = self.fitted, [self.person[log.episode] for log in (self.log, self.decided)]
+        parts = [fitted.transitions.left_out(self.evidence, people[0]), None]
         if isinstance(fitted.policy, DirichletPolicy):
-            parts[1] = fitted.policy.left_out(made, self.of[made.episode])
-        exact = sum(
-            np.bincount(self.of[log.episode], np.log(np.maximum(own, _TINY)), self.count)
-            for log, own in zip((self.log, made), parts, strict=True)
-            if own is not None
-        )
-        sampled, pareto_k = _smoothed(scores[[own is None for own in parts]].sum(axis=0))
-        return exact + sampled, pareto_k
+            parts[1] = fitted.policy.left_out(self.decided, people[1])
+        elpd, pareto_k = _smoothed(self.scores[[own is None for own in parts]].sum(axis=0))
+        for person, own in zip(people, parts, strict=True):
+            if own is not None:
+                elpd += np.bincount(person, np.log(np.maximum(own, _TINY)), len(elpd))
+        within = logsumexp(self.scores.sum(axis=0), axis=0) - np.log(self.scores.shape[1])
+        columns = {"elpd": elpd, "pareto_k": pareto_k, "within": within}
+        return xr.Dataset({k: (self.axis, x) for k, x in columns.items()}, {self.axis: self.labels})
 
 
 def _counted(row: np.ndarray, column: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
@@ -144,38 +182,6 @@ def _smoothed(scores: Float[np.ndarray, "draw person"]) -> tuple[np.ndarray, np.
     return found, pareto_k
 
 
-def _kept(draws: int, most: int) -> Int[np.ndarray, " draw"]:
-    """Evenly spaced draws of one chain, so that all the chains have at `most` so many."""
-    return np.arange(0, draws // CHAINS, math.ceil(draws / max(most, CHAINS)))
-
-
-def likelihood_groups(
-    evidence: Evidence, fitted: Fitted, horizon: int | None, draws: int, seed: int, *, thin: bool
-) -> dict[str, xr.Dataset]:
-    """`log_likelihood`, `log_prior` and `left_out`. Thinned draws keep their coordinates."""
-    people = _People(evidence, fitted, horizon)
-    work = len(fitted.transitions.entries.row) + people.events.nnz
-    kept = _kept(draws, min(_MOST_KEPT // people.count, _MOST_WORK // work) if thin else draws)
-    scores, priors = people.scores(
-        seed, np.add.outer(np.arange(0, draws, draws // CHAINS), kept).ravel()
-    )
-    clusters = people.log.clusters
-    axis = "episode" if clusters is None else "cluster"
-    coords = {axis: np.arange(people.count) if clusters is None else coordinate(clusters.unique())}
-    total = scores.sum(axis=0)
-    elpd, pareto_k = people.left_out(scores)
-    within = logsumexp(total, axis=0) - np.log(len(total))
-    columns = {"elpd": elpd, "within": within, "pareto_k": pareto_k}
-    groups = {
-        "log_likelihood": by_chain({"log": ((axis,), total)}, coords).assign_coords(draw=kept),
-        "left_out": xr.Dataset({name: (axis, own) for name, own in columns.items()}, coords),
-    }
-    if priors:
-        group = by_chain({name: ((), own) for name, own in priors.items()}, {})
-        groups["log_prior"] = group.assign_coords(draw=kept)
-    return groups
-
-
 def loo_of(left_out: Any) -> Any:
     """The group `left_out`, as `az.compare` takes it."""
     elpd, pareto_k = left_out["elpd"], left_out["pareto_k"]
@@ -188,4 +194,4 @@ def loo_of(left_out: Any) -> Any:
     return elpd_data(elpd, float(left_out["within"].sum()), pareto_k)
 
 
-EpisodeLikelihood: Any = _People  # only for the annotations of screening.draws
+EpisodeLikelihood: Any = PersonLikelihood  # only for the annotations of screening.draws

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from numpyro.distributions import Distribution
 
 from bayes_irl.data.counts import Entries, TransitionCounts, count_transitions
-from bayes_irl.data.log import Log, has_outcome, went_on
+from bayes_irl.data.log import Log, has_outcome, take, went_on
 from bayes_irl.data.space import Space
 from bayes_irl.dynamics.dirichlet.censoring import CensoredRows, Censoring, Weights
 from bayes_irl.dynamics.dirichlet.folds import fold_means, urn
@@ -23,13 +23,17 @@ from bayes_irl.dynamics.layout import kernel_of, lay_out
 from bayes_irl.planning.kernel import Kernel, Layout
 from bayes_irl.uncertainty.rows import DirichletRows, Recorded
 
+_LEAST_REFITS, _MOST_REFITS = 10, 40
+_REFIT_WORK = 1_000_000  # decisions and entries, in all the refits
+
 
 class Moves(NamedTuple):
     """The decisions of a log that bear on the transitions. One not `shown` only went on."""
 
     at: Int[np.ndarray, " move"]
     row: Int[np.ndarray, " move"]
-    entry: Int[np.ndarray, " move"]  # -1 if the model rules its outcome out
+    outcome: Int[np.ndarray, " move"]
+    entry: Int[np.ndarray, " move"]  # -1 if its row does not list the outcome
     shown: Bool[np.ndarray, " move"]
 
 
@@ -108,12 +112,12 @@ class TransitionPosterior:
         at = np.flatnonzero((shown | went_on(log) & (len(space.endings) > 0)) & (stage < shape[0]))
         row = np.ravel_multi_index((stage[at], log.state[at], log.action[at]), shape)
         listed = self.entries.row * cells + self.entries.outcome
-        cell = row * cells + space.outcome(log.next_state[at], log.terminated[at])
-        entry = SparseVector(np.sort(listed), np.argsort(listed)).get(cell, -1)
-        return Moves(at, row, entry, shown[at])
+        outcome = space.outcome(log.next_state[at], log.terminated[at])
+        entry = SparseVector(np.sort(listed), np.argsort(listed)).get(row * cells + outcome, -1)
+        return Moves(at, row, outcome, entry, shown[at])
 
-    def left_out(self, log: Log, space: Space, person: np.ndarray) -> np.ndarray | None:
-        """For each decision of the fitted `log`, the `urn` of what followed, if there is one."""
+    def left_out(self, evidence: Evidence, person: np.ndarray) -> np.ndarray | None:
+        """For each decision of the pooled logs, the `urn` of what followed, if there is one."""
         return None
 
     def reweighted(self, factor: float) -> Self:
@@ -137,6 +141,7 @@ class DirichletPosterior(TransitionPosterior):
     visits: Int[np.ndarray, "#stage state action"] = field()
     prior: Prior
     censoring: Censoring | None
+    learned: bool  # whether the prior is
 
     @cached_property
     def padded(self) -> Distribution:
@@ -164,14 +169,35 @@ class DirichletPosterior(TransitionPosterior):
     def prior_rows(self) -> DirichletRows:
         return DirichletRows(self.prior.concentration, self.entries.row)
 
-    def left_out(self, log: Log, space: Space, person: np.ndarray) -> np.ndarray:
-        """First whether the process went on, which every move shows, and then where to."""
-        (at, row, entry, shown), alpha = self.moves(log, space), self.prior.concentration
-        found, own = np.ones(len(log)), entry[shown]
-        side = 2 * row + (self.goes_on[entry] | ~shown)
+    def left_out(self, evidence: Evidence, person: np.ndarray) -> np.ndarray:
+        """If it is quick, a learned prior is learned again without each person or fold of them."""
+        log, people, stages = evidence.pooled, person.max() + 1, len(self.visits)
+        folds = min(people, _MOST_REFITS, _REFIT_WORK // (len(log) + len(self.entries.row)))
+        if not self.learned or folds < np.clip(people, 2, _LEAST_REFITS):
+            return self.urns(evidence, log, person)
+        found = np.ones(len(log))
+        for fold in range(folds):
+            out = person % folds == fold
+            others = dirichlet_transitions(
+                take(log, ~out), evidence, None, stages if stages > 1 else None
+            )
+            found[out] = others.urns(evidence, log, person)[out]
+        return found
+
+    def urns(self, evidence: Evidence, log: Log, person: np.ndarray) -> np.ndarray:
+        """Under this prior: whether the process went on, which each move shows; then where to."""
+        at, row, outcome, entry, shown = self.moves(log, evidence.space)
+        alpha, shared, support = self.prior.concentration, self.prior.shared, evidence.support
+        group = support.group[log.state[at], log.action[at]]
+        share = np.where(entry < 0, shared[outcome] / (support.mask @ shared)[group], 1)
+        entry = np.where(
+            entry < 0, self.entries.row.searchsorted(row, "right") - 1, entry
+        )  # elsewhere
+        side, found = 2 * row + (self.goes_on[entry] | ~shown), np.ones(len(log))
         sides = np.bincount(2 * self.entries.row + self.goes_on, alpha, 2 * self.visits.size)
         found[at] = urn(person[at], row, side, sides[side], sides[2 * row] + sides[2 * row + 1])
-        found[at[shown]] *= urn(person[at[shown]], side[shown], own, alpha[own], sides[side[shown]])
+        moved = person[at], side, row * len(shared) + outcome, alpha[entry] * share, sides[side]
+        found[at[shown]] *= urn(*(own[shown] for own in moved))
         return found
 
     def reweighted(self, factor: float) -> Self:
@@ -208,7 +234,13 @@ def dirichlet_transitions(
     visits = seen.visits * ~seen.uncovered
     rows = _rows(prior, censoring)
     return DirichletPosterior(
-        prior.entries, layout, rows=rows, visits=visits, prior=prior, censoring=censoring
+        prior.entries,
+        layout,
+        rows=rows,
+        visits=visits,
+        prior=prior,
+        censoring=censoring,
+        learned=concentration is None,
     )
 
 

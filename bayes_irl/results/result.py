@@ -15,7 +15,7 @@ from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.arviz_data import merged, to_arviz
 from bayes_irl._util.checks import check_table
 from bayes_irl._util.errors import InputError
-from bayes_irl.dynamics.likelihood import loo_of
+from bayes_irl.dynamics.likelihood import PersonLikelihood, loo_of
 from bayes_irl.results.advice import Advice
 from bayes_irl.results.calibration import Calibration
 from bayes_irl.results.explanation import Explanation, explain, pair_frame
@@ -31,6 +31,9 @@ _OWN_GROUPS = ("table", "guard", "coverage", "explanation", "parameters", "left_
 
 class Source(Protocol):
     """The screen behind a fresh result, for the questions that need its logs."""
+
+    @property
+    def likelihood(self) -> PersonLikelihood: ...
 
     def certified(self, delta: float) -> Shortfalls: ...
 
@@ -113,6 +116,8 @@ class Result(HoldsRecord, Shown):
 
         It concerns the dynamics and the expert's policy, and so is the same for all the rewards.
         """
+        if self._source is not None:
+            return loo_of(self._source.likelihood.left_out)
         if "left_out" not in self._tree.children:
             raise InputError(
                 "loo needs one model of one table of states, which a combined or linear result "
@@ -176,7 +181,10 @@ class Result(HoldsRecord, Shown):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file for `load`. If this is interrupted, an old file stays whole."""
-        write_file(SavedScreen(replace(self._record, tree=self._tree)), path)
+        tree = self._tree.copy()
+        if self._source is not None:
+            tree["left_out"] = xr.DataTree(self._source.likelihood.left_out)
+        write_file(SavedScreen(replace(self._record, tree=tree)), path)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> str:
         """One self-contained HTML page, which is also written to `path` if one is given."""

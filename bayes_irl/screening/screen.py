@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from bayes_irl._util.threads import side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted
-from bayes_irl.dynamics.likelihood import likelihood_groups
+from bayes_irl.dynamics.likelihood import PersonLikelihood
 from bayes_irl.dynamics.model import model_of
 from bayes_irl.dynamics.recounts import predictive_groups
 from bayes_irl.results.advice import Advice
@@ -103,7 +105,8 @@ def screen(
         return _result_of(inputs, found, rewards, checks)
 
 
-class Screened(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Screened:
     """A fresh result's `Source`."""
 
     inputs: Inputs
@@ -116,10 +119,16 @@ class Screened(NamedTuple):
     def certified(self, delta: float) -> Shortfalls:
         return certified(self.inputs, self.found, delta)
 
+    @cached_property
+    def likelihood(self) -> PersonLikelihood:
+        evidence, settings = self.inputs.evidence, self.inputs.settings
+        options = settings.horizon, settings.draws, settings.seed
+        return PersonLikelihood(evidence, self.found.fitted, *options, thin=True)
+
     def workflow(self) -> list[tuple[str, xr.Dataset]]:
         (evidence, problem, _, settings), fitted = self.inputs, self.found.fitted
         options = settings.horizon, settings.draws, settings.seed
-        groups = [*likelihood_groups(evidence, fitted, *options, thin=True).items()]
+        groups = self.likelihood.groups()
         if "observed_data" not in dict(fitted.groups):  # a program has its own
             prior = fitted.before_data()
             replicates = replicate(self.inputs, prior, self.found.caty.empirical.episodes.length)

@@ -3,16 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import stats
-from scipy.special import logsumexp
-from small import HORIZON, MDP, UNIFORM, screened, simulated
+from scipy.special import logsumexp, softmax
+from small import HORIZON, MDP, UNIFORM, assert_one_answer, screened, simulated
 
 import bayes_irl as birl
 from bayes_irl._util.arviz_data import arviz_module
 from bayes_irl.data.log import take
 from bayes_irl.dynamics import likelihood
+from bayes_irl.dynamics.inspection import parts_of
 
 FLAT = birl.DirichletModel(1, 1, policy_by_stage=False)
 PEOPLE = replace(simulated(60), clusters=pd.Index([f"p{i % 12}" for i in range(60)], name="who"))
@@ -60,7 +64,8 @@ def test_arviz_compares_screens_fresh_and_loaded(result, tmp_path):
     assert ranking.index.tolist() == ["flat", "heavy"]
     theirs = az.loo(loaded.idata, pointwise=True)
     np.testing.assert_allclose(pointwise(theirs), pointwise(result.loo()), atol=0.3)
-    pass
+    tree = xr.load_datatree(tmp_path / "result.nc", engine="h5netcdf")
+    assert {"log_prior", "log_likelihood", "prior_predictive", "left_out"} <= set(tree.children)
     with pytest.raises(birl.InputError, match="combined or linear"):
         birl.combine([result, result]).loo()
 
@@ -154,3 +159,67 @@ def test_a_large_log_keeps_a_thinned_likelihood(result, monkeypatch):
         np.testing.assert_allclose(kept, whole[group][name].sel(draw=kept["draw"]))
         assert kept.sizes["draw"] == 10
     assert pointwise(thinned.loo()).equals(pointwise(result.loo()))
+
+
+def test_a_power_of_the_prior_is_a_stronger_concentration():
+    """Weighted by the prior's density, the draws are those of twice the concentration."""
+    log = simulated(12)
+    weak, strong = (
+        birl.fit(log, model=replace(FLAT, policy_concentration=k), draws=4000) for k in (1, 2)
+    )
+    weight = softmax(weak.idata.log_prior["policy"].to_numpy())
+    drawn = weak.sample()["policy"].sel(state=2).to_numpy()
+    np.testing.assert_allclose(np.tensordot(weight, drawn), strong.policy(2).mean, atol=0.01)
+    assert abs(weak.policy(2).mean - strong.policy(2).mean).min() > 0.03
+
+
+def test_the_buses_have_one_answer_and_an_exact_loo(shared_data):
+    """Each bus is scored, row after row, by a fit that never saw it. The policy's κ may differ."""
+    log = birl.read_log(
+        shared_data / "rust_bus" / "bus_engines.csv",
+        episode="Bus_ID",
+        step="period",
+        action="decision",
+        terminated=False,
+        where="group == 4",
+    )
+    rewards = {"rust": "-0.002293*state*(decision == 0) - 10.075*(decision == 1)"}
+    result = birl.screen(log, rewards, discount=0.9999, threshold=1500, draws=100)
+    assert_one_answer(result)
+    exact = np.zeros(37)
+    for bus in range(37):
+        fitted = parts_of(birl.fit(take(log, log.episode != bus), draws=4))[1]
+        rows, choices = fitted.transitions, fitted.policy.counts + fitted.policy.prior
+        moves = np.zeros((choices.size, len(log.states) + 1))
+        moves[rows.entries[:2]] = rows.rows.concentration
+        moves = moves[:, :-1] + moves[:, -1:] * rows.prior.shared / rows.prior.shared.sum()
+        own = take(log, log.episode == bus)
+        for state, action, following in zip(own.state, own.action, own.next_state, strict=True):
+            for table, row, cell in (
+                (choices, state, action),
+                (moves, 2 * state + action, following),
+            ):
+                if cell >= 0:
+                    exact[bus] += np.log(table[row, cell] / table[row].sum())
+                    table[row, cell] += 1
+    np.testing.assert_allclose(pointwise(result.loo()), exact, atol=0.2)
+
+
+def test_arviz_reweights_a_programs_draws_or_loo_refuses():
+    """The program is the flat model, and its draws are that model's own."""
+
+    def program(data):
+        numpyro.sample("transitions", dist.Dirichlet(np.ones((3, 2, 3))))
+
+    def fitted(draws):
+        exact = birl.fit(PEOPLE, model=FLAT, draws=draws)
+        samples = {"transitions": exact.sample()["transitions"].to_numpy().reshape(-1, 3, 2, 3)}
+        model = birl.DirichletModel(None, 1, dynamics=birl.Program(program, samples=samples))
+        return exact, birl.fit(PEOPLE, model=model, draws=draws)
+
+    exact, found = fitted(2000)
+    assert (found.loo().pareto_k != 0).all()
+    np.testing.assert_allclose(pointwise(found.loo()), pointwise(exact.loo()), atol=0.2)
+    np.testing.assert_allclose(found.idata.log_prior["transitions"], 6 * np.log(2))
+    with pytest.raises(birl.InputError, match=r"fails for 12 of the 12 clusters"):
+        fitted(40)[1].loo()

@@ -24,7 +24,6 @@ from numpyro.distributions import Distribution, constraints
 from bayes_irl._util.compiled import compiled
 from bayes_irl.data.labels import label_index
 from bayes_irl.data.log import Log
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.dirichlet.folds import fold_means, urn
 from bayes_irl.dynamics.dirichlet.prior import MOST_CONCENTRATION, fit_concentration
 from bayes_irl.dynamics.evidence import Evidence
@@ -169,12 +168,13 @@ class FactoredPosterior(TransitionPosterior):
     def prior_rows(self) -> DirichletRows | None:
         return None if self.visits is None else self.before_data().factors.dirichlet
 
-    def left_out(self, log: Log, space: Space, person: np.ndarray) -> np.ndarray | None:
+    def left_out(self, evidence: Evidence, person: np.ndarray) -> np.ndarray | None:
         """The mean model's probability, with an urn in place of each learned factor's mean."""
         if len(self.imputed.cell):
             return None
-        cells, mean, found = self.cells, self.factors.mean, np.ones(len(log))
-        seen, totals = events(log, space, cells), np.bincount(cells.row, self.before)
+        cells, mean, found = self.cells, self.factors.mean, np.ones(len(person))
+        seen = events(evidence.pooled, evidence.space, cells)
+        totals = np.bincount(cells.row, self.before)
         found[seen.decision] = (mean[seen.cell].prod(axis=0) * seen.fits).sum(axis=1)[seen.of]
         for first, shown in zip(seen.first_cell, seen.shown, strict=True):
             used = (shown & (cells.given[first] == 0))[seen.of]
