@@ -21,7 +21,7 @@ from scipy.special import logsumexp, softmax
 
 import bayes_irl as birl
 from bayes_irl import envs
-from bayes_irl.data.log import concatenate
+from bayes_irl.data.log import concatenate, take
 
 NOISE = (0, 0.5, 1, 1, 2, 2, 4, 4)  # times the task reward's mean size
 
@@ -40,6 +40,7 @@ class Cell(NamedTuple):
     population: tuple = ()  # each person's noise is one of these, in place of `expert_noise`
     people: str = "drawn"  # or "in turn", for one learner whose noise runs through the list
     each: int = 1  # episodes for each person
+    named: bool = True  # whether the log says whose each episode is
     lost: float | None = None  # the share of rows missing from a log with no next-state column
     behavior_start: int | None = None
     objective: object = "return"
@@ -102,6 +103,7 @@ LAKE, BIG_LAKE = gym("FrozenLake-v1"), gym("FrozenLake8x8-v1")
 RANDOM = partial(random, 30, 4, 4, 0)
 SMALL = partial(random, 12, 3, 4, 1)
 MOSTLY_OPTIMAL = (0, 0, 0, 0, 1)
+PEOPLE = (0, 0.1, 0.2, 0.4, 0.8)
 STEADY = {
     "lake 4x4, 50/200": Cell(LAKE, 30, 50, 200, goal=15),
     "lake 4x4, 500/2000": Cell(LAKE, 30, 500, 2000, goal=15),
@@ -128,8 +130,9 @@ SHAPES = {
     "mixed at discount 0.9, 100/200": Cell(
         SMALL, None, 100, 200, discount=0.9, length=60, population=MOSTLY_OPTIMAL, held_out=True
     ),
-    "15 people, 300/300": Cell(
-        RANDOM, 10, 300, 300, population=(0, 0.1, 0.2, 0.4, 0.8), each=20, held_out=True
+    "15 people, 300/300": Cell(RANDOM, 10, 300, 300, population=PEOPLE, each=20, held_out=True),
+    "15 unnamed people, 300/300": Cell(
+        RANDOM, 10, 300, 300, population=PEOPLE, each=20, named=False, held_out=True
     ),
     "learner, 100/200": Cell(
         SMALL,
@@ -226,6 +229,14 @@ def as_recorded(log, lost, rng):
     return birl.read_log(table, step="step", terminated="terminated", **labels)
 
 
+def shuffled(log, each, rng):
+    """Unrelated people come in no order, with their episodes in a row."""
+    person, own = np.divmod(log.episode, each)
+    episode = rng.permutation(len(log.episodes) // each)[person] * each + own
+    moved = take(replace(log, episode=episode), np.argsort(episode, kind="stable"))
+    return replace(moved, row=np.arange(len(log)))
+
+
 def logs(name, episodes, seed):
     """A simulated expert log of so many episodes, and a behavior log or None."""
     cell, (mdp, ideal, policy, *_), rng = CELLS[name], truth(name), np.random.default_rng(seed)
@@ -244,9 +255,11 @@ def logs(name, episodes, seed):
         members = zip(cell.population, counts, strict=True)
         parts = [simulate(mdp, noisy(ideal, noise), n * cell.each) for noise, n in members if n]
         expert = reduce(concatenate, parts)
+        if drawn:
+            expert = shuffled(expert, cell.each, rng)
     else:
         expert = simulate(mdp, policy, episodes)
-    if cell.each > 1:
+    if cell.each > 1 and cell.named:
         expert = replace(expert, clusters=pd.Index(np.arange(episodes) // cell.each))
     if not cell.behavior_episodes:
         return expert, None

@@ -3,6 +3,7 @@
 import importlib
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,5 +72,6 @@ def elpd_data(left_out: xr.DataArray, within: float, pareto_k: Any = 0.0) -> Any
         named = {"elpd_loo": total, "p_loo": within - total, "loo_i": left_out.rename("loo_i")}
         order = "elpd_loo se p_loo n_samples n_data_points warning loo_i pareto_k scale good_k"
         return arviz.ELPDData({name: (shared | named)[name] for name in order.split()})
-    kind = importlib.import_module("arviz_stats.utils").ELPDData
-    return kind(kind="loo", elpd=total, p=within - total, elpd_i=left_out, **shared)
+    kinds = importlib.import_module("arviz_stats.utils")  # early 1.x has one class for all kinds
+    kind = getattr(kinds, "ELPDDataLOO", partial(kinds.ELPDData, kind="loo"))
+    return kind(elpd=total, p=within - total, elpd_i=left_out, **shared)
