@@ -13,9 +13,6 @@
 `evidence_for` gathers the logs for a model, and `fit_model` gives a `Fitted`, with its mean, its
 draws, its checks, and its `transitions` (visits, folds). `stored_model` and `restored_model` are
 its form in a file.
-
-To go once nothing imports them: `defaults_of` (now `.settings`), `dynamics_stages` (`.stages`),
-`dynamics_of` (the four flags), and `Fitted.faults`, `.claims` and `.doubts` (`Fitted.checks`).
 """
 
 from collections.abc import Mapping
@@ -301,10 +298,6 @@ def _with_truth_values(shock: list | dict) -> list | dict:
 
 def defaults_of(model: Any) -> DirichletModel:
     return model_of(model).settings
-
-
-def dynamics_of(model: Any) -> Dynamics | MDP | Program | None:
-    return model_of(model).dynamics
 
 
 def dynamics_stages(model: Any, horizon: int | None) -> int | None:

@@ -16,7 +16,7 @@ from bayes_irl.data.space import Space
 from bayes_irl.dynamics.dirichlet.censoring import CensoredRows, Censoring, Weights
 from bayes_irl.dynamics.dirichlet.folds import fold_means, urn
 from bayes_irl.dynamics.dirichlet.guesses import SparseVector
-from bayes_irl.dynamics.dirichlet.prior import Prior, by_stage, fixed_prior, learned_prior
+from bayes_irl.dynamics.dirichlet.prior import RowPrior, by_stage, fixed_prior, learned_prior
 from bayes_irl.dynamics.evidence import Evidence
 from bayes_irl.dynamics.known import MDP, arrays_of
 from bayes_irl.dynamics.layout import kernel_of, lay_out
@@ -139,7 +139,7 @@ class DirichletPosterior(TransitionPosterior):
 
     rows: DirichletRows | CensoredRows
     visits: Int[np.ndarray, "#stage state action"] = field()
-    prior: Prior
+    prior: RowPrior
     censoring: Censoring | None
     learned: bool  # whether the prior is
 
@@ -208,12 +208,12 @@ class DirichletPosterior(TransitionPosterior):
         return fold_means(prior.concentration, prior.count, self.entries.row, rng, self.censoring)
 
 
-def _rows(prior: Prior, censoring: Censoring | None, factor: float = 1) -> Distribution:
+def _rows(prior: RowPrior, censoring: Censoring | None, factor: float = 1) -> Distribution:
     rows = DirichletRows(factor * prior.concentration + prior.count, prior.entries.row)
     return rows if censoring is None else CensoredRows(rows, censoring)
 
 
-def _censoring(seen: TransitionCounts, prior: Prior) -> Censoring | None:
+def _censoring(seen: TransitionCounts, prior: RowPrior) -> Censoring | None:
     if not np.any(seen.went_on):
         return None
     return Censoring(_goes_on(prior.entries, len(prior.shared)), np.ravel(seen.went_on))

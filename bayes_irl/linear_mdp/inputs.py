@@ -26,8 +26,8 @@ from bayes_irl.linear_mdp.features import (
 from bayes_irl.linear_mdp.planner import (
     Features,
     LinearModel,
-    Nodes,
     PerPair,
+    Places,
     RangedReward,
     nodes_of,
     with_constant,
@@ -43,11 +43,11 @@ _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class LegalPairs:
     """The legal actions at each node. Functions get each state as an array of this `shape`."""
 
     log: Log
-    nodes: Nodes
+    nodes: Places
     shape: tuple[int, ...]
     horizon: int | None
     legal: Bool[np.ndarray, "node action"]
@@ -74,7 +74,7 @@ class Pairs:
         table[self.legal] = found
         return table
 
-    def restricted(self, legal: Any) -> "Pairs":
+    def restricted(self, legal: Any) -> "LegalPairs":
         if not (isinstance(legal, str) or callable(legal)):
             raise InputError("legal must be a formula, or a function of (states, actions).")
         table = self.table(legal, "legal")
@@ -151,7 +151,7 @@ class LinearInputs(NamedTuple):
     """The model's log joins `logs`, the expert's first. `features` are as the user gave them."""
 
     logs: list[Log]
-    pairs: Pairs
+    pairs: LegalPairs
     features: Features
     model: LinearModel
 
@@ -183,7 +183,7 @@ def read_inputs(
     every = len(nodes.state), len(log.actions)
     what = f"A linear model of {every[0]:,} states and {every[1]:,} actions"
     check_memory(2000.0 * np.prod(every), what, "Cut continuous actions with bins=, or log fewer.")
-    pairs = Pairs(log, nodes, shape, horizon, np.ones(every, bool))
+    pairs = LegalPairs(log, nodes, shape, horizon, np.ones(every, bool))
     pairs = pairs if legal is None else _checked(pairs.restricted(legal), logs)
     given = pairs.features(features)
     used = given if callable(features) else for_each_action(given, every[1])
@@ -253,7 +253,7 @@ def _numbered(log: Log, count: int | None) -> Log:
     return replace(log, actions=actions, action=number[log.action])
 
 
-def _checked(pairs: Pairs, logs: list[Log]) -> Pairs:
+def _checked(pairs: LegalPairs, logs: list[Log]) -> LegalPairs:
     nodes, mend = pairs.nodes, "Mend the row, or widen legal=."
     forbidden = ~pairs.legal[nodes.here, pairs.log.action]
     if forbidden.any():

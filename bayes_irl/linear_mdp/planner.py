@@ -32,7 +32,7 @@ PerPair = Float[np.ndarray, "node action"]
 PerDecision = Float[np.ndarray, " decision"]
 
 
-class Nodes(NamedTuple):
+class Places(NamedTuple):
     """Where values are needed: each state met, or with a horizon each (stage, state), in order."""
 
     stage: Int[np.ndarray, " node"]
@@ -41,7 +41,7 @@ class Nodes(NamedTuple):
     following: Int[np.ndarray, " decision"]  # -1 if nothing more is earned, or it is unknown
 
 
-def nodes_of(log: Log, horizon: int | None) -> Nodes:
+def nodes_of(log: Log, horizon: int | None) -> Places:
     size = len(log.states)
     onward = ~log.terminated & (log.next_state != UNKNOWN) & (log.stage + 1 != horizon)
     stride = 0 if horizon is None else size
@@ -49,7 +49,7 @@ def nodes_of(log: Log, horizon: int | None) -> Nodes:
     keys, node = np.unique(np.append(here, there[onward]), return_inverse=True)
     following = np.full(len(log), -1)
     following[onward] = node[len(log) :]
-    return Nodes(keys // size, keys % size, node[: len(log)], following)
+    return Places(keys // size, keys % size, node[: len(log)], following)
 
 
 class Regression:
@@ -100,7 +100,7 @@ class LinearModel:
     """A log's transitions, each with a `weight` in the regression of its stage."""
 
     log: Log
-    nodes: Nodes
+    nodes: Places
     features: Features
     legal: Bool[np.ndarray, "node action"]
     weight: PerDecision

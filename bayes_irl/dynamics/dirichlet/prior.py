@@ -30,7 +30,7 @@ _MOST_ENTRIES = 50_000  # enough to fit five numbers
 
 
 @dataclass(frozen=True, eq=False)
-class Prior:
+class RowPrior:
     """Each entry's concentration before the data, and the count that the data add to it."""
 
     entries: Entries
@@ -41,7 +41,7 @@ class Prior:
 
 def _assemble(
     seen: TransitionCounts, parts: list[tuple], shared: Float[np.ndarray, " outcome"]
-) -> Prior:
+) -> RowPrior:
     """A prior from (row, outcome, concentration) arrays in any order."""
     row, outcome, concentration = map(np.concatenate, zip(*parts, strict=True))
     cell = row * (len(shared) + 1) + outcome
@@ -49,7 +49,7 @@ def _assemble(
     order = order[concentration[order] > 0]
     counts = SparseVector(seen.entries.row * (len(shared) + 1) + seen.entries.outcome, seen.count)
     entries = Entries(row[order], outcome[order], seen.entries.shape)
-    return Prior(entries, concentration[order], counts.get(cell[order]), shared)
+    return RowPrior(entries, concentration[order], counts.get(cell[order]), shared)
 
 
 def log_marginal(
@@ -104,7 +104,7 @@ def fit_mixture(
     return float(np.exp(point[0])), softmax(point[1:])
 
 
-def learned_prior(logged: TransitionCounts, evidence: Evidence) -> Prior:
+def learned_prior(logged: TransitionCounts, evidence: Evidence) -> RowPrior:
     """Dirichlet(κ · base), with κ and the base's four weights fitted for each action.
 
     They are fitted to the completed counts, so that censoring does not shift the base's endings.
@@ -139,7 +139,7 @@ def learned_prior(logged: TransitionCounts, evidence: Evidence) -> Prior:
     return _assemble(logged, [(*prior.entries[:2], prior.concentration)], prior.shared)
 
 
-def _matched(prior: Prior) -> Prior:
+def _matched(prior: RowPrior) -> RowPrior:
     """Rescale each outcome's base so that the posterior mean sends to it what the log did.
 
     Otherwise smoothing can shift the rate of endings, and every return with it.
@@ -157,7 +157,7 @@ def _matched(prior: Prior) -> Prior:
     return replace(prior, concentration=concentration, shared=shared)
 
 
-def _unlisted(prior: Prior) -> Float[np.ndarray, " outcome"]:
+def _unlisted(prior: RowPrior) -> Float[np.ndarray, " outcome"]:
     """For each outcome, the share of the traffic to "elsewhere" whose row does not list it.
 
     An outcome that most rows list, such as an ending, would otherwise be counted twice.
@@ -179,7 +179,7 @@ def _likeliest(state: Int[np.ndarray, " cell"], base: Float[np.ndarray, " cell"]
     return listed
 
 
-def fixed_prior(seen: TransitionCounts, evidence: Evidence, concentration: float) -> Prior:
+def fixed_prior(seen: TransitionCounts, evidence: Evidence, concentration: float) -> RowPrior:
     """The same concentration on every outcome in the support."""
     mask, group = evidence.support.mask, evidence.support.group.ravel()
     outcomes = mask.shape[1]
@@ -194,7 +194,7 @@ def fixed_prior(seen: TransitionCounts, evidence: Evidence, concentration: float
     return _assemble(seen, parts, np.ones(outcomes))
 
 
-def by_stage(pooled: Prior, seen: TransitionCounts, *, learned: bool) -> Prior:
+def by_stage(pooled: RowPrior, seen: TransitionCounts, *, learned: bool) -> RowPrior:
     """One row for each stage. If `learned`, its base is what the pair does at the other stages."""
     stages, pairs = len(seen.visits), seen.visits[0].size
     row = (np.arange(stages)[:, None] * pairs + pooled.entries.row).ravel()

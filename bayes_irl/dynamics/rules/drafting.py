@@ -32,14 +32,14 @@ class Draft(NamedTuple):
     arguments: dict[str, Any]
 
 
-class _Table(NamedTuple):
+class _Distinct(NamedTuple):
     """Distinct transitions, as columns by name, and how often each was logged."""
 
     columns: dict[str, np.ndarray]
     counts: Int[np.ndarray, " transition"]
 
-    def where(self, keep: np.ndarray) -> "_Table":
-        return _Table({k: column[keep] for k, column in self.columns.items()}, self.counts[keep])
+    def where(self, keep: np.ndarray) -> "_Distinct":
+        return _Distinct({k: column[keep] for k, column in self.columns.items()}, self.counts[keep])
 
     def gives(self, formula: str, column: np.ndarray) -> bool:
         values = Formula(formula, "a draft").unchecked(self.columns)
@@ -58,7 +58,7 @@ def draft_rules(log: Log) -> Draft:
     columns |= {name: labels[log.action[at]] for name, labels in actions.items()}
     pair, named = list(columns), log.next_state[at] != UNKNOWN
     columns |= {f"next_{name}": labels[log.next_state[at]] for name, labels in states.items()}
-    every = _Table(columns, np.bincount(distinct.of, minlength=len(at)))
+    every = _Distinct(columns, np.bincount(distinct.of, minlength=len(at)))
     table = every.where(named)
     if table.counts.sum() < _LEAST_EVIDENCE or len(columns) < len(pair) + len(states):
         return Draft([], {})
@@ -117,7 +117,7 @@ def _numeric(column: np.ndarray) -> bool:
 
 
 def _exact(
-    table: _Table, name: str, pair: list[str], actions: list[str]
+    table: _Distinct, name: str, pair: list[str], actions: list[str]
 ) -> Iterator[tuple[str, str]]:
     """Formulas that give every transition of the column, each with what it says in words."""
     now, then = table.columns[name], table.columns[f"next_{name}"]
@@ -145,7 +145,7 @@ def _limited(formula: str, values: np.ndarray) -> list[str]:
     return [f"min({formula}, {high})", f"max({formula}, {low})", f"clip({formula}, {low}, {high})"]
 
 
-def _counters(table: _Table, name: str, pair: list[str]) -> Iterator[tuple[str, str]]:
+def _counters(table: _Distinct, name: str, pair: list[str]) -> Iterator[tuple[str, str]]:
     now, then, own = table.columns[name], table.columns[f"next_{name}"], _written(name)
     step = pd.Series(np.round(then - now.astype(float), 9)).replace(0, np.nan).mode().iloc[0]
     counts = f"counts {'up' if step > 0 else 'down'} by {_literal(abs(step))}"
@@ -162,7 +162,7 @@ def _counters(table: _Table, name: str, pair: list[str]) -> Iterator[tuple[str, 
             yield from ((f, f"{verb} by {other}") for f in [formula, *_limited(formula, then)])
 
 
-def _by_action(table: _Table, name: str, action: str) -> str | None:
+def _by_action(table: _Distinct, name: str, action: str) -> str | None:
     """Each action moves the column by a fixed step, or sets it to a fixed value."""
     pieces: dict[tuple[str, Any], list] = {}
     for label in sorted(set(table.columns[action].tolist()), key=str):
@@ -188,7 +188,7 @@ def _by_action(table: _Table, name: str, action: str) -> str | None:
 
 
 def _random(
-    table: _Table, name: str, actions: list[str], candidates: list[str], draft: dict
+    table: _Distinct, name: str, actions: list[str], candidates: list[str], draft: dict
 ) -> str:
     """Add a shock for a column that takes a few different steps, or else name its parents."""
     then, shock = table.columns[f"next_{name}"], f"{name}_step"
@@ -213,7 +213,7 @@ def _random(
 
 
 def _steps(
-    table: _Table, name: str, actions: list[str]
+    table: _Distinct, name: str, actions: list[str]
 ) -> list[tuple[np.ndarray, np.ndarray, str]]:
     """Ways to write whole steps: where they apply, their sizes, and a formula with a gap, \\0."""
     now, then, own = table.columns[name], table.columns[f"next_{name}"], _written(name)
@@ -234,7 +234,7 @@ def _steps(
     return found
 
 
-def _ending(table: _Table, ended: np.ndarray, candidates: list[str], draft: dict) -> str:
+def _ending(table: _Distinct, ended: np.ndarray, candidates: list[str], draft: dict) -> str:
     for name in candidates:
         column, conditions = table.columns[name], []
         final = sorted(set(column[ended].tolist()), key=str)
@@ -256,7 +256,7 @@ def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "nothing else"
 
 
-def _parents(table: _Table, values: np.ndarray, candidates: list[str]) -> list[str]:
+def _parents(table: _Distinct, values: np.ndarray, candidates: list[str]) -> list[str]:
     """Columns on which the values depend, by the check's own test, the most telling first."""
     if not len(values):
         return []

@@ -23,7 +23,7 @@ from bayes_irl.dynamics.rules.factored import FactoredPosterior, factored_transi
 from bayes_irl.dynamics.rules.independence import (
     LEVEL,
     MOST_TRANSITIONS,
-    Finding,
+    Discrepancy,
     dependences,
     goodness_of_fit,
     grouped,
@@ -123,7 +123,7 @@ def _claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[Check]
     found = events(log, space, cells)
     stride = 1 + len(found.of) // MOST_TRANSITIONS
     found = found._replace(decision=found.decision[::stride], of=found.of[::stride])
-    tests: list[tuple[Factor, list[Finding]]] = []
+    tests: list[tuple[Factor, list[Discrepancy]]] = []
     for at, (factor, _, _) in enumerate(cells.branches.tables):
         used, row, residuals = _residuals(found, cells, mean, at)
         if not len(used):
@@ -136,7 +136,7 @@ def _claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[Check]
     return [_claim(factor, min(findings), total) for factor, findings in tests if findings]
 
 
-def _claim(factor: Factor, finding: Finding, tests: int) -> Check:
+def _claim(factor: Factor, finding: Discrepancy, tests: int) -> Check:
     """With Bonferroni's correction for all the tests."""
     p_value = min(finding.p_value * tests, 1.0)
     size = f"p = {p_value:.2g}" if p_value > 1e-12 else "p < 1e-12"

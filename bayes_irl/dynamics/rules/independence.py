@@ -30,7 +30,7 @@ Residuals = Float[np.ndarray, "transition group"]
 Codes = Int[np.ndarray, " transition"]
 
 
-class Finding(NamedTuple):
+class Discrepancy(NamedTuple):
     """One test. The strongest finding sorts first, even where p-values have underflowed."""
 
     p_value: float
@@ -63,14 +63,14 @@ def indicators(rank: Codes) -> Float[np.ndarray, "transition group"]:
 
 def dependences(
     residuals: Residuals, row: Codes, columns: Iterable[tuple[str, Codes]]
-) -> list[Finding]:
+) -> list[Discrepancy]:
     """A test against each column, given by name and as ranks, that varies within some row."""
     row = pd.factorize(row)[0]
     found = (_dependence(residuals, row, rank, name) for name, rank in columns)
     return [finding for finding in found if finding is not None]
 
 
-def _dependence(residuals: Residuals, row: Codes, rank: Codes, name: str) -> Finding | None:
+def _dependence(residuals: Residuals, row: Codes, rank: Codes, name: str) -> Discrepancy | None:
     visits = np.bincount(row)
     x, r = (_centred(a, row, visits) for a in (indicators(rank), residuals))
     x *= np.sqrt(visits / np.maximum(visits - 1, 1))[row, None]
@@ -91,7 +91,7 @@ def _dependence(residuals: Residuals, row: Codes, rank: Codes, name: str) -> Fin
     if not tests:
         return None
     p_value, weakness = min(tests)
-    return Finding(p_value * min(len(tests), len(visits)), weakness, name)
+    return Discrepancy(p_value * min(len(tests), len(visits)), weakness, name)
 
 
 def _by_row(values: np.ndarray, row: Int[np.ndarray, " transition"]) -> np.ndarray:
@@ -113,9 +113,9 @@ def _quadratic(total: np.ndarray, *variances: np.ndarray) -> tuple[float, int]:
     return min(size for size, _ in found), found[0][1]
 
 
-def goodness_of_fit(residuals: Residuals, probability: Float[np.ndarray, " value"]) -> Finding:
+def goodness_of_fit(residuals: Residuals, probability: Float[np.ndarray, " value"]) -> Discrepancy:
     """Pearson's test of given probabilities."""
     expected = grouped(probability[None], probability[None])[0]
     null = len(residuals) * (np.diag(expected) - np.outer(expected, expected))
     size, freedom = _quadratic(residuals.sum(axis=0), null, residuals.T @ residuals)
-    return Finding(float(chdtrc(freedom, size)) if freedom else 1.0, 0.0, None)
+    return Discrepancy(float(chdtrc(freedom, size)) if freedom else 1.0, 0.0, None)
