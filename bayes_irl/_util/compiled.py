@@ -31,7 +31,7 @@ Effort = Literal["least", "usual", "most"]
 _KEPT = 128  # programs, and as many parts of programs
 _BETWEEN_DROPS = 256  # new programs; a screen of a new shape makes about 20
 _MADE = itertools.count(1)
-_JITTED = type(jax.jit(abs))
+_JITTED: Any = type(jax.jit(abs))
 _LOOKUP = Lock()  # so that threads which want the same program compile it once
 
 _SMALL = 20_000  # numbers in an array; up to here, compiling takes longer than running
@@ -92,7 +92,7 @@ def _tuning(largest: int, effort: Effort) -> dict[str, Any]:
 def _drop_jax_traces() -> None:
     """JAX does not list its own jitted functions, and hides some in its ufuncs."""
     for own in gc.get_objects():
-        if type(own) is _JITTED and str(getattr(own, "__module__", "")).startswith("jax._src."):
+        if type(own) is _JITTED and str(getattr(own, "__module__", "")).startswith("jax."):
             own.clear_cache()
 
 

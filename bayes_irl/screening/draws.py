@@ -60,7 +60,7 @@ class Drawn(NamedTuple):
 
     returns: Returns
     races: Races
-    log_likelihood: Float[np.ndarray, "draw episode"] | None
+    log_likelihood: Float[Any, "*draw episode"] | None
 
 
 class Job(NamedTuple):
@@ -105,8 +105,8 @@ def _draw(shared: _Shared, index: Array, *, method: Method) -> Drawn:
         lambda: draw_shares(guard, draw.policy, guard_key),
         lambda: (mean_shares(guard), draw.policy),
     )
-    every, planned = line_up(guard, uncovered, shares, policy), []
-    for series, own in zip(every, guesses, strict=True):
+    planned: list[SeriesValues] = []
+    for series, own in zip(line_up(guard, uncovered, shares, policy), guesses, strict=True):
         count = jnp.where(guarded, len(series), 0 if planned else cases)
         planned.append(plan_series(series, draw.kernel, own, count, method))
     values, single = jnp.concatenate(planned), method.single

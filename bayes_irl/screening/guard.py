@@ -146,7 +146,7 @@ class Races(NamedTuple):
     ceiling: list[Race]
 
 
-def run_races(guard: Guard, values: SeriesValues, start: Array, shares: Unseen) -> Races:
+def run_races(guard: Guard, values: SeriesValues, start: AnyArray, shares: Unseen) -> Races:
     """`values` are those of all the solves of `line_up`."""
     stray = 0.0 if shares.starts is None else shares.starts
 

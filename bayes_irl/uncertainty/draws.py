@@ -8,7 +8,14 @@ the device until a batch is done.
 import math
 import time
 from collections.abc import Callable, Generator
-from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    as_completed,
+    wait,
+)
 from contextlib import closing
 from enum import IntEnum
 from functools import partial
@@ -125,7 +132,8 @@ def _run(what: _Map, shared: Any, indices: range) -> Any:
 
 def _in_threads(work: Callable, indices: range, width: int) -> Finished:
     """Each thread takes a batch when it is free. Batches double in length while they are quick."""
-    workers, running, size = threads(), {}, width
+    workers, size = threads(), width
+    running: dict[Future, tuple[range, float]] = {}
     most = max(min(_MOST_IN_BATCH, len(indices) // (2 * workers)), width)
     pool = ThreadPoolExecutor(workers)
     try:
@@ -199,7 +207,7 @@ def map_draws(
             finished = _in_threads(work, indices, width)
         else:  # NumPy arrays keep float64 when they are pickled
             finished = _on_executor(partial(_run, what, jax.device_get(shared)), indices, executor)
-    found = None
+    found: list[np.ndarray] = []
     with (
         one_blas_thread(),
         closing(finished),
@@ -207,7 +215,7 @@ def map_draws(
     ):
         for batch, part in finished:
             leaves, tree = jax.tree.flatten(part)
-            if found is None:
+            if not found:
                 found = [np.empty((len(indices), *own.shape[1:]), own.dtype) for own in leaves]
             first = indices.index(batch.start)
             for whole, own in zip(found, leaves, strict=True):
