@@ -48,10 +48,14 @@ nav:
       - logs.md
       - rewards.md
       - models.md
-      - careers.md
       - continuous-states.md
       - many-screens.md
       - find-the-reward.md
+      - what-if.md
+      - people.md
+      - choices.md
+      - careers.md
+      - workflow.md
       - exploration.md
       - transfer.md
   - Explanation:
