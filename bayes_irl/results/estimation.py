@@ -262,7 +262,7 @@ def _report(estimation: Estimation, what_ifs: Mapping[str, WhatIf]) -> Iterator[
         if len(frame) > _MOST_REPORTED:
             yield Text(f"The CSV file and .{name} have all {len(frame):,} rows.", "aside")
         if len(frame) and name != "derived":
-            yield Plot(plots.intervals(frame), title)
+            yield Plot(plots.intervals(frame, from_zero=name == "spread"), title)
     if priors := about.pop("priors", None):
         yield from section("Priors", priors if isinstance(priors, str) else Pairs(priors))
     yield from section("Warnings", Notes(estimation.warnings or ["There are none."]))

@@ -43,22 +43,33 @@ def _shown_actions(table: pd.DataFrame) -> list[str]:
     return [action for action in chosen.index if action in shown]
 
 
+def _binnings(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """Those that fit worst, in order. Actions whose bins differ, as a price's do, are set apart."""
+    parts = []
+    for by, part in table.groupby("by", sort=False):
+        if (part.groupby("order")["bin"].nunique() == 1).all():
+            parts.append((by, part))
+        else:
+            parts += [(f"{by} of {x}", own) for x, own in part.groupby("action", sort=False)]
+    worst = np.argsort([part["p"].min() for _, part in parts], kind="stable")[:_MOST_BINNINGS]
+    return [parts[at] for at in sorted(worst)]
+
+
 def choices(estimation: Estimation) -> Figure:
     """Each action's logged share of the decisions, in bins, beside the range that is predicted."""
     table = estimation.choices
     colours = dict(zip(_shown_actions(table), PALETTE, strict=False))
-    kept = table.groupby("by", sort=False)["p"].min().nsmallest(_MOST_BINNINGS).index
-    table = table[table["by"].isin(kept) & table["action"].isin(list(colours))]
-    made, panels = drawing.new_panels(len(kept), 2, 3.0)
-    for axes, (by, part) in zip(panels, table.groupby("by", sort=False), strict=True):
+    parts = _binnings(table[table["action"].isin(list(colours))])
+    made, panels = drawing.new_panels(len(parts), 2, 3.0)
+    for axes, (by, part) in zip(panels, parts, strict=True):
         bins = part.sort_values("order")["bin"].unique().tolist()
-        for at, (action, colour) in enumerate(colours.items()):
-            own = part[part["action"] == action]
-            shift = 0.8 * (at + 0.5) / len(colours) - 0.4
-            x, wide = own["bin"].map(bins.index) + shift, min(0.8 / len(colours), 0.5)
+        actions = part["action"].nunique()
+        for at, (action, own) in enumerate(part.groupby("action", sort=False)):
+            colour, shift = colours[action], 0.8 * (at + 0.5) / actions - 0.4
+            x, wide = own["bin"].map(bins.index) + shift, min(0.8 / actions, 0.5)
             axes.bar(x, own["high"] - own["low"], wide, own["low"], color=colour, alpha=0.25)
             axes.hlines(own["predicted"], x - wide / 2, x + wide / 2, colour, lw=1.2)
-            dot = 4.5 if len(colours) < 3 else 2.8
+            dot = 4.5 if actions < 3 else 2.8
             axes.plot(x, own["logged"], "o", color=colour, ms=dot, clip_on=False)
         axes.set_xticks(range(len(bins)), map(short, bins), **PLAIN)
         if sum(len(short(name)) + 2 for name in bins) > 48:
@@ -155,7 +166,7 @@ def parameters(estimation: Estimation) -> Figure:
     return made
 
 
-def intervals(table: pd.DataFrame) -> Figure:
+def intervals(table: pd.DataFrame, from_zero: bool = False) -> Figure:
     """A panel for each parameter, with a row for each type or group, or else one row.
 
     The parameter is the index's last level. Of many rows, evenly spaced ranks are shown.
@@ -174,6 +185,7 @@ def intervals(table: pd.DataFrame) -> Figure:
         axes.hlines(range(len(own)), own["lower"], own["upper"], BLUE, lw=5)
         axes.plot(own["median"], range(len(own)), "o", color=INK, mfc="white", ms=5)
         drawing.name_rows(axes, own.index)
+        axes.set_xlim(left=0 if from_zero else None)
         axes.set_ylabel(short(own.index.name or ""), **PLAIN)
         axes.set_xlabel(short(name), **PLAIN)
         _few_figures(axes)
