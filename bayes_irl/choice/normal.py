@@ -31,9 +31,6 @@ from bayes_irl.choice.population import LogProb, Nodes, Point, Pooled, Utilities
 _MOST_TERMS = 36
 _MOST_DEGREE = 6
 _REACH = 3.0  # standard deviations; beyond it the polynomial turns into a straight line
-_INFLATION = (
-    1.15  # of quasi-random nodes, since a logit's posterior has heavier tails than its site
-)
 
 
 class Quadrature(NamedTuple):
@@ -51,13 +48,16 @@ def _quasi_normal(axes: int, count: int) -> np.ndarray:
     return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / len(points))).T
 
 
-def quadrature(axes: int, most: int, inflation: float = _INFLATION) -> Quadrature:
-    """Gauss-Hermite where `most` nodes allow five along each axis, or else quasi-random."""
-    if (along := min(int(most ** (1 / axes) + 1e-9), 15)) >= 5:
-        nodes, weight = np.polynomial.hermite_e.hermegauss(along)
-        at = np.indices((along,) * axes).reshape(axes, -1).T
+def quadrature(axes: int, most: int, *, inflated: bool = True) -> Quadrature:
+    """Gauss-Hermite on one or two axes, and quasi-random on more.
+
+    `inflated` nodes reach further, since a logit's posterior has heavier tails than its site.
+    """
+    if axes <= 2:
+        nodes, weight = np.polynomial.hermite_e.hermegauss(min(int(most ** (1 / axes)), 15))
+        at = np.indices((len(nodes),) * axes).reshape(axes, -1).T
         return Quadrature(nodes[at], np.log(weight / weight.sum())[at].sum(axis=1))
-    nodes = _quasi_normal(axes, max(most, 4 * axes))
+    nodes, inflation = _quasi_normal(axes, max(most, 4 * axes)), 1 + inflated / axes
     log_weight = (1 - inflation**2) * (nodes**2).sum(axis=1) / 2
     return Quadrature(inflation * nodes, special.log_softmax(log_weight))
 

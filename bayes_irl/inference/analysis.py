@@ -166,7 +166,7 @@ class Analysis:
         if self.spec.vary:
             basis = surface.rewhitened(point, whitening(root, free), 1e-2)
             bend, axes = np.linalg.eigh(surface.curvature(point, basis))
-            hessian = basis @ axes / np.sqrt(np.maximum(bend, 1e-8))
+            hessian = basis @ axes / np.sqrt(np.maximum(bend, 0.05))
             variance = self.clusters.sandwich(surface.scores(point, hessian))
         else:  # at a kink, differences overstate the curvature, and the information stands in
             bend, axes = np.linalg.eigh(surface.curvature(point, self._informed))

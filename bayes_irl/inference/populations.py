@@ -186,7 +186,7 @@ def fit_normal(problem: Problem, maximum: Maximum) -> Estimate:
     )
     priors = join(model.priors, normal(np.zeros(len(varying)), widest))
     straight = problem.agent.outlook is None and maximum.shape.straight and not linked.any()
-    mixed = quadrature(len(varying), 32 if problem.agent.outlook else 256, inflation=1)
+    mixed = quadrature(len(varying), 32 if problem.agent.outlook else 256, inflated=False)
     rule, sites = quadrature(len(varying), NODES), blank_sites(people, len(varying))
 
     point, free = (
@@ -216,6 +216,8 @@ def fit_normal(problem: Problem, maximum: Maximum) -> Estimate:
     without = point * (1 - np.eye(len(point))[size:])
     values = surface.evaluate(without).log_likelihood @ model.panel.weight
     point[size:] = np.where(values > last - 1e-3, 0, point[size:])
+    if not point[size:].any():  # people who are all alike need no interpolation
+        point[:size], last = plain.point, plain.value
     converged = bool(found.converged[0]) and turn + 1 < _ADAPTATIONS
     return Estimate(surface, point, last, root, free, converged, point[None][:0])
 
