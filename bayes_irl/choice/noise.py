@@ -19,14 +19,33 @@ from bayes_irl.planning.noise import (
 )
 
 _NEWTON_STEPS = 3
+_SMALL = 0.005  # below it, a series is exact to rounding
 _LEAST = 1e-12  # of 1 + λx, so that an action which is never taken has a finite logarithm
 
 
-def _over_shape(function: Any, series: Any, shape: Any, x: Array) -> Array:
-    """function(λx) / λ, which near λ = 0 comes from its series."""
-    small = abs(shape) < 1e-6
-    safe = jnp.where(small, 1e-6, shape)
-    return jnp.where(small, x + series * shape * x * x, function(safe * x) / safe)
+def _log(x: Array) -> Array:
+    """XLA vectorises `log` only in float32, so a series from there adds the other digits."""
+    rough = jnp.log(jax.lax.stop_gradient(x).astype(jnp.float32)).astype(x.dtype)
+    rest = x * jnp.exp(-rough) - 1
+    return rough + rest * (1 - rest / 2)
+
+
+def _log_ratio(shape: Any, x: Array) -> Array:
+    """log(1 + λx) / λ, which is x at λ = 0."""
+    y = shape * x
+    small = abs(y) < _SMALL
+    series = 1 - y * (1 / 2 - y * (1 / 3 - y * (1 / 4 - y * (1 / 5 - y / 6))))
+    return x * jnp.where(
+        small, series, _log(jnp.clip(1 + y, _LEAST, 1e30)) / jnp.where(small, 1, y)
+    )
+
+
+def _exp_ratio(shape: Any, x: Array) -> Array:
+    """(exp(λx) - 1) / λ, which is x at λ = 0."""
+    y = shape * x
+    small = abs(y) < _SMALL
+    series = 1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y / 120)))
+    return x * jnp.where(small, series, (jnp.exp(y) - 1) / jnp.where(small, 1, y))
 
 
 @jax.tree_util.register_dataclass
@@ -48,7 +67,7 @@ class Tsallis:
     def _at(self, behind: ByAction, allowed: Allowed, level: Array) -> tuple[ByAction, ByAction]:
         """log π and 1 + λx, for a trial τ."""
         x = behind - level
-        log_prob = _over_shape(lambda y: jnp.log(jnp.maximum(1 + y, _LEAST)), -0.5, self.shape, x)
+        log_prob = _log_ratio(self.shape, x)
         return jnp.where(allowed, log_prob, -jnp.inf), jnp.maximum(1 + self.shape * x, _LEAST)
 
     def _step(self, behind: ByAction, allowed: Allowed, level: Array) -> Array:
@@ -56,7 +75,7 @@ class Tsallis:
         log_prob, base = self._at(behind, allowed, level)
         prob = jnp.exp(log_prob)
         total, slope = over_actions(jnp.add, prob), over_actions(jnp.add, prob / base)
-        excess = -_over_shape(jnp.expm1, 0.5, self.shape, -jnp.log(total))
+        excess = -_exp_ratio(self.shape, -_log(total))
         return level + excess * total / slope
 
     def _solved(self, value: ByAction, allowed: Allowed) -> Choice:
@@ -92,7 +111,7 @@ class NoiseShape(NamedTuple):
 def matched_to_logit(tails: Any, log_odds: Any) -> NoiseShape:
     """Scaled to agree with logit at these log-odds, so that a parameter keeps its meaning."""
     likely, unlikely = jax.nn.log_sigmoid(log_odds), jax.nn.log_sigmoid(-log_odds)
-    gap = _over_shape(jnp.expm1, 0.5, tails, likely) - _over_shape(jnp.expm1, 0.5, tails, unlikely)
+    gap = _exp_ratio(tails, likely) - _exp_ratio(tails, unlikely)
     return NoiseShape(tails, log_odds / gap)
 
 

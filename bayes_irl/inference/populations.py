@@ -30,7 +30,6 @@ NODES = 128
 _STARTS = 8  # for each type
 _SHARE_PRIOR = 2.5  # the standard deviation of a type's log-odds, and of a formula's effect on them
 _ADAPTATIONS = 8
-_HIDDEN = 3
 _FACTOR_SD, _ODDS_SD, _SLIP, _SLIP_SD, _SHAPE_SD = 0.5, 0.7, -5.0, 3.0, 0.3
 NO_SLIP = -40.0
 
@@ -74,19 +73,17 @@ def _sorted(found: Searched) -> Searched:
 
 
 def _best(
-    surface: Surface, starts: Points, root: Root, free: np.ndarray, tolerance: float
+    surface: Surface, starts: Points, root: Root, free: np.ndarray, tolerance: float, finalists: int
 ) -> Estimate:
-    """A short search from every start, a long one from the best few, and one whitened afresh."""
+    """A short search from every start, and a long one from the best few."""
     basis = whitening(root, free)
     found = _sorted(surface.maximize(starts, [basis] * len(starts), 30, tolerance))
-    surface, found = surface._replace(guesses=found.carry[0]), distinct(found, 3)
-    found = distinct(
-        _sorted(surface.maximize(found.z, [basis] * len(found.z), 150, tolerance)), 3, 0.05
-    )
-    surface = surface._replace(guesses=found.carry[0])
-    last = surface.maximize(found.z[:1], [surface.rewhitened(found.z[0], basis)], 150, tolerance)
+    surface, found = surface._replace(guesses=found.carry[0]), distinct(found, finalists)
+    found = _sorted(surface.maximize(found.z, [basis] * len(found.z), 200, tolerance))
+    found = distinct(found, finalists, 0.05)
     rivals = found.z[1:][found.value[1:] > found.value[0] - RIVAL]
-    return Estimate(surface, last.z[0], last.value[0], root, free, last.converged[0], rivals)
+    surface = surface._replace(guesses=found.carry[0])
+    return Estimate(surface, found.z[0], found.value[0], root, free, found.converged[0], rivals)
 
 
 def fit_types(problem: Problem, maximum: Maximum, count: int) -> Estimate:
@@ -115,7 +112,7 @@ def fit_types(problem: Problem, maximum: Maximum, count: int) -> Estimate:
     rng, starts = np.random.default_rng(0), np.zeros((_STARTS * count + 1, len(free)))
     for start, reach in zip(starts, [0, *np.resize([1, 2, 0.5, 1], len(starts) - 1)], strict=True):
         start[own] = plain.point + reach * rng.normal(size=(count, spread.shape[1])) @ spread.T
-    return _best(surface, starts, root, free, 1e-7)
+    return _best(surface, starts, root, free, 1e-7, 3)
 
 
 @compiled_quickly
@@ -226,17 +223,17 @@ def widened(problem: Problem, maximum: Maximum, model: ChoiceModel) -> ChoiceMod
     """With slips, a free shape of the noise and, unless people are normal, hidden types."""
     spec, population, priors = problem.spec, model.population, model.priors
     if isinstance(population, Types):
-        size = len(spec.names)
+        size, hidden = len(spec.names), 3 if spec.types == 1 else 2
         held = np.isfinite(priors.high - priors.low)[:size] | (
             np.array(spec.names) == spec.discount
         )
         population = replace(
-            population, hidden=_HIDDEN, scaled=tuple(np.flatnonzero(~held).tolist())
+            population, hidden=hidden, scaled=tuple(np.flatnonzero(~held).tolist())
         )
         priors = join(
             priors,
-            normal(np.zeros(_HIDDEN * (~held).sum()), _FACTOR_SD),
-            normal(np.zeros(_HIDDEN), _ODDS_SD),
+            normal(np.zeros(hidden * (~held).sum()), _FACTOR_SD),
+            normal(np.zeros(hidden), _ODDS_SD),
         )
     priors = join(priors, normal(np.array([_SLIP, 0]), np.array([_SLIP_SD, _SHAPE_SD])))
     probability = maximum.expansion.probability.clip(1e-300)
@@ -268,10 +265,10 @@ def fit_wider(problem: Problem, maximum: Maximum, mode: Estimate) -> tuple[Estim
     root = block_diag(mode.root, np.diag(3 / sd))
 
     shape_only = np.append(mode.free, np.arange(extra) == extra - 1)
-    narrow = _best(surface, start, root, shape_only, 1e-4)
-    starts = np.repeat(start, 6 if extra > 2 else 2, axis=0)
+    narrow = _best(surface, start, root, shape_only, 1e-3, 1)
+    starts = np.repeat(start, 4 if extra > 2 else 2, axis=0)
     starts[:, size:] = np.random.default_rng(0).normal(size=(len(starts), extra)) * sd / 2
     starts[:, -2:] = np.column_stack(
         [np.resize([_SLIP, _SLIP / 2], len(starts)), np.zeros(len(starts))]
     )
-    return _best(surface, starts, root, np.append(mode.free, np.ones(extra, bool)), 1e-3), narrow
+    return _best(surface, starts, root, np.append(mode.free, np.ones(extra, bool)), 3e-3, 1), narrow
