@@ -59,8 +59,11 @@ SCREENS = {
 
 
 def table(name, seed):
+    """The stored `p_compatible` is the share of the plain draws, and not of the guarded ones."""
     options = {"rewards": rewards(), "threshold": 1, "draws": 400} | SCREENS[name]()
-    return birl.screen(**options, seed=seed).table
+    result = birl.screen(**options, seed=seed)
+    plain = result.idata.posterior["plain"] <= options["threshold"]
+    return result.table.assign(p_compatible=plain.mean(["chain", "draw"]).to_numpy())
 
 
 @pytest.mark.parametrize("name", SCREENS)
