@@ -192,6 +192,3 @@ def loo_of(left_out: Any) -> Any:
             "more draws, or fit to some of the log and score the rest."
         )
     return elpd_data(elpd, float(left_out["within"].sum()), pareto_k)
-
-
-EpisodeLikelihood: Any = PersonLikelihood  # only for the annotations of screening.draws

@@ -294,11 +294,3 @@ def _with_truth_values(shock: list | dict) -> list | dict:
     if isinstance(shock, dict) and shock.keys() <= {"true", "false"}:
         return {key == "true": probability for key, probability in shock.items()}
     return shock
-
-
-def defaults_of(model: Any) -> DirichletModel:
-    return model_of(model).settings
-
-
-def dynamics_stages(model: Any, horizon: int | None) -> int | None:
-    return model_of(model).stages(horizon)

@@ -46,8 +46,7 @@ def noncompatibility_span(shortfall: Span, settings: Settings) -> Span:
 def guarded_interval(guard: Span, settings: Settings, tail: Any = None) -> Span:
     """`lower` and `upper` for C; or for an array of tails, a row of each."""
     tail = settings.tail if tail is None else tail
-    rank = np.vectorize(lambda own: low_quantile(np.arange(len(guard.least)), own))(tail)
-    floor, ceiling = np.sort(guard.least, axis=0)[rank], np.sort(guard.most, axis=0)[-1 - rank]
+    floor, ceiling = low_quantile(guard.least, tail), high_quantile(guard.most, tail)
     # Ends that cross cannot both be right, so the interval then takes in both.
     return noncompatibility_span(
         Span(np.minimum(floor, ceiling), np.maximum(floor, ceiling)), settings

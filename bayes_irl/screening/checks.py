@@ -105,6 +105,9 @@ def _check_mixing(mixing: Mixing, log: Log, horizon: int | None) -> Iterator[Che
         "steady policy would make them, and C is their average. To tell them apart, screen each "
         "group from read_logs, or use vary= in infer."
     )
+    if mixing.blocks:
+        fault += " Neighbouring episodes are alike, so the interval takes "
+        fault += f"{mixing.blocks:,} blocks of them for the people."
     if log.clusters is None:
         fault += " If one person has many episodes, say so with cluster=."
     if horizon is not None and horizon > 1:

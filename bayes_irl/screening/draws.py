@@ -1,7 +1,6 @@
 """Returns in every posterior draw. One compiled program samples a draw, and plans in it."""
 
 from concurrent.futures import Executor
-from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +11,6 @@ from jax import Array
 from jaxtyping import Float
 
 from bayes_irl.dynamics.joint import Draw, Fitted, Joint
-from bayes_irl.dynamics.likelihood import EpisodeLikelihood
 from bayes_irl.planning.host import converged
 from bayes_irl.planning.planner import policy_return
 from bayes_irl.planning.task import Task
@@ -43,7 +41,6 @@ from bayes_irl.uncertainty.draws import (
     map_draws,
     seed_key,
 )
-from bayes_irl.uncertainty.rows import round_size
 
 
 class Returns(NamedTuple):
@@ -60,7 +57,6 @@ class Drawn(NamedTuple):
 
     returns: Returns
     races: Races
-    log_likelihood: Float[Any, "*draw episode"] | None
 
 
 class Job(NamedTuple):
@@ -77,7 +73,6 @@ class Job(NamedTuple):
 class _Shared(NamedTuple):
     job: Job
     guesses: tuple[SeriesValues | None, ...]
-    likelihood: EpisodeLikelihood | None
     seed: SeedKey
     stride: Any
 
@@ -95,7 +90,7 @@ def _optimal_returns(task: Task, cases: Float[Array, "case reward"], single: boo
 
 def _draw(shared: _Shared, index: Array, *, method: Method) -> Drawn:
     """The races mean nothing unless the draw is guarded: their solves are then left out."""
-    (posterior, guard, uncovered), guesses, likelihood, seed, stride = shared
+    (posterior, guard, uncovered), guesses, seed, stride = shared
     streams = np.array([Stream.MODEL, Stream.GUARD])
     model_key, guard_key = jax.vmap(draw_key, (None, 0, None))(seed, streams, index)
     draw = posterior.sample(model_key, index)
@@ -114,11 +109,7 @@ def _draw(shared: _Shared, index: Array, *, method: Method) -> Drawn:
         guard.task, draw.kernel, draw.policy, draw.start, tolerance=TOLERANCE / 10, single=single
     )
     optimal = _optimal_returns(guard.task, draw.start @ values[:cases], single)
-    return Drawn(
-        Returns(expert, *optimal),
-        run_races(guard, values, draw.start, shares),
-        None if likelihood is None else likelihood.log_prob(draw.probabilities, draw.policy),
-    )
+    return Drawn(Returns(expert, *optimal), run_races(guard, values, draw.start, shares))
 
 
 def _width(task: Task, mean: Draw) -> int:
@@ -133,7 +124,6 @@ def _width(task: Task, mean: Draw) -> int:
 def run_draws(
     job: Job,
     fitted: Fitted,
-    likelihood: EpisodeLikelihood | None,
     *,
     draws: int,
     stride: int,
@@ -146,13 +136,10 @@ def run_draws(
     policy = mean.policy if guard.expert is None else guard.expert.mean
     every = line_up(guard, job.uncovered, mean_shares(guard), policy)
     guesses, swept = zip(*(guesses_for(series, mean.kernel) for series in every), strict=True)
-    padded = copy(likelihood)
-    if padded is not None:  # so that logs with about as many episodes share a program
-        padded.episodes = round_size(padded.episodes)
     run = partial(
         map_draws,
         _draw,
-        _Shared(job, guesses, padded, seed_key(seed), np.int64(stride)),
+        _Shared(job, guesses, seed_key(seed), np.int64(stride)),
         range(draws),
         executor=executor,
         progress=progress,
@@ -161,11 +148,9 @@ def run_draws(
     )
     method = Method(single=float32_serves(guard.optimum, mean), sweeps_alone=all(swept))
     drawn = run(method=method)
-    if method.sweeps_alone and any(np.isnan(own).any() for own in jax.tree.leaves(drawn[:2])):
+    if method.sweeps_alone and any(np.isnan(own).any() for own in jax.tree.leaves(drawn)):
         drawn = run(method=method._replace(sweeps_alone=False))
-    returns, races, log_likelihood = drawn
     return Drawn(
-        jax.tree.map(converged, returns),
-        jax.tree.map(lambda own: converged(own[::stride].copy()), races),
-        None if likelihood is None else log_likelihood[:, : likelihood.episodes].copy(),
+        jax.tree.map(converged, drawn.returns),
+        jax.tree.map(lambda own: converged(own[::stride].copy()), drawn.races),
     )

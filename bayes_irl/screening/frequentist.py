@@ -9,7 +9,7 @@ from bayes_irl.caty import certificate
 from bayes_irl.caty.estimates import Empirical, Estimates, empirical, estimate
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.dynamics.joint import Draw
-from bayes_irl.dynamics.model import dynamics_stages
+from bayes_irl.dynamics.model import model_of
 from bayes_irl.planning.host import BEST, OPTIMAL, WORST, plan
 from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import vacuous
@@ -29,6 +29,7 @@ class PlugIn(NamedTuple):
     returns: Estimates
     scale: Scale
     shortfall: Span
+    unshown: PerReward
 
 
 def optimum_task(inputs: Inputs) -> Task:
@@ -36,7 +37,7 @@ def optimum_task(inputs: Inputs) -> Task:
     evidence, problem, model, settings = inputs
     if settings.uncovered != "forbid":
         return problem.task
-    stages = dynamics_stages(model, settings.horizon)
+    stages = model_of(model).stages(settings.horizon)
     seen = count_transitions(evidence.pooled, evidence.space, stages)
     played = count_decisions(evidence.expert, settings.horizon, by_stage=bool(stages))
     return restricted(problem.task, ~seen.uncovered | (played > 0))
@@ -45,7 +46,7 @@ def optimum_task(inputs: Inputs) -> Task:
 def plug_in(inputs: Inputs) -> PlugIn:
     evidence, problem, model, settings = inputs = without_rules(inputs)
     task, optimum = problem.task, optimum_task(inputs)
-    stages = dynamics_stages(model, task.horizon)
+    stages = model_of(model).stages(task.horizon)
     found = empirical(evidence, task, count_transitions(evidence.pooled, evidence.space, stages))
     returns = estimate(problem, optimum, found)
     scale = find_scale(problem, optimum, found.kernel, found.start, settings.scale)
@@ -53,9 +54,10 @@ def plug_in(inputs: Inputs) -> PlugIn:
     # Where all policies tie, the episodes' mean return differs from J* by luck alone.
     tied = (scale.unit == 0) & (problem.shortfall(returns.highest, returns.lowest) == 0)
     least, most = scale.of(np.where(tied, 0, [least, most]))
+    unshown = unshown_shortfall(inputs, scale, found)
     if settings.uncovered != "forbid":
-        most = np.maximum(most, unshown_shortfall(inputs, scale, found))
-    return PlugIn(inputs, found, optimum, returns, scale, Span(least, most))
+        most = np.maximum(most, unshown)
+    return PlugIn(inputs, found, optimum, returns, scale, Span(least, most), unshown)
 
 
 def unshown_shortfall(inputs: Inputs, scale: Scale, model: Empirical | Draw) -> PerReward:
@@ -104,7 +106,7 @@ def certified_ranges(
             )
             least, most = in_units(least, large), in_units(most, small)
         ranges.append(Span(least, most))
-    most = np.maximum(ranges[1].most, unshown_shortfall(inputs, caty.scale, caty.empirical))
+    most = np.maximum(ranges[1].most, caty.unshown)
     return ranges[0], ranges[1]._replace(most=most)
 
 

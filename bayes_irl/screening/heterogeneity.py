@@ -18,6 +18,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jax import Array
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
@@ -28,7 +29,7 @@ from bayes_irl.planning.host import Strategy, look_ahead, plan, state_occupancy
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.task import settle
-from bayes_irl.uncertainty.clusters import cluster_weights
+from bayes_irl.uncertainty.clusters import cluster_weights, neighbours
 from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, generator, map_draws, seed_key
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward
 
@@ -37,6 +38,7 @@ MOST_EFFECT = 1.5
 
 _DEVIATIONS = 4
 _MOST_UNITS = 1000  # more clusters are merged at random, which leaves the variance as it is
+_MOST_TESTED = 8  # rewards, in the test of neighbouring episodes
 
 PerUnit = Float[np.ndarray, "unit reward"]
 
@@ -49,6 +51,7 @@ class Mixing(NamedTuple):
     bias: PerReward  # J^expert - J^π
     influence: PerUnit
     extra: PerReward  # the share of the influences' variance that the posterior lacks
+    blocks: int = 0  # of neighbouring episodes, if those stand in for clusters
 
     @property
     def mixed(self) -> Bool[np.ndarray, " reward"]:
@@ -83,6 +86,17 @@ def _units(log: Log) -> Int[np.ndarray, " decision"]:
     return (
         generator(0, Stream.CLUSTERS).permutation(rank.max() + 1)[rank][log.episode] % _MOST_UNITS
     )
+
+
+def _blocks(log: Log, scores: Float[np.ndarray, "episode reward"]) -> Int[np.ndarray, " episode"]:
+    """In the order of the labels, and of the rows. A learner's steady drift is no dependence."""
+    place, places = np.zeros(len(scores)), [np.arange(len(scores))]
+    place[log.episode] = log.row
+    if (np.diff(place) < 0).any() and log.file is None:
+        places.append(np.argsort(np.argsort(place)))
+    trend = np.vander(places[0] / len(scores), 2)
+    scores = scores - trend @ np.linalg.lstsq(trend, scores)[0]
+    return neighbours(scores / np.maximum(np.linalg.norm(scores, axis=0), 1e-300), places).block
 
 
 def _advantages(
@@ -129,12 +143,23 @@ def find_mixing(
     in_episode = task.discount**log.stage / len(first)
     modelled, direct, squares = np.zeros((3, units, len(task.size)))
     by_pair = np.zeros((policy[0].size, len(task.size)))
+    tested = np.arange(0, len(task.size), -(-len(task.size) // _MOST_TESTED))
+    by_episode = np.zeros((len(log.episodes), len(tested)))
     for rows, advantage in _advantages(log, task, kernel, policy, values):
         cells = unit[rows], pair[rows]
         by_pair += np.bincount(pair[rows], in_model[rows], len(by_pair))[:, None] * advantage
         modelled += _by_unit(*cells, in_model[rows], advantage, units)
         direct += _by_unit(*cells, in_episode[rows], advantage, units)
         squares += _by_unit(*cells, in_model[rows] ** 2, advantage**2, units)
+        terms = in_model[rows, None] * advantage[:, tested][pair[rows]]
+        np.add.at(by_episode, log.episode[rows], terms)
+    if log.clusters is None or log.clusters.nunique() == 1:
+        block = _blocks(log, by_episode)
+        if (blocks := block.max() + 1) < len(block):
+            log = replace(log, clusters=pd.Index(block))
+            return find_mixing(log, task, kernel, policy, start, staged=staged)._replace(
+                blocks=blocks
+            )
     # What a pooled policy's draws lack: the variance of a pair's advantage over the stages.
     visits = np.maximum(np.bincount(pair, minlength=len(by_pair)), 1)[:, None]
     over_stages = squares.sum(axis=0) - (by_pair**2 / visits).sum(axis=0)

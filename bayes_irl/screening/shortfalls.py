@@ -11,8 +11,7 @@ from jaxtyping import Bool
 from bayes_irl._util.threads import side_by_side
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy, dirichlet_policy
 from bayes_irl.dynamics.joint import Draw, Fitted
-from bayes_irl.dynamics.likelihood import EpisodeLikelihood
-from bayes_irl.dynamics.model import defaults_of, fit_model
+from bayes_irl.dynamics.model import fit_model, model_of
 from bayes_irl.planning.host import plan, policy_return
 from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import Shortfalls, vacuous
@@ -51,7 +50,7 @@ class Findings(NamedTuple):
 
 
 def _stationary(inputs: Inputs) -> bool:
-    return defaults_of(inputs.model).policy_by_stage is False
+    return model_of(inputs.model).settings.policy_by_stage is False
 
 
 def _job(inputs: Inputs, optimum: Task, fitted: Fitted, witness: Witness) -> Job:
@@ -117,7 +116,6 @@ def find_shortfalls(
     inputs: Inputs,
     *,
     fitted: Fitted | None = None,
-    likelihood: bool = False,
     executor: Executor | None = None,
     progress: bool | None = False,
 ) -> Findings:
@@ -144,7 +142,6 @@ def find_shortfalls(
     drawn = run_draws(
         job,
         fitted,
-        EpisodeLikelihood(evidence, fitted, horizon) if likelihood else None,
         draws=rounds * draws,
         stride=stride,
         seed=seed,
@@ -164,7 +161,7 @@ def find_shortfalls(
     returns = drawn.returns._replace(expert=np.minimum(drawn.returns.expert + shift[:draws], most))
     lost = entropy_bias(evidence, task, fitted)
     floor = scale.of(np.maximum(floor - lost, 0))
-    if scale.relative and defaults_of(model).concentration is not None:
+    if scale.relative and model_of(model).settings.concentration is not None:
         floor *= np.minimum(in_units(scale.unit, caty.scale.unit), 1)  # a prior may shrink the unit
     cases = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
     luck = likely_luck(witness, drawn.races, returns.lowest[::stride])

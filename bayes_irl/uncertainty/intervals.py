@@ -86,15 +86,16 @@ def guard_rounds(draws: int, tail: float) -> int:
     return 1
 
 
-def low_quantile(draws: PerDraw, tail: float) -> PerReward:
+def low_quantile(draws: PerDraw, tail: Any) -> PerReward:
     """An order statistic that a fresh draw falls below with probability `tail` at most.
 
-    With too few draws for that it is the least of them, so see `check_tail`.
+    With too few draws for that it is the least of them, so see `check_tail`. An array of tails
+    gives a row for each.
     """
-    return np.sort(draws, axis=0)[max(int(tail * (len(draws) + 1)) - 1, 0)]
+    return np.sort(draws, axis=0)[np.maximum(np.int_(tail * (len(draws) + 1)) - 1, 0)]
 
 
-def high_quantile(draws: PerDraw, tail: float) -> PerReward:
+def high_quantile(draws: PerDraw, tail: Any) -> PerReward:
     return -low_quantile(-draws, tail)
 
 

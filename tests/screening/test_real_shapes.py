@@ -29,26 +29,36 @@ def people(count, each, seed):
     return replace(log, clusters=pd.Index(np.arange(count * each) // each))
 
 
+def scattered(log):
+    """With no clusters, and its episodes in a random order."""
+    frame, order = log.to_frame(), np.random.default_rng(1).permutation(len(log.episodes))
+    frame = frame.assign(episode=order[log.episode]).sort_values(["episode", "step"])
+    return birl.read_log(frame, step="step", next_state="next_state", terminated=False)
+
+
 def mixing(result):
     return result.checks.query("check == 'mixing'").set_index("reward")
 
 
 def test_the_interval_for_people_who_differ_comes_from_their_number():
     truth = 0.3 * birl.noncompatibility(MDP, UNIFORM, rewards(), horizon=HORIZON)["a"]
-    missed = {"by person": 0, "by episode": 0}
+    missed = {"by person": 0, "in a row": 0, "scattered": 0}
     for seed in range(12):
         log = people(20, 50, seed)
-        for name, own in zip(missed, (log, replace(log, clusters=None)), strict=True):
+        for name, own in zip(
+            missed, (log, replace(log, clusters=None), scattered(log)), strict=True
+        ):
             row = screened(own, draws=40, threshold=100).table.loc["a"]
             missed[name] += not row.lower <= truth <= row.upper
-            assert name == "by episode" or row.certified_lower <= truth <= row.certified_upper
+            assert name != "by person" or row.certified_lower <= truth <= row.certified_upper
     assert missed["by person"] <= 2
-    assert missed["by episode"] >= 6
+    assert missed["in a row"] <= 3
+    assert missed["scattered"] >= 6
 
 
 def test_clusters_reach_compare_and_the_pac_threshold_and_the_check_says_so():
     log = people(20, 50, 0)
-    clustered, plain = screened(log, draws=100), screened(replace(log, clusters=None), draws=100)
+    clustered, plain = screened(log, draws=100), screened(scattered(log), draws=100)
     spread = [
         result.idata.posterior["expert_return"].sel(reward="a").std()
         for result in (clustered, plain)
@@ -57,6 +67,8 @@ def test_clusters_reach_compare_and_the_pac_threshold_and_the_check_says_so():
     assert clustered.pac.epsilon_posterior > 2 * plain.pac.epsilon_posterior
     assert not mixing(clustered).loc["a", "passed"]
     assert all(word in clustered.table.loc["a", "note"] for word in ("read_logs", "vary="))
+    unnamed = screened(replace(log, clusters=None), draws=100)
+    assert "Neighbouring episodes are alike" in unnamed.table.loc["a", "note"]
     assert mixing(screened(simulated(1000)))["passed"].all()
 
 
@@ -69,7 +81,7 @@ def test_compare_does_not_take_a_few_people_for_many_decisions():
     people = replace(log, clusters=pd.Index(np.arange(1000) // 50))
     exact = stats.beta.sf(0.5, 11, 9)
     assert screened(people, forms, draws=400).compare("a", "b") == pytest.approx(exact, abs=0.08)
-    assert screened(log, forms, draws=100).compare("a", "b") > 0.97
+    assert screened(scattered(log), forms, draws=100).compare("a", "b") > 0.97
 
 
 def test_a_mixture_is_no_markov_policy():
@@ -152,8 +164,8 @@ def test_an_offset_changes_nothing_where_nothing_ends():
     np.testing.assert_allclose(returns, [1e4, 1e13 + 1e4, 1e4 - 1e13], rtol=1e-7)
 
 
-def test_the_table_does_not_depend_on_the_names_or_the_order_of_episodes():
-    frame = concatenate(simulated(30, 0, BEST), simulated(10, 1, UNIFORM)).to_frame()
+def test_the_table_does_not_depend_on_the_names_or_a_random_order_of_episodes():
+    frame = scattered(concatenate(simulated(30, 0, BEST), simulated(10, 1, UNIFORM))).to_frame()
     rng = np.random.default_rng(0)
     renamed = frame.assign(episode=rng.permutation(40)[frame["episode"]]).sample(
         frac=1, random_state=0
