@@ -198,7 +198,6 @@ def _log_prob(distribution: dist.Distribution, values: Array) -> Array:
 
 
 def _tabulated(distribution: Any, what: str) -> Priors:
-    """The density is summed on a grid from each end, so that both tails keep their digits."""
     if type(distribution) is dist.Normal and 0 < distribution.scale < np.inf:
         return normal(distribution.loc, distribution.scale)
     try:
@@ -206,26 +205,38 @@ def _tabulated(distribution: Any, what: str) -> Priors:
     except NotImplementedError:
         raise InputError(f"{what} cannot be sampled. Give a proper distribution.") from None
     link = normal(0, 1, *_support(distribution))
-    most = _LARGEST_LOG if link.bounded[0] else 1e150
-    most = _LARGEST_LOGIT if np.isfinite(link.high - link.low)[0] else most
+    no_spread = InputError(f"{what} has no finite, positive spread. Check its arguments.")
+    most = _largest_coordinate(link)
     drawn = np.nan_to_num(link.coordinate(sample)).clip(-most, most)
-    middle, spread = np.median(drawn), np.ptp(np.quantile(drawn, [0.25, 0.75]))
     if not np.isfinite(sample).any() or not np.ptp(drawn):
-        raise InputError(f"{what} has no finite, positive spread. Check its arguments.")
-    y = np.unique(np.append(middle + spread * _GRID, _GRID).clip(-most, most))
-    padded = np.resize(link.value(y), 2 * len(_GRID))  # of one size, to be compiled once
-    density = np.asarray(_log_prob(distribution, padded))[: len(y)] + np.log(link.stretch(y))
-    mass = np.nan_to_num(density, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-    mass = np.logaddexp(mass[1:], mass[:-1]) + np.log(np.diff(y))
-    mass -= np.logaddexp.reduce(mass)
-    below, above = np.logaddexp.accumulate(mass)[:-1], np.logaddexp.accumulate(mass[::-1])[-2::-1]
-    scores = np.sign(below - above) * -ndtri_exp(np.minimum(np.minimum(below, above), np.log(0.5)))
-    y, scores = y[1:-1][np.isfinite(scores)], scores[np.isfinite(scores)]
-    wanted = _SCORES * np.where(_SCORES < 0, -scores[0], scores[-1]).clip(0, _SCORES[-1])
-    wanted /= _SCORES[-1]
+        raise no_spread
+    middle, spread = np.median(drawn), np.ptp(np.quantile(drawn, [0.25, 0.75]))
+    grid = np.unique(np.append(middle + spread * _GRID, _GRID).clip(-most, most))
+    y, scores = _normal_scores(distribution, link, grid)
+    reach = np.where(_SCORES < 0, -scores[0], scores[-1]).clip(0, _SCORES[-1])
+    wanted = _SCORES * reach / _SCORES[-1]
     knots = np.interp(wanted, scores, y)
     if not (np.diff(knots) > 0).all():
-        raise InputError(f"{what} has no finite, positive spread. Check its arguments.")
+        raise no_spread
     slopes = PchipInterpolator(knots, wanted)(knots, 1)
     slopes[[0, -1]] = (np.diff(wanted) / np.diff(knots))[[0, -1]]
     return link._replace(knots=knots[None], scores=wanted[None], slopes=slopes[None])
+
+
+def _largest_coordinate(link: Priors) -> float:
+    if np.isfinite(link.high - link.low)[0]:
+        return _LARGEST_LOGIT
+    return _LARGEST_LOG if link.bounded[0] else 1e150
+
+
+def _normal_scores(distribution: Any, link: Priors, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points of the grid y, and u at them. Summing from each end keeps both tails' digits."""
+    padded = np.resize(link.value(y), 2 * len(_GRID))  # of one size, to be compiled once
+    density = np.asarray(_log_prob(distribution, padded))[: len(y)] + np.log(link.stretch(y))
+    density = np.where(np.isfinite(density), density, -np.inf)
+    mass = np.logaddexp(density[1:], density[:-1]) + np.log(np.diff(y))
+    mass -= np.logaddexp.reduce(mass)
+    below, above = np.logaddexp.accumulate(mass)[:-1], np.logaddexp.accumulate(mass[::-1])[-2::-1]
+    tail = np.minimum(np.minimum(below, above), np.log(0.5))
+    scores = np.sign(above - below) * ndtri_exp(tail)
+    return y[1:-1][np.isfinite(scores)], scores[np.isfinite(scores)]

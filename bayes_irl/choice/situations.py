@@ -253,8 +253,13 @@ class Observables:
         moments: Moments,
         payoffs: Sequence[Sequence[Part]],
         state: Int[np.ndarray, "moment 1"] | None = None,
+        *,
+        closing: bool = False,
     ) -> Situations:
-        """In each moment's own `state`, or else in every state."""
+        """In each moment's own `state`, or else in every state.
+
+        A legal action for which a payoff has no value is refused, or with `closing`, is closed.
+        """
         state = np.arange(len(self.allowed))[None] if state is None else state
         labels = self.labels(moments, state)
         shape = self.allowed.shape[1], len(moments.stage), state.shape[1]
@@ -266,17 +271,18 @@ class Observables:
         for formula in self.legal:
             legal = legal & (np.nan_to_num(formula.unchecked(labels)) != 0)
 
-        def placed(part: Part) -> SituationTerm:
-            term, wrong = _placed(part, labels, shape)
-            if (wrong := wrong & legal).any():
-                self._refuse(part, labels, moments, wrong)
-            return term
-
-        terms = tuple(tuple(map(placed, some)) for some in payoffs)
+        terms: list[list[SituationTerm]] = [[] for _ in payoffs]
+        for own, parts in zip(terms, payoffs, strict=True):
+            for part in parts:
+                term, wrong = _placed(part, labels, shape)
+                if not closing and (wrong & legal).any():
+                    self._refuse(part, labels, moments, wrong & legal)
+                own.append(term)
+                legal = legal & ~wrong
         if state.shape[1] > 1:  # a state need not suit every moment
             legal = np.where(legal.any(axis=0), legal, allowed)
-        context = self.contexts.of[moments.decision]
-        return Situations(context[:, None], moments.stage[:, None], state, legal, terms)
+        context, stage = self.contexts.of[moments.decision, None], moments.stage[:, None]
+        return Situations(context, stage, state, legal, tuple(map(tuple, terms)))
 
     def _refuse(self, part: Part, labels: Columns, moments: Moments, wrong: np.ndarray) -> None:
         moment, action, state = np.argwhere(wrong.swapaxes(0, 1))[0]

@@ -32,7 +32,6 @@ _PROBABILITY_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8
 _LEAST_P = 0.01
 _FEW_CLUSTERS = 9
 _MOST_DECISIONS = 100_000  # that the checks of the choices look at
-_MODELS = 16
 _LEAST_CORRELATION = 0.05
 
 
@@ -143,8 +142,7 @@ def _interpolation_check(analysis: Analysis) -> Check:
 
 
 def _dynamics_checks(analysis: Analysis) -> Iterator[Check]:
-    problem, (surface, point, value, *_) = analysis.problem, analysis.estimate
-    fitted = problem.environment.fitted
+    problem, fitted = analysis.problem, analysis.problem.environment.fitted
     yield from fitted.checks
     if model_of(analysis.spec.model).default_rows:
         visits: Any = fitted.transitions.support_count
@@ -156,24 +154,8 @@ def _dynamics_checks(analysis: Analysis) -> Iterator[Check]:
             "`bayes-irl inspect` drafts them."
         )
         yield within("uncovered", share, 0, 0.25, fault=fault)
-    if surface.joint is not None:
-        drawn = surface.evaluate(np.tile(point, (_MODELS, 1)), np.arange(_MODELS))
-        loss = value - np.median(
-            np.nan_to_num(drawn.log_likelihood @ surface.model.panel.weight, nan=-np.inf)
-        )
-        yield noise_check(loss, value)
-
-
-def noise_check(loss: float, log_likelihood: float) -> Check:
-    """`loss` is how much less likely the decisions are under a typical draw of the dynamics."""
-    fault = (
-        "This fit leans on details of the dynamics that the logs hardly show: under other dynamics "
-        f"that suit them as well, its log-likelihood falls by {figure(loss, 2)}. So it may "
-        "be far off. Say more about the dynamics with model=, or add a behavior= log."
-    )
-    return within(
-        "noise in the dynamics", max(loss, 0), 0, max(10, -0.05 * log_likelihood), fault=fault
-    )
+    if analysis.estimate.surface.joint is not None:
+        yield analysis.noise_check()
 
 
 def _fresh_checks(problem: Problem) -> Iterator[Check]:

@@ -66,6 +66,7 @@ class Backing(NamedTuple):
 
     unseen: Float[AnyArray, ""]  # Σ d / (1 + n): about the chance that a step shows something new
     evidence: Float[AnyArray, ""]  # 1 / Σ d² / (1 + n): about how many of the counts carry d
+    astray: Float[AnyArray, ""]  # as `unseen`, by states: about the chance of being in a new one
 
 
 class Found(NamedTuple):
@@ -259,7 +260,8 @@ def _totals(job: tuple[_Side, Cases], index: Array) -> _Totals:
 
 def _backing(occupancy: ByPair, counts: ByPair) -> Backing:
     share = occupancy / occupancy.sum()
-    return Backing((share / (1 + counts)).sum(), 1 / (share**2 / (1 + counts)).sum())
+    astray = share.sum(axis=0) / (1 + counts.sum(axis=0))
+    return Backing((share / (1 + counts)).sum(), 1 / (share**2 / (1 + counts)).sum(), astray.sum())
 
 
 def _dynamics(side: _Side, case: Cases) -> tuple[Any, Any]:

@@ -20,14 +20,15 @@ from scipy.special import stdtrit
 
 from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.progress import check_progress
+from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.evidence import label
 from bayes_irl.inference.candidates import Candidates, PerReward, candidates_for
-from bayes_irl.inference.checks import noise_check
 from bayes_irl.uncertainty.clusters import neighbours, summed
 
 _FEW_GROUPS = 5
 _RIVALS = 100  # the likeliest rewards, with which every reward is compared
+_LEAST_LOSS, _LEAST_LOSS_SHARE = 10, 0.05  # in nats, and of the log-likelihood
 _DECADES = np.arange(-7.0, 8)  # of a reward's size over its temperature
 
 
@@ -96,8 +97,7 @@ def rank(
     for at, row in enumerate(table.itertuples()):
         own = [found.unshown.get(at) or _note(row, names, found.at_random, mends), *shared]
         if len(drawn) and not row.ruled_out and at not in found.unshown:
-            loss = row.log_likelihood - np.median(drawn[:, at])
-            own.append(noise_check(loss, row.log_likelihood).message)
+            own.append(_noise_note(row.log_likelihood, drawn[:, at]))
         notes.append(" ".join(filter(None, own)))
     return table.assign(note=notes).drop(columns="rival").set_axis(names)
 
@@ -159,6 +159,18 @@ def _note(row: Any, names: pd.Index, random_play: float, mends: str) -> str:
     if row.ruled_out and row.rival >= 0:
         return f"Ruled out by {label(names, row.rival)!r}, against which its se is smaller."
     return ""
+
+
+def _noise_note(log_likelihood: float, drawn: Float[np.ndarray, " draw"]) -> str:
+    """Whether the decisions are much less likely under a typical draw of the dynamics."""
+    loss = log_likelihood - np.median(drawn)
+    if loss <= max(_LEAST_LOSS, -_LEAST_LOSS_SHARE * log_likelihood):
+        return ""
+    return (
+        "It leans on details of the dynamics that the logs hardly show: under other dynamics that "
+        f"suit them as well, its log-likelihood falls by {figure(loss, 2)}. Say more about the "
+        "dynamics with model=, or add a behavior= log."
+    )
 
 
 def _log_notes(found: Candidates, log: Log, groups: int, grouping: str) -> Iterator[str]:

@@ -24,7 +24,7 @@ from bayes_irl.rewards.batch import check_names
 
 _SIDES = ("before", "after", "change")
 _MOST_GUESSED = 0.35
-_LEAST_EVIDENCE = 200
+_LEAST_EVIDENCE, _LEAST_IN_RARER_STATES = 50, 400
 _RULES = (
     "Say how the state changes, with model=Dynamics(...); `bayes-irl inspect` drafts the rules."
 )
@@ -214,8 +214,12 @@ def _at_the_same_levels(
 
 
 def _leaves_the_log(before: Backing, after: Backing) -> bool:
-    """Whether the log shows little of the new plan, and less than of the old. It is a heuristic."""
-    few = after.evidence < min(_LEAST_EVIDENCE, before.evidence / 4)
+    """Whether the log shows little of the new plan, and far less than of the old: a heuristic.
+
+    A plan that goes to rarer states needs more, since a learned chain ends where the log does.
+    """
+    least = _LEAST_IN_RARER_STATES if after.astray > before.astray else _LEAST_EVIDENCE
+    few = after.evidence < min(least, before.evidence / 4)
     return bool(few or after.unseen > max(_MOST_GUESSED, before.unseen))
 
 

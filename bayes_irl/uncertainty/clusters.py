@@ -15,12 +15,13 @@ from scipy import stats
 from bayes_irl.uncertainty.rows import DirichletRows
 
 LEAST_CLUSTERS = 4
-NEIGHBOURS_LEVEL = 0.01
+NEIGHBOURS_LEVEL = 0.05  # the p-value is cautious: about 1% of independent logs fall below
 
 _LEAST_BLOCKS = 8
 _STRETCHES = 32
 _LEAST_CONCENTRATION = 0.1
-_NOTABLE = 1.15  # times the variance
+_NOTABLE = 0.15  # an excess, as a share of the variance
+_REACHES = 8
 
 Scores = Float[np.ndarray, "cluster direction"]
 
@@ -56,29 +57,47 @@ class Neighbours(NamedTuple):
     block: Int[np.ndarray, " cluster"]
 
 
-def neighbours(scores: Scores, places: list[Int[np.ndarray, " cluster"]]) -> Neighbours:
-    """By the method of batch means, along each of several orders. This is a heuristic.
+def _batch_variances(values: Scores, sizes: np.ndarray) -> Float[np.ndarray, " size"]:
+    """Σ x_i · x_j (1 - |i - j| / size)₊ over i ≠ j, from the sums in all windows of each size."""
+    reach, found = sizes.max(), []
+    running = np.pad(values, ((reach, reach), (0, 0))).cumsum(axis=0)
+    for size in sizes:
+        window = running[size:] - running[:-size]
+        found.append(np.vdot(window, window) / size)
+    return np.array(found) - np.vdot(values, values)
 
-    Sums over batches of 2, 4, 8... neighbours vary more than their terms would if independent.
-    The batch in which that is clearest is the reach of the dependence, and a block is four times it.
+
+def _log_p_values(white: Scores, sizes: np.ndarray) -> Float[np.ndarray, " size"]:
+    """The excess variance over windows, against a χ² with the variance that random signs give."""
+    count, directions = white.shape
+    excess = _batch_variances(white, sizes) + directions * (sizes - 1) / count  # they sum to 0
+    variance = 2 * _batch_variances(white**2, sizes) * (2 * sizes - 1) / (3 * sizes)
+    freedom = directions**2 / ((white**4).sum() * sizes)
+    scaled = freedom + excess * np.sqrt(2 * freedom / variance.clip(1e-12))
+    return np.where(excess > _NOTABLE * directions, stats.chi2.logsf(scaled, freedom), 0)
+
+
+def neighbours(scores: Scores, places: list[Int[np.ndarray, " cluster"]]) -> Neighbours:
+    """By overlapping batch means (Meketon and Schmeiser 1984), along each of several orders.
+
+    Sums over 2, 4, 8... neighbours vary more than their terms would if independent. The size at
+    which that is clearest is the reach of the dependence, and a block is `_REACHES` times it. This
+    is a heuristic.
     """
     count, alone = len(scores), np.arange(len(scores))
-    axes, spread, _ = np.linalg.svd(scores, full_matrices=False)
-    white, tests = axes[:, spread > 1e-3], []
-    for place in places if white.size else ():
-        for size in 2 ** np.arange(1, int(np.log2(count / LEAST_CLUSTERS)) + 1):
-            batch = place * (count // size) // count
-            effect = (summed(white, batch) ** 2).sum() / white.shape[1]
-            freedom = white.shape[1] ** 2 / (summed(white**2, batch) ** 2).sum()  # Satterthwaite
-            p_value = stats.chi2.logsf(effect * freedom, freedom) if effect > _NOTABLE else 0.0
-            tests.append((p_value, -effect, size, place))
-    if not tests:
+    if not places or count < 2 * LEAST_CLUSTERS:
         return Neighbours(1.0, alone)
-    log_p, _, size, place = min(tests, key=lambda test: test[:2])
-    p_value = min(float(np.exp(log_p)) * len(tests), 1.0)
+    axes, spread, _ = np.linalg.svd(scores, full_matrices=False)
+    white, sizes = axes[:, spread > 1e-3], 2 ** np.arange(1, (count // LEAST_CLUSTERS).bit_length())
+    if not white.size:
+        return Neighbours(1.0, alone)
+    logs = np.array([_log_p_values(white[np.argsort(place)], sizes) for place in places])
+    p_value = min(float(np.exp(logs.min())) * logs.size, 1.0)
     if p_value >= NEIGHBOURS_LEVEL:
         return Neighbours(p_value, alone)
-    return Neighbours(p_value, place * min(max(count // (4 * size), _LEAST_BLOCKS), count) // count)
+    order, at = np.argwhere(logs == logs.min())[-1]  # the widest, of those that underflow
+    blocks = min(max(count // (_REACHES * sizes[at]), _LEAST_BLOCKS), count)
+    return Neighbours(p_value, places[order] * blocks // count)
 
 
 class Clusters(NamedTuple):

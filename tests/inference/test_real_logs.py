@@ -75,7 +75,7 @@ def test_steps_learned_by_one_line_of_rules(buses):
 
 def test_a_cap_on_the_cost_is_found_among_the_mileages(buses):
     reward = "-a*min(state, cap)*(decision == 0) - rc*(decision == 1)"
-    found = buses(reward=reward, parameters=["a", "cap", "rc"])
+    found = buses(reward=reward, parameters=["a", "cap", "rc"], model=None)
     assert found.log_likelihood == pytest.approx(-160.9, abs=0.05)
     assert found.table.loc["cap", "mle"] == pytest.approx(57, abs=1)
 
@@ -100,11 +100,17 @@ def test_the_years_after_the_price_is_halved(buses):
 
 
 def test_the_default_dynamics_leave_rusts_figures_inside_their_intervals(buses):
-    table = buses(model=None, draws=200).table
+    found = buses(model=None, draws=200)
+    table = found.table
     assert (table["lower"] < [2.293, 10.075]).all()
     assert (table["upper"] > [2.293, 10.075]).all()
     assert 8.3 < table.loc["rc", "median"] < 13.2  # the interval under his dynamics
     assert table.loc["rc", "upper"] - table.loc["rc", "lower"] < 7
+    prices = {"parameters": {"rc": ["rc/2", "rc*2"]}, "over": "long-run", "assume": "model"}
+    half, double = found.what_if(ENGINES, **prices).table.to_dict("records")
+    assert half["after_lower"] < 0.292 < half["after_upper"] < 0.5
+    assert np.isnan(double["after"])
+    assert "Dynamics" in double["note"]
 
 
 def test_a_discount_that_tends_to_1_is_not_said_to_change_no_choice(buses):

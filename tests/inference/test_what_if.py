@@ -111,6 +111,17 @@ def test_the_planners_own_settings_can_change_but_no_formula_may_use_them(best, 
         best.what_if(OUTCOMES, reward=reward, parameters={name: 0.5}, over="long-run")
 
 
+def test_a_change_that_leaves_the_logged_states_gets_no_answer():
+    owner, factors = machine.Sized(60, 0.1, 8, 0.95), [0.25, 0.5, 1.5, 3]
+    found = inferred(machine.read(owner.frame(100, 100)), model=None, discount=0.95)
+    costs = {"cost": [f"{factor}*cost" for factor in factors]}
+    table = found.what_if({"new": "action"}, parameters=costs, over="long-run").table
+    wanted = [owner._replace(cost=8 * factor).replacements() for factor in factors[:3]]
+    assert table["after"].tolist() == pytest.approx([*wanted, np.nan], rel=0.05, nan_ok=True)
+    assert table["note"].str.contains("no answer.*Dynamics").tolist() == [False] * 3 + [True]
+    assert table["after_upper"].iloc[3] == np.inf
+
+
 def test_a_chain_of_states_that_is_guessed_is_refused():
     rng = np.random.default_rng(0)
     frame = {"episode": np.arange(300) // 10, "state": rng.integers(400, size=300)}
