@@ -1,6 +1,5 @@
 """What `infer` was asked, after checking."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from bayes_irl.choice.priors import Prior, read_prior
 from bayes_irl.data.labels import join
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.model import check_model
+from bayes_irl.uncertainty.intervals import check_tail
 from bayes_irl.uncertainty.options import Options
 
 _MOST_TYPES = 20
@@ -48,12 +48,8 @@ class Specification(Options):
             draws=draws or 1,
             seed=self.seed,
         )
-        needed = math.ceil(1 / plain.delta) - 1
-        if draws and plain.draws < needed:
-            raise InputError(
-                f"The ends of an interval at delta={plain.delta:g} need at least {needed:,} draws, "
-                f"and five times that to be steady. Raise draws= or delta=."
-            )
+        if draws:
+            check_tail(plain.draws, plain.delta)
         discount = self.discount if named else plain.discount
         return vars(plain) | {"discount": discount, "draws": draws and plain.draws}
 

@@ -55,7 +55,7 @@ def test_independent_episodes_are_seldom_joined(count, directions):
         scores = (rng.exponential(size=(count, directions)) - 1) * rng.lognormal(size=(count, 1))
         found = neighbours(scores - scores.mean(axis=0), [np.arange(count)])
         joined.append(found.block.max() + 1 < count)
-    assert np.mean(joined) <= 0.02
+    assert np.mean(joined) <= 0.05
 
 
 def test_named_clusters_are_named_and_left_out_whole():

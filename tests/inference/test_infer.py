@@ -89,7 +89,8 @@ def test_copies_of_an_episode_add_nothing(found):
     together = inferred(birl.read_log(copies, cluster="episode", **columns), draws=1000)
     unnamed = inferred(birl.read_log(copies, **columns))
     assert together.table["se"].tolist() == pytest.approx(found.table["se"].tolist(), rel=0.15)
-    assert unnamed.table["se"].tolist() == pytest.approx(found.table["se"].tolist(), rel=0.15)
+    ratio = unnamed.table["se"] / found.table["se"]  # a third, if the copies counted
+    assert ratio.between(*np.sqrt(stats.chi2.ppf([0.025, 0.975], 7) / 7)).all()  # from 8 blocks
     assert not passed(unnamed)["independent episodes"]
     width = together.table.eval("upper - lower") / together.table["se"]
     assert width.tolist() == pytest.approx([2 * stats.norm.ppf(0.95)] * 2, rel=0.15)

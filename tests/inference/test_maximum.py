@@ -173,5 +173,5 @@ def test_choices_that_a_column_separates_give_only_a_bound():
 
 
 def test_a_small_delta_needs_more_draws():
-    with pytest.raises(birl.InputError, match="at least 999,999 draws"):
+    with pytest.raises(birl.InputError, match="needs 999,999 draws"):
         inferred(delta=1e-6, draws=1000)
