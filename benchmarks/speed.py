@@ -49,9 +49,18 @@ def apart(function, *arguments, package=ROOT):
     call = json.dumps([function.__name__, *arguments])
     environment = os.environ | {"PYTHONPATH": str(package)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    command = [sys.executable, __file__, "--call", call]
+    command = [sys.executable, function.__code__.co_filename, "--call", call]
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(done.stdout)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def serve(functions):
+    """Answer `apart`, if that started this process."""
+    if sys.argv[1:2] != ["--call"]:
+        return False
+    name, *arguments = json.loads(sys.argv[2])
+    print(json.dumps(functions[name](*arguments), default=np.ndarray.tolist))
+    return True
 
 
 def unpack_release(folder):
@@ -249,17 +258,12 @@ def main(parts, bus_log, draws, states, count):
         report_buses(draws or 1000, bus_log)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and not serve(globals()):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["release", "baselines", "large", "buses"])
     parser.add_argument("--bus-log", help="bus_engines.csv; see examples/buses")
     parser.add_argument("--draws", type=int, help="by default 1,000, and 200 for large")
     parser.add_argument("--states", type=int, default=50_000, help="for large")
     parser.add_argument("--shapes", type=int, default=100, help="how many, for shapes")
-    parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.call:
-        name, *arguments = options.call
-        print(json.dumps(globals()[name](*arguments), default=np.ndarray.tolist))
-    else:
-        main(options.parts, options.bus_log, options.draws, options.states, options.shapes)
+    main(options.parts, options.bus_log, options.draws, options.states, options.shapes)
