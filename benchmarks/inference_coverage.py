@@ -1,6 +1,6 @@
 """How often infer's and what_if's intervals miss, on simulated logs with exact counterfactuals.
 
-    python benchmarks/inference_coverage.py [GROUP or ROW ...] [--logs 100] [--draws 100] [--first 0]
+    python benchmarks/inference_coverage.py [GROUP or ROW ...] [--logs 100] [--draws 100]
 
 The groups are family, beyond, learned and parameters. A row is a cell of tests/experts.py, such as
 engine/types. The what-if halves one parameter. An entry is the percentage of logs in which the

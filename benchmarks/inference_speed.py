@@ -151,7 +151,8 @@ def varying(count, length, draws):
         options = {"discount": world.discount, "model": world.mdp, "progress": False}
         found = birl.infer(log, reward, parameters=[*FOUR], vary=[*FOUR], draws=draws, **options)
         column = "median" if draws else "mle"
-        return f"centres {found.table[column].round(2).tolist()}, spreads {found.spread[column].round(2).tolist()}"
+        centres, spreads = (x[column].round(2).tolist() for x in (found.table, found.spread))
+        return f"centres {centres}, spreads {spreads}"
 
     return clocked(fit)
 

@@ -1,4 +1,4 @@
-"""Simulated experts who are not one logit planner, with their exact counterfactuals. Plain NumPy."""
+"""Simulated experts who are not one logit planner, with their exact counterfactuals."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -26,6 +26,7 @@ from bayes_irl.rewards.formulas import Arguments
 from bayes_irl.rewards.parametric import ParametricTask, parametric_task
 
 LARGEST_DISCOUNT = 0.999999
+_TEMPERATURE, _DISCOUNT = " temperature", " discount"  # names that no parameter can have
 
 Theta = Float[Array, " parameter"]
 Guess = Float[Array, "#context 1 state 1"]
@@ -115,11 +116,13 @@ class Agent:
         if fresh is not None:
             kernel = kernel._replace(layers=None)
 
-        def by_context(at: Situations) -> tuple[Array, Array]:
-            parts = at.total(0, values), at.legal
-            return tuple(  # type: ignore[return-value]
-                x.reshape(len(x), self.contexts, -1, x.shape[-1]).swapaxes(0, 1) for x in parts
-            )
+        def by_context(at: Situations) -> list[Array]:
+            """The reward and what is legal, over (context, action, stage or sample, state)."""
+            shape = len(at.legal), self.contexts, -1, at.legal.shape[-1]
+            return [
+                x.reshape(shape).swapaxes(0, 1)
+                for x in (at.total(0, values), jnp.asarray(at.legal))
+            ]
 
         def plan(own: tuple) -> tuple[Array, Array]:
             (reward, legal), sampled, start = own
@@ -127,7 +130,7 @@ class Agent:
             pair = task.pair + reward.swapaxes(0, 1)[..., None]
             full = replace(task, pair=pair, size=size, allowed=legal[None, :, 0])
             if sampled is not None:
-                full = replace(full, noise=Averaged(task.noise, *sampled, weight))
+                full = replace(full, noise=Averaged(task.noise, sampled[0], sampled[1], weight))
             found = planner.plan(full, kernel, guess=start, every_stage=True)
             return planner.action_values(task, kernel, found), found[:1]
 
@@ -148,14 +151,16 @@ def make_agent(
     domain = seen.domain
     fixed = 0.5 if isinstance(discount, str) else discount
     task = parametric_task([reward.table], domain, seen.allowed, support, discount=fixed)
-    given = {" temperature": temperature, " discount": discount}
-    constants = {" temperature": temperature, " discount": task.blank.discount}
-    constants = {key: x for key, x in constants.items() if not isinstance(given[key], str)}
-    keys = (key if key in constants else given[key] for key in given)
-    alone = len(domain.space.next_state) == 1
-    outlook = None if alone or discount == 0 or domain.horizon == 1 else _outlook(reward, seen)
-    contexts = 1 if outlook is None else len(seen.contexts.first)
-    return Agent(task, outlook, constants, names, *keys, contexts)  # type: ignore[arg-type]
+    constants = {}
+    if not isinstance(temperature, str):
+        constants[_TEMPERATURE], temperature = temperature, _TEMPERATURE
+    looks_ahead = len(domain.space.next_state) > 1 and discount != 0 and domain.horizon != 1
+    if not isinstance(discount, str):
+        constants[_DISCOUNT], discount = task.blank.discount, _DISCOUNT
+    outlook, contexts = None, 1
+    if looks_ahead:
+        outlook, contexts = _outlook(reward, seen), len(seen.contexts.first)
+    return Agent(task, outlook, constants, names, temperature, discount, contexts)
 
 
 def _outlook(reward: Payoff, seen: Observables) -> Outlook:

@@ -13,7 +13,7 @@ grow with the people. The polynomial is exact for an agent with a linear reward 
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +27,9 @@ from bayes_irl._util.compiled import AnyArray
 from bayes_irl.choice.agent import static
 from bayes_irl.choice.panel import Panel, step_for
 from bayes_irl.choice.population import LogProb, Nodes, Point, Pooled, Utilities
+from bayes_irl.uncertainty.clusters import summed
 
+_MOST_STEPS = 30
 _MOST_TERMS = 36
 _MOST_DEGREE = 6
 _REACH = 3.0  # standard deviations; beyond it the polynomial turns into a straight line
@@ -95,7 +97,7 @@ class Sites(NamedTuple):
 
 
 class Interpolation(NamedTuple):
-    """Least squares on the anchors. Each row of `factors` lists the axes that one term multiplies."""
+    """Least squares on the anchors. A row of `factors` lists the axes a term multiplies."""
 
     centre: Float[np.ndarray, " varying"]
     scale: Float[np.ndarray, " varying"]
@@ -174,6 +176,40 @@ class Normal:
         level = utilities.sum(axis=1, keepdims=True) / legal.sum(axis=0)
         flat = ((utilities - level) * legal).reshape(len(utilities), -1)
         return (self.between.inverse @ flat).reshape(-1, *legal.shape)
+
+    def _sites_at(
+        self, at: np.ndarray, coefficients: np.ndarray, legal: Any, panel: Panel
+    ) -> Sites:
+        """Each person's score and Fisher information, in NumPy."""
+        axes = at.shape[1]
+        steps = 1e-5 * self.between.scale * np.eye(axes + 1, axes, -1)
+        terms = self.between.terms(at[:, None] + steps, np)[panel.person]
+        utilities = np.einsum("tace,cvt->acev", coefficients, terms, optimize=True)
+        probability = special.softmax(np.where(legal, utilities[..., 0], -np.inf), axis=0)[
+            ..., None
+        ]
+        scores = (utilities[..., 1:] - utilities[..., :1]) / steps.sum(axis=0)
+        scores -= (probability * scores).sum(axis=0)
+        expected = scores * probability * panel.counts.sum(axis=0)[..., None]
+        information = np.einsum("acev,acew->cvw", expected, scores, optimize=True)
+        information = summed(information.reshape(-1, axes**2), panel.person).reshape(-1, axes, axes)
+        slope = summed(np.einsum("ace,acev->cv", panel.counts, scores), panel.person)
+        return Sites(at, slope, information, self.sites.turn)
+
+    def at_modes(self, point: Point, utilities: np.ndarray, legal: Any, panel: Panel) -> "Normal":
+        """With each person's site at their mode, found by damped Fisher scoring."""
+        centre, sd = self.moments(point)
+        coefficients = self.coefficients(utilities, legal)[..., panel.moment]
+        at = np.tile(centre, (len(panel.weight), 1))
+        for _ in range(_MOST_STEPS):
+            sites = self._sites_at(at, coefficients, legal[:, panel.moment], panel)
+            move = centre + sd * sites.posterior(centre, sd, np)[0] - at
+            square = np.einsum("nv,nvw,nw->n", move, sites.information, move)
+            length = np.sqrt(square + ((move / self.between.scale) ** 2).sum(axis=1))
+            if not length.max() > 0.05:
+                break
+            at = at + move / np.sqrt(np.maximum(length / 1.5, 1))[:, None]
+        return replace(self, sites=sites)
 
     def pool(
         self, point: Point, utilities: Utilities, legal: Any, log_prob: LogProb, panel: Panel

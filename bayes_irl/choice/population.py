@@ -68,8 +68,8 @@ class Types:
     """Latent classes. Each of `count` types has its own values of the `varying` parameters.
 
     A point holds the first type's parameters, the others' varying ones, and their log-odds against
-    the first. With `hidden` above 1, every type is split into that many, which multiply the `scaled`
-    parameters by factors with a mean of 1. The factors' logarithms and log-odds then follow.
+    the first. With `hidden` above 1, each type is split into that many, which multiply the
+    `scaled` parameters by factors with a mean of 1. Their logarithms and log-odds come last.
     """
 
     features: Float[np.ndarray, "#person feature"]  # the first is 1

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
@@ -20,17 +19,11 @@ from bayes_irl.choice.priors import join, normal
 from bayes_irl.inference.draws import Draws, Resampling, bootstrap, find_tilt, nuts
 from bayes_irl.inference.identification import Identification, identify
 from bayes_irl.inference.maximum import Estimate, Maximum, expand, find_maximum
-from bayes_irl.inference.optimize import Basis, Points, Surface, squared, whitening
-from bayes_irl.inference.populations import (
-    embedded,
-    fit_normal,
-    fit_types,
-    fit_wider,
-    planned,
-    widened,
-)
+from bayes_irl.inference.optimize import Basis, Points, squared, whitening
+from bayes_irl.inference.populations import fit_normal, fit_types, planned
 from bayes_irl.inference.problem import Problem, environment_of, people_of
 from bayes_irl.inference.specification import Specification
+from bayes_irl.inference.wider import embedded, widened, wider_modes
 from bayes_irl.uncertainty.clusters import Clusters, Neighbours, neighbours, summed
 from bayes_irl.uncertainty.draws import map_draws
 
@@ -39,9 +32,8 @@ FEW_PEOPLE = 30
 
 _DRAW_NODES = 25  # for each person's integral in a draw
 _MANY_CLUSTERS = 5000  # their scores' variance is then as good as known
-_WIDER_DRAWS = 400
+_WIDER_DRAWS = 400, 200  # with all of it free, and with the shape alone
 _IN_TAIL = 5  # draws beyond each end, at least
-_NEAR = 3.0  # nats
 _NOISE_DRAWS = 12
 _NOISY, _SWAMPED = 0.3, 0.8  # shares of the information
 
@@ -57,7 +49,11 @@ class Wider(NamedTuple):
     """The wider model's draws, then those with only the shape free if that fits nearly as well."""
 
     draws: list[Draws]
-    noiseless: bool  # whether the expert seems to have no noise but slips
+
+    @property
+    def noiseless(self) -> bool:
+        """Whether the expert seems to have no noise but slips."""
+        return not self.draws
 
 
 class Analysis:
@@ -140,7 +136,7 @@ class Analysis:
 
     @cached_property
     def neighbours(self) -> Neighbours:
-        """Unless the user named the clusters, episodes are tried in their labels' and rows' order."""
+        """Unless clusters were named, episodes are tried in their labels' and their rows' order."""
         problem, units = self.problem, self.problem.units
         places = [np.arange(len(units.labels))]
         first = problem.decisions[np.unique(units.of, return_index=True)[1]]
@@ -172,9 +168,7 @@ class Analysis:
             bend, axes = np.linalg.eigh(surface.curvature(point, self._informed))
             axes = axes / np.sqrt(np.where((bend > 0) & (bend < 1.5), bend, 1))
             hessian, variance = self._informed @ axes, self.score_variance @ axes
-        return Errors(
-            hessian, hessian @ np.linalg.qr(variance, "r").T if variance.size else hessian
-        )
+        return Errors(hessian, hessian @ np.linalg.qr(variance).R.T if variance.size else hessian)
 
     @cached_property
     def resampling(self) -> Resampling:
@@ -198,7 +192,7 @@ class Analysis:
 
     @cached_property
     def mode(self) -> Estimate:
-        """The posterior's. Where clusters widen a parameter's variance, its prior gains that weight."""
+        """The posterior's. A prior gains as much weight as clusters add to its variance."""
         estimate, spec = self.estimate, self.spec
         surface, point, size = estimate.surface, estimate.point.copy(), len(spec.names)
         hessian, clustered = ((root[:size] ** 2).sum(axis=1) for root in self.errors)
@@ -299,36 +293,22 @@ class Analysis:
 
     @cached_property
     def wider(self) -> Wider:
-        spec = self.spec
-        least = math.ceil(_IN_TAIL / spec.delta)
-        draws = min(spec.draws, check_draws(max(_WIDER_DRAWS, least)))
+        least = min(self.spec.draws, math.ceil(_IN_TAIL / self.spec.delta))
+        counts = [min(self.spec.draws, max(most, least)) for most in _WIDER_DRAWS]
         if self.by_nuts:
-            return Wider([self._by_nuts(True, draws)], False)
-        modes = fit_wider(self.problem, self.maximum, self.mode)
-        surface = modes[0].surface
-        pooled = surface.evaluate(np.array([mode.point for mode in modes]))
-        wide, narrow = pooled.log_likelihood @ surface.model.panel.weight
-        if _noiseless(surface, modes[0].point, pooled.probability[0]):
-            return Wider([], True)
+            return Wider([self._by_nuts(True, check_draws(counts[0]))])
         found = []
-        for mode in modes[: 2 if wide - narrow < _NEAR else 1]:
+        for mode, count in zip(
+            wider_modes(self.problem, self.maximum, self.mode), counts, strict=False
+        ):
             basis = mode.surface.rewhitened(mode.point, whitening(mode.root, mode.free), 0.1)
             how: Any = {"rugged": False, "tolerance": 0.02, "progress": self.progress}
-            count = max(draws // 2, min(draws, least)) if found else draws
             found.append(bootstrap(mode, basis, self.resampling, count, **how))
-        return Wider(found, False)
+        return Wider(found)
 
     def maxima_in(self, model: ChoiceModel) -> Points:
         """`predictive`'s points, in the model as written or in the wider one."""
         return embedded(self.predictive[1], model) if model.wider else self.predictive[1]
-
-
-def _noiseless(surface: Surface, point: np.ndarray, probability: np.ndarray) -> bool:
-    """Whether the fitted slips outnumber the departures from the best action that noise explains."""
-    model = surface.model
-    visits, legal = model.panel.counts.sum(axis=0), model.situations.legal[:, model.panel.moment, 0]
-    slips = (visits * (1 - 1 / legal.sum(axis=0))).sum() / (1 + np.exp(-point[-2]))
-    return bool(slips > max((visits * (1 - probability.max(axis=0))).sum() - slips, 5))
 
 
 def _mixture(job: tuple[ChoiceModel, Array], index: Array) -> Mixture:
@@ -336,13 +316,8 @@ def _mixture(job: tuple[ChoiceModel, Array], index: Array) -> Mixture:
 
 
 def mixtures(model: ChoiceModel, points: Points) -> Mixture:
-    """The people at each point. The program is spared all of the model that it does not need."""
-    bare = replace(
-        model, situations=None, panel=None, agent=replace(model.agent, task=None, outlook=None)
-    )  # type: ignore[arg-type]
-    return jax.device_get(
-        map_draws(_mixture, (bare, padded(points)), range(len(points)), effort="least")
-    )
+    """The people at each point."""
+    return map_draws(_mixture, (model, padded(points)), range(len(points)), effort="least")
 
 
 def padded(items: np.ndarray) -> np.ndarray:

@@ -57,9 +57,9 @@ class Tilt(NamedTuple):
 
     row: Int[np.ndarray, " entry"]
     value: Float[np.ndarray, " entry"]
-    count: Float[np.ndarray, " row"]
+    visits: Float[np.ndarray, " row"]
 
-    def applied(self, probability: Array, t: Float[Array, " row"]) -> tuple[Array, Array]:
+    def applied(self, probability: AnyArray, t: Float[Array, " row"]) -> tuple[Array, Array]:
         """The tilted probabilities, and the cost."""
 
         def by_row(entries: Array) -> Array:
@@ -68,7 +68,7 @@ class Tilt(NamedTuple):
         centred = self.value - by_row(probability * self.value)[self.row]
         weight = probability * jnp.exp(jnp.minimum(t[self.row] * centred, 50))
         total = by_row(weight)
-        return weight / total[self.row], self.count @ jnp.log(total)
+        return weight / total[self.row], self.visits @ jnp.log(total)
 
 
 @compiled_quickly
@@ -119,7 +119,7 @@ class Resampling(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return 0 if self.tilt is None else len(self.tilt.count)
+        return 0 if self.tilt is None else len(self.tilt.visits)
 
 
 class Draws(NamedTuple):
@@ -137,7 +137,7 @@ class _Bootstrap(NamedTuple):
     surface: Surface
     resampling: Resampling
     starts: Points
-    count: Any  # of the starts that are used
+    used: Any  # how many of the starts
     basis: Basis
     jitter: Basis
     tolerance: Any
@@ -177,8 +177,8 @@ def _refit(job: _Bootstrap, index: Array) -> Searched:
             lambda new, old: jnp.where(found.value > best.value, new, old), found, best
         )
 
-    none = Searched(jnp.pad(job.starts[0], (0, resampling.rows)), -jnp.inf, None, None, False, 0)  # type: ignore[arg-type]
-    return jax.lax.fori_loop(0, job.count, from_start, none)
+    none = Searched(jnp.pad(job.starts[0], (0, resampling.rows)), -jnp.inf, None, None, False, 0)
+    return jax.lax.fori_loop(0, job.used, from_start, none)
 
 
 def bootstrap(

@@ -193,7 +193,7 @@ class Surface(NamedTuple):
         )
 
     def evaluate(self, points: Points, dynamics: Any = None) -> Pooled:
-        """At each point. `dynamics` has the number of each one's draw of them, or -1 for the mean."""
+        """At each point. `dynamics` numbers each one's draw of them, with -1 for the mean."""
         return _in_slots(
             _evaluate,
             self,

@@ -1,14 +1,13 @@
-"""The maximum for people who differ, and the mode of the wider model. Each starts from a simpler fit."""
+"""The maximum for people who differ. It starts from that for people who are all alike."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 from scipy.linalg import block_diag
-from scipy.special import softmax
 
 from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl._util.errors import InputError
@@ -22,16 +21,13 @@ from bayes_irl.inference.optimize import Points, Searched, Surface, whitening
 from bayes_irl.inference.problem import Problem
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.rewards.formulas import checked
-from bayes_irl.uncertainty.clusters import summed
 
-NODES = 128
-"""For each person's integral at the maximum."""
+PerVarying = Float[np.ndarray, " varying"]
 
+_NODES = 128  # for each person's integral at the maximum
 _STARTS = 8  # for each type
 _SHARE_PRIOR = 2.5  # the standard deviation of a type's log-odds, and of a formula's effect on them
 _ADAPTATIONS = 8
-_FACTOR_SD, _ODDS_SD, _SLIP, _SLIP_SD, _SHAPE_SD = 0.5, 0.7, -5.0, 3.0, 0.3
-NO_SLIP = -40.0
 
 
 def _share_values(problem: Problem) -> Float[np.ndarray, "person formula"]:
@@ -42,10 +38,10 @@ def _share_values(problem: Problem) -> Float[np.ndarray, "person formula"]:
     labels = seen.labels(Moments(first, log.stage[first]), log.state[first, None])
     found = []
     for formula in formulas:
-        own = {name: labels.get(name) for name in formula.names}
-        if any(column is None or len(column) > 1 for column in own.values()):
+        own = {name: x for name, x in labels.items() if name in formula.names and len(x) == 1}
+        if formula.names - own.keys():
             formula.refuse("it may read only what is known of a person before they choose.")
-        found.append(np.broadcast_to(formula.evaluate(own), (1, len(first), 1)).ravel())  # type: ignore[arg-type]
+        found.append(np.broadcast_to(formula.evaluate(own), (1, len(first), 1)).ravel())
     return np.transpose(found)
 
 
@@ -72,7 +68,7 @@ def _sorted(found: Searched) -> Searched:
     return jax.tree.map(lambda part: part[order], found)
 
 
-def _best(
+def best_of(
     surface: Surface, starts: Points, root: Root, free: np.ndarray, tolerance: float, finalists: int
 ) -> Estimate:
     """A short search from every start, and a long one from the best few."""
@@ -112,7 +108,7 @@ def fit_types(problem: Problem, maximum: Maximum, count: int) -> Estimate:
     rng, starts = np.random.default_rng(0), np.zeros((_STARTS * count + 1, len(free)))
     for start, reach in zip(starts, [0, *np.resize([1, 2, 0.5, 1], len(starts) - 1)], strict=True):
         start[own] = plain.point + reach * rng.normal(size=(count, spread.shape[1])) @ spread.T
-    return _best(surface, starts, root, free, 1e-7, 3)
+    return best_of(surface, starts, root, free, 1e-7, 3)
 
 
 @compiled_quickly
@@ -123,36 +119,12 @@ def planned(
 
 
 def adapted(surface: Surface, point: Point) -> Surface:
-    """With each person's site at their mode, found by Fisher scoring on the interpolated utilities."""
+    """With each person's site at their mode."""
     model: Any = surface.model
-    population, panel, legal = model.population, model.panel, model.situations.legal[..., 0]
     with our_modes():
         utilities, guesses = jax.device_get(planned(model, point, surface.kernel, surface.guesses))
-    coefficients = population.coefficients(utilities, legal)[..., panel.moment]
-    (centre, sd), between, sites = population.moments(point), population.between, population.sites
-    axes, legal, visits = len(sd), legal[:, panel.moment], panel.counts.sum(axis=0)
-    steps = 1e-5 * between.scale * np.eye(axes + 1, axes, -1)
-    at = np.tile(centre, (len(panel.weight), 1))
-    for _ in range(30):
-        terms = between.terms(at[:, None] + steps, np)[panel.person]
-        found = np.einsum("tace,cvt->acev", coefficients, terms, optimize=True)
-        slopes = (found[..., 1:] - found[..., :1]) / steps.sum(axis=0)
-        probability = softmax(np.where(legal, found[..., 0], -np.inf), axis=0)[..., None]
-        slopes -= (probability * slopes).sum(axis=0)
-        weighted = slopes * probability * visits[..., None]
-        information = np.einsum("acev,acew->cvw", weighted, slopes, optimize=True)
-        information = summed(information.reshape(-1, axes**2), panel.person).reshape(-1, axes, axes)
-        slope = summed(np.einsum("ace,acev->cv", panel.counts, slopes), panel.person)
-        sites = Sites(at, slope, information, sites.turn)
-        move = centre + sd * sites.posterior(centre, sd, np)[0] - at
-        length = np.sqrt(
-            np.einsum("nv,nvw,nw->n", move, information, move)
-            + ((move / between.scale) ** 2).sum(axis=1)
-        )
-        if not length.max() > 0.05:
-            break
-        at = at + move / np.maximum(length / 1.5, 1)[:, None] ** 0.5
-    population = replace(population, sites=sites)
+    legal = model.situations.legal[..., 0]
+    population = model.population.at_modes(point, utilities, legal, model.panel)
     return surface._replace(model=replace(model, population=population), guesses=guesses)
 
 
@@ -161,114 +133,86 @@ def blank_sites(people: int, axes: int) -> Sites:
     return Sites(np.zeros((people, axes)), np.zeros((people, axes)), np.zeros_like(turn), turn)
 
 
+class _Spreads(NamedTuple):
+    """For each varying coordinate."""
+
+    alone: PerVarying  # the standard error of one person's own estimate
+    first: PerVarying  # a guess at σ, from how much more the scores vary than they would without it
+    widest: PerVarying  # the scale of σ's half-normal prior
+
+
+def _spreads(problem: Problem, maximum: Maximum) -> _Spreads:
+    plain, varying = maximum.estimate, list(problem.spec.varying)
+    size, centre = maximum.expansion.size[varying], plain.point[varying]
+    error = np.minimum(
+        1 / np.linalg.norm(maximum.expansion.root(1.0), axis=0).clip(1e-300)[varying], size
+    )
+    scores = plain.surface.scores(plain.point, np.eye(len(plain.point))[:, varying] * error)
+    excess = np.maximum((scores**2).sum(axis=0) - 1, 0.25)
+    linked = plain.surface.model.priors.bounded[varying]
+    widest = np.where(linked, 1.0, np.maximum(size * WEAK / 10, abs(centre)))
+    alone = error * np.sqrt(len(scores))
+    return _Spreads(
+        alone, np.minimum(alone * np.sqrt(excess), widest) * plain.free[varying], widest
+    )
+
+
+def _normal_model(
+    problem: Problem, maximum: Maximum, spreads: _Spreads, point: Point
+) -> ChoiceModel:
+    """Its anchors lie about this point, and reach as far as σ may go in a draw."""
+    model, varying = maximum.estimate.surface.model, problem.spec.varying
+    people, axes, size = len(model.panel.weight), len(varying), len(problem.spec.names)
+    plans, linked = (
+        problem.agent.outlook is not None,
+        model.priors.take(list(varying)).bounded.any(),
+    )
+    scale = np.hypot(point[size:], np.minimum(spreads.alone * people**-0.25, spreads.widest))
+    population = Normal(
+        sites=blank_sites(people, axes),
+        between=interpolation(
+            point[list(varying)], scale, maximum.shape.straight and not (plans or linked)
+        ),
+        rule=quadrature(axes, _NODES),
+        mixed=quadrature(axes, 32 if plans else 256, inflated=False),
+        parameters=size,
+        varying=varying,
+    )
+    return replace(
+        model,
+        population=population,
+        priors=join(model.priors, normal(np.zeros(axes), spreads.widest)),
+    )
+
+
 def fit_normal(problem: Problem, maximum: Maximum) -> Estimate:
     """Placing the nodes and maximising take turns, until the maximum stays where it is."""
-    plain, spec, varying = maximum.estimate, problem.spec, list(problem.spec.varying)
-    model, people, size = plain.surface.model, len(problem.people.labels), len(spec.names)
+    plain, varying, size = maximum.estimate, list(problem.spec.varying), len(problem.spec.names)
+    people = len(problem.people.labels)
     if people < 2:
         raise InputError("vary needs two people or more: episodes, clusters or groups.")
-    length = np.linalg.norm(maximum.expansion.root(1.0)[:, varying], axis=0).clip(
-        1 / maximum.expansion.size[varying]
-    )
-    alone = np.sqrt(people) / length  # the standard error of one person's own estimate
-    excess = (plain.surface.scores(plain.point, np.eye(size)[:, varying] / length) ** 2).sum(
-        axis=0
-    ) - 1
-    sd = alone * np.sqrt(np.maximum(excess, 0.25))
-    linked = model.priors.bounded[varying]
-    widest = np.where(
-        linked,
-        1.0,
-        np.maximum(maximum.expansion.size[varying] * WEAK / 10, abs(plain.point[varying])),
-    )
-    priors = join(model.priors, normal(np.zeros(len(varying)), widest))
-    straight = problem.agent.outlook is None and maximum.shape.straight and not linked.any()
-    mixed = quadrature(len(varying), 32 if problem.agent.outlook else 256, inflated=False)
-    rule, sites = quadrature(len(varying), NODES), blank_sites(people, len(varying))
-
-    point, free = (
-        np.append(plain.point, np.minimum(sd, widest)),
-        np.append(plain.free, plain.free[varying]),
-    )
-    point[size:] *= free[size:]
-    last, surface, basis = -np.inf, None, None
+    spreads = _spreads(problem, maximum)
+    point, free = np.append(plain.point, spreads.first), np.append(plain.free, plain.free[varying])
+    surface, value = surface_of(problem, _normal_model(problem, maximum, spreads, point)), -np.inf
     for turn in range(_ADAPTATIONS):
-        spread = np.hypot(point[size:], alone)
+        model = _normal_model(problem, maximum, spreads, point)
+        surface = adapted(surface._replace(model=model), point)
+        spread = np.hypot(point[size:], spreads.alone)
         root = block_diag(plain.root, np.diag(np.sqrt(people) / spread))
-        root[:, varying] *= alone / spread
-        scale = np.hypot(point[size:], np.minimum(alone * people**-0.25, widest))
-        between = interpolation(point[varying], scale, straight)
-        population = Normal(sites, between, rule, mixed, size, tuple(varying))
-        own = replace(model, population=population, priors=priors)
-        surface = adapted(
-            surface_of(problem, own) if surface is None else surface._replace(model=own), point
-        )
-        basis = whitening(root, free) if turn < 2 else basis
-        basis = surface.rewhitened(point, basis, 1e-2) if turn == 1 else basis  # type: ignore[arg-type]
-        found = surface.maximize(point[None], [basis], 60 if turn else 12, 1e-4)  # type: ignore[list-item]
-        point, gain, last = found.z[0], found.value[0] - last, found.value[0]
-        if abs(gain) < 0.02 + 1e-4 * people:
+        root[:, varying] *= spreads.alone / spread
+        if turn == 0:  # a few steps bring σ near enough for its curvature to be worth measuring
+            basis = whitening(root, free)
+        elif turn == 1:
+            basis = surface.rewhitened(point, whitening(root, free), 1e-2)
+        found = surface.maximize(point[None], [basis], 60 if turn else 12, 1e-4)
+        settled = abs(found.value[0] - value) < 0.02 + 1e-4 * people
+        point, value = found.z[0], found.value[0]
+        if settled:
             break
-    assert surface is not None
-    without = point * (1 - np.eye(len(point))[size:])
-    values = surface.evaluate(without).log_likelihood @ model.panel.weight
-    point[size:] = np.where(values > last - 1e-3, 0, point[size:])
+    without = surface.evaluate(point * (1 - np.eye(len(point))[size:])).log_likelihood
+    point[size:] = np.where(without @ model.panel.weight > value - 1e-3, 0, point[size:])
     if not point[size:].any():  # people who are all alike need no interpolation
-        point[:size], last = plain.point, plain.value
-    converged = bool(found.converged[0]) and turn + 1 < _ADAPTATIONS
-    return Estimate(surface, point, last, root, free, converged, point[None][:0])
-
-
-def widened(problem: Problem, maximum: Maximum, model: ChoiceModel) -> ChoiceModel:
-    """With slips, a free shape of the noise and, unless people are normal, hidden types."""
-    spec, population, priors = problem.spec, model.population, model.priors
-    if isinstance(population, Types):
-        size, hidden = len(spec.names), 3 if spec.types == 1 else 2
-        held = np.isfinite(priors.high - priors.low)[:size] | (
-            np.array(spec.names) == spec.discount
-        )
-        population = replace(
-            population, hidden=hidden, scaled=tuple(np.flatnonzero(~held).tolist())
-        )
-        priors = join(
-            priors,
-            normal(np.zeros(hidden * (~held).sum()), _FACTOR_SD),
-            normal(np.zeros(hidden), _ODDS_SD),
-        )
-    priors = join(priors, normal(np.array([_SLIP, 0]), np.array([_SLIP_SD, _SHAPE_SD])))
-    probability = maximum.expansion.probability.clip(1e-300)
-    behind, visits = (
-        np.log(probability.max(axis=0) / probability),
-        np.bincount(problem.moment, minlength=probability.shape[1]),
+        point[:size], value = plain.point, plain.value
+    return Estimate(
+        surface, point, value, root, free, settled and found.converged[0], point[None][:0]
     )
-    log_odds = np.sqrt(np.average(behind**2, weights=visits * probability * (behind > 0) + 1e-300))
-    return replace(model, population=population, priors=priors, log_odds=log_odds.clip(0.1, 10))
-
-
-def embedded(points: Points, wider: ChoiceModel) -> Points:
-    """The wider model's points at which it is the model as written."""
-    found = np.pad(points, ((0, 0), (0, len(wider.priors.low) - points.shape[1])))
-    found[:, -2] = NO_SLIP
-    return found
-
-
-def fit_wider(problem: Problem, maximum: Maximum, mode: Estimate) -> tuple[Estimate, Estimate]:
-    """From the written model's mode: the wider model's, and that with only the shape set free."""
-    model, size = widened(problem, maximum, mode.surface.model), len(mode.point)
-    extra, start = len(model.priors.low) - size, embedded(mode.point[None], model)
-    guesses = np.repeat(
-        mode.surface.guesses, len(model.first_guesses) // len(mode.surface.guesses), axis=0
-    )
-    weight = np.append(mode.surface.prior_weight, np.ones(extra))
-    surface = mode.surface._replace(model=model, guesses=guesses, prior_weight=weight)
-    sd = 1 / model.priors.precision_root(start[0])[size:]
-    root = block_diag(mode.root, np.diag(3 / sd))
-
-    shape_only = np.append(mode.free, np.arange(extra) == extra - 1)
-    narrow = _best(surface, start, root, shape_only, 1e-3, 1)
-    starts = np.repeat(start, 4 if extra > 2 else 2, axis=0)
-    starts[:, size:] = np.random.default_rng(0).normal(size=(len(starts), extra)) * sd / 2
-    starts[:, -2:] = np.column_stack(
-        [np.resize([_SLIP, _SLIP / 2], len(starts)), np.zeros(len(starts))]
-    )
-    return _best(surface, starts, root, np.append(mode.free, np.ones(extra, bool)), 3e-3, 1), narrow

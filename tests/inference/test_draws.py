@@ -121,7 +121,7 @@ def test_a_prize_that_acts_through_noisy_dynamics_is_covered_and_so_is_its_what_
 
 
 def test_a_what_if_carries_the_doubt_about_the_dynamics():
-    """The share of time in the prize's states is mostly the dynamics' doing, and so is its error."""
+    """The share of time in the prize's states is mostly the dynamics' doing, as is its error."""
     cell = prize(0.25)
     tables = [
         cell.halved(cell.inferred(cell.log(0), model=model, draws=60), "theta", assume="model")
