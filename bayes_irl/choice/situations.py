@@ -71,7 +71,7 @@ class Payoff(NamedTuple):
 
     @property
     def uses(self) -> frozenset[str]:
-        return frozenset().union(*(term.uses for term in (*self.table, *self.parts)))
+        return frozenset().union(*(x.uses for x in self.table), *(x.uses for x in self.parts))
 
     @property
     def reads(self) -> frozenset[str]:
@@ -344,6 +344,7 @@ def _placed(
     rule, pieces = separate(part.form, uses, lambda piece: piece.unchecked(read, unknown=True))
     wrong = reduce(np.logical_or, (~np.isfinite(piece) for piece in pieces.values()))
     if wrong.any():
-        wrong = wrong & ~np.isfinite(part.form.unchecked(read | anywhere(uses), unknown=True))
+        values: Arguments = read | anywhere(uses)
+        wrong = wrong & ~np.isfinite(part.form.unchecked(values, unknown=True))
         pieces = {name: np.where(np.isnan(piece), 1, piece) for name, piece in pieces.items()}
     return SituationTerm(pieces, rule, uses), wrong

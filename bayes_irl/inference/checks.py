@@ -251,7 +251,8 @@ def compare_choices(analysis: Analysis) -> pd.DataFrame:
     fitted = surface.evaluate(analysis.estimate.point[None]).probability[0]
     fitted = fitted.reshape(len(fitted), -1)[:, surface.model.panel.entries(unit[some], moment)]
     ranges = [f"{a:g} to {b:g}" for a, b in pairwise([0, *_PROBABILITY_EDGES, 1])]
-    columns, parts = _columns(problem, some), {}
+    columns = _columns(problem, some)
+    parts: dict[tuple[str, str], pd.DataFrame] = {}
     for at, action in enumerate(problem.log.actions.tolist()):
         legal = problem.situations.legal[at, moment, 0]
         if not legal.any():

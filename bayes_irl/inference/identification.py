@@ -41,7 +41,7 @@ def identify(problem: Problem, maximum: Maximum) -> Identification:
     spec, priors = problem.spec, maximum.estimate.surface.model.priors
     notes, is_open = _flat_notes(spec, maximum), maximum.open.copy()
     bounds, edges = np.full((len(spec.names), 2), np.nan), []
-    for at in np.flatnonzero(is_open):
+    for at in np.flatnonzero(is_open).tolist():
         found = [_profile_edge(maximum, at, sign, -np.log(spec.delta)) for sign in (-1, 1)]
         closed = [edge is not None for edge in found]
         if all(closed):
@@ -58,7 +58,8 @@ def identify(problem: Problem, maximum: Maximum) -> Identification:
 
 def _flat_notes(spec: Specification, maximum: Maximum) -> dict[str, str]:
     """One sentence for each set of parameters that are lost together."""
-    flat, lost, notes = maximum.expansion.flat, maximum.lost, {}
+    flat, lost = maximum.expansion.flat, maximum.lost
+    notes: dict[str, str] = {}
     projector = flat @ flat.T * np.outer(lost, lost)
     part = connected_components(abs(projector) > 1e-7, directed=False)[1]
     for members in (np.flatnonzero(part == each) for each in np.unique(part[lost])):
@@ -119,8 +120,8 @@ def _profile_edge(maximum: Maximum, at: int, sign: int, drop: float) -> Point | 
 
 
 def _only_a_bound(problem: Problem, name: str, ends: np.ndarray, closed: list[bool]) -> str:
-    never = problem.situations.legal[:, problem.moment, 0].any(axis=1)
-    never[problem.action] = False
+    offered = problem.situations.legal[:, problem.moment, 0].any(axis=1)
+    never = offered & (np.bincount(problem.action, minlength=len(problem.log.actions)) == 0)
     cause = "The likelihood has no maximum within the parameters' range"
     if never.any():
         actions = [f"action {label!r}" for label in problem.log.actions[never][:5].tolist()]

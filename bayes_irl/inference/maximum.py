@@ -44,6 +44,7 @@ _FLAT = 1e-11  # of a parameter's effect on the utilities, before their level is
 _NO_INFORMATION = 1e-5  # for a change of one size
 _FINALISTS = 4
 _ROUNDS = 8
+_BLOCK = 30_000  # numbers
 
 
 class Estimate(NamedTuple):
@@ -102,11 +103,15 @@ class Expansion(NamedTuple):
         return basis @ axes[informed].T / root[informed], basis @ axes[~informed].T
 
 
-def _root_of(rows: Float[np.ndarray, "*row parameter"]) -> Root:
-    count = rows.shape[-1]
-    blocks = np.array_split(rows.reshape(-1, count), 1 + rows.size // 100_000)
-    roots = [np.linalg.qr(block, "r") for block in blocks]
-    return np.linalg.qr(np.vstack([np.zeros((count, count)), *roots]), "r")
+def _root_of(
+    slopes: Float[np.ndarray, "action moment parameter"], weight: Float[np.ndarray, "action moment"]
+) -> Root:
+    """Of Σ weight · slopes slopesᵀ, in blocks that fit the processor's cache."""
+    count, blocks = slopes.shape[-1], 1 + slopes.size // _BLOCK
+    rows = np.array_split(slopes.reshape(-1, count), blocks)
+    factors = np.array_split(np.sqrt(weight).reshape(-1, 1), blocks)
+    roots = [np.linalg.qr(x * factor, "r") for x, factor in zip(rows, factors, strict=True)]
+    return np.asarray(np.linalg.qr(np.vstack([np.zeros((count, count)), *roots]), "r"))
 
 
 def expand(surface: Surface, point: Point, guess: Guess) -> Expansion | None:
@@ -116,17 +121,20 @@ def expand(surface: Surface, point: Point, guess: Guess) -> Expansion | None:
     with our_modes():
         found = _slopes(model.agent, model.situations, theta, surface.kernel, guess)
     slopes, utilities = map(np.asarray, found)
-    if not (np.isfinite(utilities).all() and abs(slopes).max() < 1e150):
+    if not (np.isfinite(utilities).all() and -1e150 < slopes.min() <= slopes.max() < 1e150):
         return None
-    legal, visits = model.situations.legal, model.panel.totals(utilities.shape[1]).sum(axis=0)
-    probability = softmax(np.where(legal[..., 0], utilities, -np.inf), axis=0)
-    logged = legal * (visits > 0)[:, None] / np.sqrt(np.count_nonzero(visits))
-    effects = _root_of((slopes - slopes.sum(axis=0) / legal.sum(axis=0)) * logged)
-    scale = np.sqrt(np.einsum("amp,amp,am->p", slopes, slopes, logged[..., 0] ** 2))
+    legal, visits = model.situations.legal[..., 0], model.panel.totals(utilities.shape[1]).sum(0)
+    probability = softmax(np.where(legal, utilities, -np.inf), axis=0)
+    logged = legal * (visits > 0) / np.count_nonzero(visits)
+    level = slopes.sum(axis=0) / legal.sum(axis=0)[:, None]
+    scores = slopes - level
+    effects = _root_of(scores, logged)
+    scale = np.sqrt((effects**2).sum(axis=0) + logged.sum(axis=0) @ level**2)
     scale = np.where(scale > 1e-150, scale, 1)
     _, spread, axes = np.linalg.svd(effects / scale)
-    scores = (slopes - np.einsum("am,amp->mp", probability, slopes)) * stretch
-    fisher = _root_of(scores * np.sqrt(visits * probability)[..., None])
+    scores -= np.einsum("am,amp->mp", probability, scores)
+    scores *= stretch
+    fisher = _root_of(scores, visits * probability)
     bounded = np.eye(len(point))[model.priors.bounded]
     return Expansion(
         probability, scores, effects * stretch, fisher, axes[spread < _FLAT].T, scale, bounded

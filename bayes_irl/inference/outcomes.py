@@ -18,7 +18,7 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.compiled import AnyArray
 from bayes_irl._util.errors import InputError
-from bayes_irl.choice.agent import Agent, Guess, each, expected_rewards, static
+from bayes_irl.choice.agent import Agent, each, expected_rewards, static
 from bayes_irl.choice.model import Mixture, log_prob
 from bayes_irl.choice.noise import noise_of
 from bayes_irl.choice.situations import Situations
@@ -33,6 +33,7 @@ from bayes_irl.planning.chain import Chain, forward
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import EXACT, OPTIMAL
 from bayes_irl.planning.strategy import as_play
+from bayes_irl.planning.task import Task
 from bayes_irl.rewards.formulas import KEEP_FINITE
 from bayes_irl.rewards.parametric import ParametricTask, check_finite, parametric_task
 from bayes_irl.uncertainty.draws import SeedKey, map_draws, seed_key
@@ -58,7 +59,7 @@ class Sample(NamedTuple):
     cases: Cases
     features: Float[np.ndarray, "#person feature"]
     sets: list[int]
-    guess: Guess | None = None  # the values at the maximum
+    guess: Any = None  # the values at the maximum
 
 
 class Backing(NamedTuple):
@@ -85,7 +86,7 @@ class _Side:
     """With welfare, the reward is the last of the `outcomes`. `start` is the model's own."""
 
     agent: Agent
-    guess: Guess
+    guess: Any
     outcomes: ParametricTask
     situations: Situations
     paths: Paths
@@ -145,7 +146,7 @@ class Scenario:
         own_start = window.start is None and window.over != "log" and not route.paths.enters.any()
         journeys, tables = route.paths.journeys, [payoff.table for payoff in counted]
         leader = journeys.person[np.unique(journeys.path, return_index=True)[1]]
-        warm = sample.guess is not None and sample.guess.shape == agent.first_guess.shape
+        warm = np.shape(sample.guess) == agent.first_guess.shape
         self.side = _Side(
             agent=agent,
             guess=sample.guess if warm else agent.first_guess,
@@ -169,9 +170,9 @@ class Scenario:
         )
 
     def run(self, cases: Cases) -> Found:
-        best = dict(zip(self.names, cases.people.theta[0, 0], strict=True))
+        theta = dict(zip(self.names, cases.people.theta[0, 0], strict=True))
         for what, payoff in self.payoffs.items():
-            check_finite(payoff.table, best, what, KEEP_FINITE)
+            check_finite(payoff.table, theta, what, KEEP_FINITE)
         found: _Totals = map_draws(
             _totals,
             (self.side, jax.tree.map(padded, cases)),
@@ -180,8 +181,9 @@ class Scenario:
             unit="plan",
             effort="least" if self.side.resampling is None else "usual",
         )
-        at_best = jax.tree.map(lambda x: x[0], (found.transitions, found.decisions))
-        return Found(self._measured(found), self.levels.labels, *at_best, self.notes)
+        best: _Totals = jax.tree.map(lambda part: part[0], found)
+        values = self._measured(found)
+        return Found(values, self.levels.labels, best.transitions, best.decisions, self.notes)
 
     def _measured(self, found: _Totals) -> Float[np.ndarray, "case level outcome"]:
         """Means per decision, or sums per episode. A level that no decision reaches has NaN."""
@@ -270,7 +272,7 @@ def _dynamics(side: _Side, case: Cases) -> tuple[Any, Any]:
         return side.kernel, side.start
     draw = side.joint.draw(side.seed, jnp.maximum(case.number, 0))
     if side.resampling and (tilt := side.resampling.tilt) is not None:
-        tilted, _ = tilt.applied(draw.probabilities, case.tilt.astype(float))
+        tilted, _ = tilt.applied(jnp.asarray(draw.probabilities), jnp.asarray(case.tilt, float))
         draw = draw._replace(kernel=side.joint.layout.kernel(tilted))
     drawn = draw.kernel, None if side.start is None else draw.start
     return jax.lax.cond(case.number < 0, lambda: (side.kernel, side.start), lambda: drawn)
@@ -292,7 +294,7 @@ def _per_decision(
 
     found = [*map(expected, range(table.shape[-1]))]
     if unit is not None:
-        best, chosen = noise_of(1.0, people.shape).emax(utilities, at.legal)
+        best, chosen = noise_of(1.0, people.shape).emax(utilities, jnp.asarray(at.legal))
         shocks = values[agent.temperature] * (best - (chosen * utilities).sum(axis=0))
         found[-1] = (found[-1] + shocks * (1 if people.slip is None else 1 - people.slip)) / unit
     outcomes = jnp.stack([*found, jnp.ones_like(found[0])])
@@ -318,14 +320,14 @@ def _followed(
         level = jnp.broadcast_to(level, mass.shape).ravel()
         return jax.ops.segment_sum(parts.reshape(len(level), -1), level, side.levels), pairs
 
-    def chain_at(stage: Any, moment: Array) -> tuple:
+    def chain_at(stage: Any, moment: Any) -> tuple[Task, Kernel, Chain]:
         now, moves, _ = at_stage(task, kernel, as_play(OPTIMAL), stage)
         return now, moves, Chain(policy[:, moment].swapaxes(1, 2))
 
     steps = paths.moment, paths.weight, side.level
     if len(paths.moment) == 1:
         if side.endless:
-            start = linear.solve_once(*chain_at(0, paths.moment[0]), start, EXACT, True)
+            start = linear.solve_once(*chain_at(0, paths.moment[0]), start, EXACT, transposed=True)
         return counted(start, *(part[0] for part in steps))
 
     def step(carry: tuple, own: tuple) -> tuple[tuple, None]:

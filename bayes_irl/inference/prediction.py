@@ -43,8 +43,8 @@ class Asked(NamedTuple):
 
 @compiled_quickly
 def _mixed(agent: Agent, at: Situations, kernel: Kernel | None, asked: Asked) -> Array:
-    def add(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
-        utilities, _ = agent.utilities(node[0], kernel, at, agent.first_guess)
+    def add(total: Array, node: tuple) -> tuple[Array, None]:
+        utilities, _ = agent.utilities(node[0], kernel, at, jnp.asarray(agent.first_guess))
         policy = jnp.exp(log_prob(utilities, at.legal)) * at.legal
         return total + node[1][asked.kind, None] * policy[:, asked.moment], None
 

@@ -52,7 +52,8 @@ def sampled_reward(problem: Problem) -> tuple[Table, list[np.ndarray]]:
             found.append(np.broadcast_to(own, at.legal.shape)[at.legal])
         return np.concatenate(found)
 
-    data = [x for term in (*reward.table, *at.terms[0]) for x in term.pieces.values()]
+    data = [x for term in reward.table for x in term.pieces.values()]
+    data += [x for term in at.terms[0] for x in term.pieces.values()]
     if callable(problem.spec.reward):
         data = list(problem.seen.labels(moments, state).values())
     numbers = (np.unique(x[np.isfinite(x)]).astype(float) for x in data if x.dtype.kind in "iuf")

@@ -119,7 +119,8 @@ def separate(
     formula: Formula, parameters: Collection[str], evaluate: Callable[[Formula], np.ndarray]
 ) -> tuple[Rule, dict[str, np.ndarray]]:
     """The arithmetic that is left once `evaluate` has given each piece, and those pieces."""
-    uses, pieces = formula.names.intersection(parameters), {}
+    uses = formula.names.intersection(parameters)
+    pieces: dict[str, np.ndarray] = {}
 
     def named(piece: ast.expr) -> ast.expr:
         name = str(len(pieces))
