@@ -59,11 +59,15 @@ def test_the_maximum_under_rusts_dynamics(buses, where, maximum, log_likelihood)
 
 
 def test_the_posterior_under_rusts_dynamics(buses, optimised):
-    """The figures are a bootstrap's over the buses, which is more skewed than the posterior."""
+    """Against a weighted bootstrap of the buses on a grid, in plain NumPy.
+
+    The buses differ less than the model says, so the draws are topped up and are a little wider.
+    """
     found = buses(draws=1000)
     ends = found.table[["lower", "median", "upper"]]
-    assert ends.loc["rc"].tolist() == pytest.approx([8.4, 10.2, 13.2], abs=0.5)
-    assert ends.loc["theta"].tolist() == pytest.approx([1.6, 2.47, 3.4], abs=0.2)
+    assert ends.loc["rc"].tolist() == pytest.approx([8.63, 10.38, 12.94], abs=0.5)
+    assert ends.loc["theta"].tolist() == pytest.approx([1.68, 2.43, 3.48], abs=0.2)
+    assert (ends["upper"] - ends["lower"] > [3.48 - 1.68, 12.94 - 8.63]).all()
     assert found.checks["passed"].all()
     table = found.what_if(ENGINES, **HALF_PRICE, assume="model").table
     after = table.loc["engines", ["after_lower", "after", "after_upper"]]
@@ -110,7 +114,7 @@ def test_the_default_dynamics_leave_rusts_figures_inside_their_intervals(buses):
     table = found.table
     assert (table["lower"] < [2.293, 10.075]).all()
     assert (table["upper"] > [2.293, 10.075]).all()
-    assert 8.3 < table.loc["rc", "median"] < 13.2  # the interval under his dynamics
+    assert 8.6 < table.loc["rc", "median"] < 12.9  # the interval under his dynamics
     assert table.loc["rc", "upper"] - table.loc["rc", "lower"] < 7
     prices = {"parameters": {"rc": ["rc/2", "rc*2"]}, "over": "long-run", "assume": "model"}
     half, double = found.what_if(ENGINES, **prices).table.to_dict("records")
