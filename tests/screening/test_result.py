@@ -40,13 +40,14 @@ def test_a_predictive_plot_has_no_empty_panel():
 
     log = simulated()
     idata = screened(log, dict.fromkeys("abc", "action")).idata
-    assert list(idata.observed_data) == list(idata.posterior_predictive) == ["episode_return"]
+    for group in (idata.observed_data, idata.posterior_predictive, idata.prior_predictive):
+        assert list(group) == ["episode_return", "decisions"]
     logged = log.to_frame().groupby("episode")["action"].sum()
     assert sorted(idata.observed_data["episode_return"].sel(reward="a")) == sorted(logged)
     assert idata.observed_data["mean_return"].sel(reward="a") == pytest.approx(logged.mean())
     if hasattr(az, "plot_ppc"):  # ArviZ 1.x has none
-        (axes,) = np.ravel(az.plot_ppc(idata, num_pp_samples=2))
-        assert all(np.ptp(line.get_ydata()) > 0 for line in axes.lines if len(line.get_ydata()))
+        for axes in np.ravel(az.plot_ppc(idata, num_pp_samples=2)):
+            assert all(np.ptp(y) > 0 for line in axes.lines if len(y := line.get_ydata()))
 
 
 def test_compare_and_pac(result):
