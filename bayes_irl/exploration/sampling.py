@@ -34,7 +34,7 @@ _TIE = 1e-9
 Rows = Float[Any, "#stage state action slot"]
 
 
-class Posterior(NamedTuple):
+class Beliefs(NamedTuple):
     """All that one round's draws share."""
 
     seed: SeedKey
@@ -57,7 +57,7 @@ class DrawnModel(NamedTuple):
     stray: Any
 
 
-def _draw(posterior: Posterior, index: Any) -> DrawnModel:
+def _draw(posterior: Beliefs, index: Any) -> DrawnModel:
     """Each unseen share is one more part of its Dirichlet: in a row, the slot that is left free."""
     keys = jax.random.split(draw_key(posterior.seed, Stream.MODEL, index))
     rows = DirichletRows(posterior.count.at[..., -1].set(UNSEEN)).sample(keys[0])
@@ -70,14 +70,14 @@ def _draw(posterior: Posterior, index: Any) -> DrawnModel:
 
 
 def _optimal_return(
-    posterior: Posterior, model: DrawnModel, task: Task, to: Any
+    posterior: Beliefs, model: DrawnModel, task: Task, to: Any
 ) -> Float[Array, " reward"]:
     values = plan(task, model.kernel, OPTIMAL.sending(model.share, to))[0]
     extreme = to * jnp.where(posterior.goes_on[:, None], to * values, -jnp.inf).max(axis=0)
     return (1 - model.stray) * model.start @ values + model.stray * extreme
 
 
-def _errors(posterior: Posterior, model: DrawnModel) -> Float[Array, " reward"]:
+def _errors(posterior: Beliefs, model: DrawnModel) -> Float[Array, " reward"]:
     """How wrong the estimates of J* are in this model."""
 
     def towards(to: Array) -> Array:
@@ -86,7 +86,7 @@ def _errors(posterior: Posterior, model: DrawnModel) -> Float[Array, " reward"]:
     return jax.lax.map(towards, jnp.array([BEST, WORST])).max(axis=0)
 
 
-def _any_rewards_error(posterior: Posterior, model: DrawnModel) -> Float[Array, "1"]:
+def _any_rewards_error(posterior: Beliefs, model: DrawnModel) -> Float[Array, "1"]:
     """By the simulation lemma, for every reward in [-1, 1] at once."""
     horizon, kept = posterior.task.horizon or 1, (1 - model.share[..., None]) * model.probability
     moved = abs(kept - posterior.frequencies).sum(axis=-1) + model.share
@@ -100,13 +100,13 @@ def _rewarding(task: Task, pair: Float[Array, "#stage state action"]) -> Task:
     return replace(task, pair=pair.swapaxes(1, 2)[..., None])
 
 
-def _largest_error(posterior: Posterior, index: Array, *, reward_free: bool) -> Array:
+def _largest_error(posterior: Beliefs, index: Array, *, reward_free: bool) -> Array:
     error = _any_rewards_error if reward_free else _errors
     return error(posterior, _draw(posterior, index)).max()
 
 
 @compiled
-def _steer(posterior: Posterior, *, reward_free: bool) -> Bool[Array, "stage action state"]:
+def _steer(posterior: Beliefs, *, reward_free: bool) -> Bool[Array, "stage action state"]:
     """The best actions for the least settled reward, or for playing the pairs played least."""
     task, numbers = posterior.task, _MOST_DRAWS + jnp.arange(_CANDIDATES)  # not the rule's draws
     models = jax.lax.map(lambda index: _draw(posterior, index), numbers)
@@ -145,7 +145,7 @@ class PosteriorSampling:
         visits, task = self.visits, self.task
         if not visits.starts.any():
             return NextPolicy(task.allowed)
-        posterior = Posterior(
+        posterior = Beliefs(
             seed_key(int(self.rng.integers(2**32))), task, visits.layout, visits.count,
             visits.frequencies, visits.starts, visits.space.goes_on, visits.optimal_return(task),
         )  # fmt: skip
@@ -153,7 +153,7 @@ class PosteriorSampling:
             policy = np.asarray(_steer(posterior, reward_free=self.reward_free))
         return NextPolicy(policy, self._accuracy(posterior, target))
 
-    def _accuracy(self, posterior: Posterior, target: float) -> float:
+    def _accuracy(self, posterior: Beliefs, target: float) -> float:
         """Twice the 1 - δ quantile of the largest error; infinite once it must exceed `target`.
 
         The stray share is Beta(1, n), whose quantile is Clopper and Pearson's bound on an event

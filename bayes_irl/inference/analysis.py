@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from bayes_irl._util.arviz_data import check_draws
-from bayes_irl._util.checks import Check, within
 from bayes_irl._util.compiled import our_modes
 from bayes_irl.choice.model import ChoiceModel, Mixture
 from bayes_irl.choice.normal import Individuals, quadrature
 from bayes_irl.choice.priors import join, normal
 from bayes_irl.inference.draws import Draws, Resampling, bootstrap, find_tilt, nuts
-from bayes_irl.inference.identification import Identification, identify
-from bayes_irl.inference.maximum import Estimate, Maximum, expand, find_maximum
+from bayes_irl.inference.identification import Identification, identify, listed
+from bayes_irl.inference.maximum import Estimate, Maximum, find_maximum
 from bayes_irl.inference.optimize import Basis, Points, squared, whitening
 from bayes_irl.inference.populations import fit_normal, fit_types, planned
 from bayes_irl.inference.problem import Problem, environment_of, people_of
@@ -34,8 +33,6 @@ _DRAW_NODES = 25  # for each person's integral in a draw
 _MANY_CLUSTERS = 5000  # their scores' variance is then as good as known
 _WIDER_DRAWS = 400, 200  # with all of it free, and with the shape alone
 _IN_TAIL = 5  # draws beyond each end, at least
-_NOISE_DRAWS = 12
-_NOISY, _SWAMPED = 0.3, 0.8  # shares of the information
 
 
 class Errors(NamedTuple):
@@ -74,43 +71,13 @@ class Analysis:
     @cached_property
     def identification(self) -> Identification:
         """A parameter that noise in the dynamics swamps is open at both ends."""
-        found, swamped = identify(self.problem, self.maximum), self.dynamics_noise[1]
+        found, swamped = identify(self.problem, self.maximum), self.maximum.noise.swamped
         priors, names = self.maximum.estimate.surface.model.priors, np.array(self.spec.names)
         bounds = np.where(swamped[:, None], np.column_stack(priors[:2]), found.bounds)
-        notes = {
-            name: f"The logs cannot tell the effect of {name} from noise in the dynamics."
-            for name in names[swamped].tolist()
-        }
+        lost = names[swamped].tolist()
+        note = f"The logs cannot tell the effect of {listed(lost)} from noise in the dynamics."
+        notes = dict.fromkeys(lost, note)
         return found._replace(open=found.open | swamped, bounds=bounds, notes=found.notes | notes)
-
-    @cached_property
-    def dynamics_noise(self) -> tuple[float, Bool[np.ndarray, " parameter"]]:
-        """The largest share of the information that may be noise, and the parameters it swamps.
-
-        Where all actions lead to much the same states, what sets them apart in the mean dynamics
-        is partly chance. A draw of the dynamics adds about as much chance again, so the share is
-        measured by the information that a draw adds.
-        """
-        surface, point = self.maximum.estimate[:2]
-        basis, added = self._informed, []
-        for index in range(_NOISE_DRAWS if surface.joint is not None and basis.size else 0):
-            kernel = self.problem.environment.fitted.draw(self.spec.seed, index).kernel
-            if here := expand(surface._replace(kernel=kernel), point, surface.guesses[0]):
-                root = here.fisher @ basis
-                added.append(root.T @ root - np.eye(basis.shape[1]))
-        if not added:
-            return 0.0, np.zeros(len(point), bool)
-        share, axes = np.linalg.eigh(np.mean(added, axis=0))
-        variance = (basis @ axes) ** 2
-        return max(share[-1], 0.0), variance @ (share > _SWAMPED) > variance.sum(axis=1) / 4
-
-    def noise_check(self) -> Check:
-        fault = (
-            "This fit rests on where the actions lead, and the logs show that only roughly. So mle "
-            "and se may be far off: go by lower and upper. Say more about the dynamics with "
-            "model=, or add a behavior= log."
-        )
-        return within("noise in the dynamics", self.dynamics_noise[0], 0, _NOISY, fault=fault)
 
     def with_types(self, count: int) -> Estimate:
         return self.maximum.estimate if count == 1 else fit_types(self.problem, self.maximum, count)

@@ -22,11 +22,13 @@ from bayes_irl._util.wording import figure
 from bayes_irl.choice.situations import OFFERED
 from bayes_irl.dynamics.model import model_of
 from bayes_irl.inference.analysis import Analysis
+from bayes_irl.inference.maximum import NOISY
 from bayes_irl.inference.populations import planned
 from bayes_irl.inference.problem import Problem
 from bayes_irl.results.estimation import PREDICTED
 from bayes_irl.uncertainty.clusters import NEIGHBOURS_LEVEL
 
+_SAY_MORE = "Say more about the dynamics with model=, or add a behavior= log."
 _BINS = 10
 _PROBABILITY_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99])
 _LEAST_P = 0.01
@@ -155,7 +157,18 @@ def _dynamics_checks(analysis: Analysis) -> Iterator[Check]:
         )
         yield within("uncovered", share, 0, 0.25, fault=fault)
     if analysis.estimate.surface.joint is not None:
-        yield analysis.noise_check()
+        fault = (
+            "This fit rests on where the actions lead, and the logs show that only roughly. So mle "
+            f"and se may be far off: go by lower and upper. {_SAY_MORE}"
+        )
+        yield within("noise in the dynamics", analysis.maximum.noise.share, 0, NOISY, fault=fault)
+    if (higher := analysis.maximum.set_aside) is not None:
+        fault = (
+            f"A higher maximum, of {higher:,.1f}, was set aside, because it feeds on dynamics that "
+            f"the logs hardly show. {_SAY_MORE}"
+        )
+        gain = higher - analysis.maximum.estimate.value
+        yield within("guessed dynamics", gain, 0, 0, fault=fault)
 
 
 def _fresh_checks(problem: Problem) -> Iterator[Check]:

@@ -34,7 +34,7 @@ class Identification(NamedTuple):
 
 
 def listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def identify(problem: Problem, maximum: Maximum) -> Identification:

@@ -40,6 +40,11 @@ WEAK = 100.0
 RIVAL = 4.0
 """A local maximum within this many nats of the best is searched in every draw too."""
 
+NOISY = 0.3
+"""Beyond this share of noise in the information, the maximum is not to be relied on."""
+
+_SWAMPED = 0.8
+_NOISE_DRAWS = 12
 _FLAT = 1e-11  # of a parameter's effect on the utilities, before their level is taken off
 _NO_INFORMATION = 1e-5  # for a change of one size
 _FINALISTS = 4
@@ -141,8 +146,43 @@ def expand(surface: Surface, point: Point, guess: Guess) -> Expansion | None:
     )
 
 
+class NoiseShare(NamedTuple):
+    """The largest share of the information that may be noise, and the parameters that it swamps."""
+
+    share: float
+    swamped: Bool[np.ndarray, " parameter"]
+
+
+class _DynamicsNoise:
+    """Where all actions lead to much the same states, or a row is guessed, what sets the actions
+    apart in the mean dynamics is partly chance. A draw of the dynamics adds about as much chance
+    again, so its share is measured by the information that a draw adds."""
+
+    def __init__(self, problem: Problem, surface: Surface) -> None:
+        numbers = range(0 if surface.joint is None else _NOISE_DRAWS)
+        kernels = (problem.environment.fitted.draw(problem.spec.seed, n).kernel for n in numbers)
+        self.surface, self.drawn = surface, [surface._replace(kernel=own) for own in kernels]
+
+    def at(self, point: Point, guesses: Any) -> NoiseShare:
+        none = NoiseShare(0.0, np.zeros(len(point), bool))
+        if not self.drawn or (here := expand(self.surface, point, guesses[0])) is None:
+            return none
+        basis = here.spectrum()[0]
+        expansions = filter(None, (expand(surface, point, guesses[0]) for surface in self.drawn))
+        roots = [own.fisher @ basis for own in expansions]
+        if not roots or not basis.size:
+            return none
+        ratio, axes = np.linalg.eigh(np.mean([root.T @ root for root in roots], axis=0))
+        variance = (basis @ axes) ** 2
+        swamped = variance @ (ratio - 1 > _SWAMPED) > variance.sum(axis=1) / 4
+        return NoiseShare(max(ratio[-1] - 1, 0.0), swamped)
+
+
 class Maximum(NamedTuple):
-    """`priors` are the user's and the defaults, which the estimate's model has too."""
+    """`priors` are the user's and the defaults, which the estimate's model has too.
+
+    `set_aside` is the value of a higher maximum that only noise in the dynamics supports.
+    """
 
     estimate: Estimate
     expansion: Expansion
@@ -150,6 +190,8 @@ class Maximum(NamedTuple):
     priors: tuple[Prior, ...]
     lost: Bool[np.ndarray, " parameter"]
     open: Bool[np.ndarray, " parameter"]
+    noise: NoiseShare
+    set_aside: float | None
 
 
 def _supports(problem: Problem) -> Priors:
@@ -188,13 +230,17 @@ def distinct(found: Searched, most: int, apart: float = 1e-3) -> Searched:
     return jax.tree.map(lambda part: part[new[:most]], found)
 
 
-def _climb(surface: Surface, starts: Points, shape: Shape) -> tuple[Searched, bool]:
-    """Rounds of searches, each whitened where the last ended, until one gains nothing."""
+def _scout(surface: Surface, starts: Points, shape: Shape) -> Searched:
+    """A short search from each start, first in the linear parameters alone."""
     rough = 0.1 * np.sqrt(surface.model.panel.counts.sum())
     found = _from(starts, surface.guesses)
     if not shape.linear.all():
         found = _round(surface, found, rough, 20, shape.linear)
-    found = _round(surface, found, rough, 60)
+    return _round(surface, found, rough, 60)
+
+
+def _climb(surface: Surface, found: Searched, shape: Shape) -> tuple[Searched, bool]:
+    """Rounds of searches, each whitened where the last ended, until one gains nothing."""
     for _ in range(_ROUNDS if len(found.z) else 0):
         last = distinct(found, _FINALISTS)
         found = _round(surface, last, 1e-4, 100)
@@ -223,9 +269,18 @@ def find_maximum(problem: Problem) -> Maximum:
     supports = _supports(problem)
     surface = surface_of(problem, problem.plain_model(supports, problem.units))
     shape = find_starts(problem, supports)
-    found, converged = _climb(surface, supports.coordinate(shape.starts), shape)
-    if not len(found.z):
+    scouted = _scout(surface, supports.coordinate(shape.starts), shape)
+    if not len(scouted.z):
         _refuse_start(problem, shape.starts[0])
+    (found, converged), set_aside = _climb(surface, scouted, shape), None
+    noise = _DynamicsNoise(problem, surface)
+    if not shape.straight and noise.at(found.z[0], found.carry[0]).swamped.any():
+        sound = [
+            noise.at(*own).share <= NOISY for own in zip(scouted.z, scouted.carry, strict=True)
+        ]
+        other, settled = _climb(surface, jax.tree.map(lambda part: part[sound], scouted), shape)
+        if len(other.z) and noise.at(other.z[0], other.carry[0]).share <= NOISY:
+            found, converged, set_aside = other, settled, float(found.value[0])
     here = expand(surface, found.z[0], found.carry[0, 0])
     assert here is not None
     stuck = supports.bounded & _loads(here.spectrum()[1], here.size)
@@ -234,7 +289,7 @@ def find_maximum(problem: Problem) -> Maximum:
         edge = np.where(theta - supports.low < supports.high - theta, -np.inf, np.inf)
         again = [inside(np.where(stuck, edge, theta), supports, x * size) for x in (0.1, 10)]
         starts = np.vstack([found.z, supports.coordinate(np.array(again))])
-        found, converged = _climb(surface, starts, shape)
+        found, converged = _climb(surface, _scout(surface, starts, shape), shape)
         here = expand(surface, found.z[0], found.carry[0, 0]) or here
     point, lost = found.z[0], (here.flat**2).sum(axis=1) > 1e-10
     is_open = _loads(here.spectrum()[1], here.size) & ~lost
@@ -245,7 +300,9 @@ def find_maximum(problem: Problem) -> Maximum:
     estimate = Estimate(
         surface, point, found.value[0], here.root(1e-4), here.free, converged, rivals
     )
-    return Maximum(estimate, here, shape, priors, lost, is_open)
+    return Maximum(
+        estimate, here, shape, priors, lost, is_open, noise.at(point, found.carry[0]), set_aside
+    )
 
 
 def _loads(directions: Basis, size: PerParameter) -> Bool[np.ndarray, " parameter"]:

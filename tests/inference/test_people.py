@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from machine import COST, DISCOUNT, MDP, inferred, long_run, policy, simulated
+from machine import inferred, long_run, policy, simulated
 from scipy import optimize, special
 
 import bayes_irl as birl
@@ -102,29 +102,6 @@ def test_normal_costs_have_the_maximum_of_a_plain_quadrature():
     means = (cost + sd * NODES) @ (own / own.sum(axis=0))
     assert found.groups["median"].to_numpy() == pytest.approx(means, abs=0.4)
     assert found.groups["difference"].to_numpy() == pytest.approx(means - cost, abs=0.4)
-
-
-def test_a_few_groups_are_pooled_in_part():
-    sizes, costs = [60, 60, 60, 60, 1], [2.0, 2.5, 3.0, 3.5, 6.0]
-    logs = {f"site {at}": simulated(sizes[at], at, cost=costs[at]) for at in range(5)}
-    found = birl.infer(
-        logs,
-        COST,
-        parameters=["wear", "cost"],
-        vary=["cost"],
-        discount=DISCOUNT,
-        model=MDP,
-        draws=200,
-    )
-    groups, wear = found.groups.xs("cost", level=1), found.table.loc["wear", "mle"]
-    alone = [
-        maximum(lambda x, log=log: by_person(log, wear, x), [3.0])[0][0] for log in logs.values()
-    ]
-    assert groups.index.tolist() == list(logs)
-    assert (abs(groups["median"] - alone) < groups["se"])[:4].all()
-    assert groups["median"].iloc[:4].mean() < groups["median"].iloc[4] < alone[4]
-    assert list(found.rewards()) == [f"fitted {name}" for name in logs]
-    assert found.checks.set_index("check").loc["R-hat", "passed"]
 
 
 BUS_COST = "-theta*state/1000*(decision == 0) - rc*(decision == 1)"

@@ -81,13 +81,10 @@ def test_steps_learned_by_one_line_of_rules(buses):
 def test_a_cap_on_the_cost_is_found_among_the_mileages(buses):
     """Lower caps are likelier still, but feed on the guessed dynamics, and a check says so."""
     reward = "-a*min(state, cap)*(decision == 0) - rc*(decision == 1)"
-    priors = {"a": None, "cap": "Uniform(50, 90)", "rc": None}
-    found = buses(reward=reward, parameters=priors, model=None)
+    found = buses(reward=reward, parameters=["a", "cap", "rc"], model=None)
     assert found.log_likelihood == pytest.approx(-160.9, abs=0.05)
     assert found.table.loc["cap", "mle"] == pytest.approx(57, abs=1)
-    free = buses(reward=reward, parameters=list(priors), model=None)
-    assert free.log_likelihood > found.log_likelihood
-    assert not passed(free)["noise in the dynamics"]
+    assert not passed(found)["guessed dynamics"]
 
 
 def test_the_demand_for_engines_and_its_welfare(buses):
