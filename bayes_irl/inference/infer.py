@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from bayes_irl._util.checks import check_table, failures
 from bayes_irl._util.progress import check_progress
 from bayes_irl.data.log import Log
-from bayes_irl.inference import checks, summary
+from bayes_irl.inference import checks, description, summary
 from bayes_irl.inference.analysis import Analysis
 from bayes_irl.inference.prediction import best_values, policy_table
 from bayes_irl.inference.result import Fit, Inference
@@ -107,8 +107,8 @@ def _estimation(analysis: Analysis, roots: list[summary.Quantities]) -> Estimati
         choices=choices,
         log_likelihood=float(analysis.estimate.value),
         notes=notes,
-        assumptions=summary.assumptions(analysis),
-        about=summary.about(analysis),
+        assumptions=description.assumptions(analysis),
+        about=description.about(analysis),
         delta=spec.delta,
         tree=xr.DataTree.from_dict(posterior_groups(analysis, table, people)),
     )

@@ -128,7 +128,8 @@ def test_a_parameter_with_only_a_bound_has_no_draws_and_the_rest_still_works():
     assert np.isfinite(elpd(az.loo(fit.idata)))
     derived = fit.derive({"sum": "cost + new", "ratio": "cost/wear"})
     assert np.isinf(derived["upper"]).tolist() == [True, False]
-    assert "only a bound" in derived.loc["sum", "note"] or "never chose" in fit.report()
+    assert fit.table.loc["new", "note"] in derived.loc["sum", "note"]
+    assert "new is at least" in fit.report()
 
 
 def assert_recovers(fit, again):
@@ -187,6 +188,14 @@ def test_simulated_choices_meet_the_logged_covariates():
     assert np.array_equal(new.covariates["price"], log.covariates["price"])
     assert new.terminated.all()
     assert_recovers(fit, buyers(new, draws=0))
+
+
+def test_simulated_groups_come_as_a_dictionary_and_keep_their_own_values():
+    logs = {cost: machine.simulated(30, cost, cost=cost) for cost in (1, 5)}
+    (new,) = inferred(logs, parameters=PRIORS, vary=["cost"]).simulate()
+    for cost, log in logs.items():
+        assert (len(new[cost]), len(new[cost].episodes)) == (600, 30)
+        assert new[cost].action.mean() == pytest.approx(log.action.mean(), abs=0.05)
 
 
 def refitted(read, column, labels, fit):
