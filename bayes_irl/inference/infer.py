@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.checks import check_table, failures
 from bayes_irl._util.progress import check_progress
+from bayes_irl._util.threads import one_blas_thread
 from bayes_irl.data.log import Log
 from bayes_irl.inference import checks, description, summary
 from bayes_irl.inference.analysis import Analysis
@@ -83,7 +83,7 @@ def infer(
     )  # fmt: skip
     check_executor(executor)
     analysis = Analysis(spec, check_progress(progress), executor)
-    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
+    with one_blas_thread():
         roots = summary.error_roots(analysis)
         return Inference(_estimation(analysis, roots), _fit(analysis, roots), analysis, {})
 
