@@ -99,6 +99,7 @@ class Mouse:
 
 
 if __name__ == "__main__":
+    numpyro.enable_x64()
     mouse = Mouse(pd.read_csv(sys.argv[1]))
     start = init_to_value(values={"water": jnp.array([0.0, 10.0]), "home": 70.0, "inward": 4.0})
     sampler = MCMC(

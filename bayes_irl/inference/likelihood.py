@@ -142,6 +142,7 @@ class Likelihood:
         model: The model of the dynamics, as in `screen`. The expert plans in its mean.
     """
 
+    @jax.core.eval_context()  # it may be made inside a function that JAX traces
     def __init__(
         self,
         expert: Log,
@@ -195,6 +196,7 @@ def _people(model: ChoiceModel, kernel: Kernel | None, values: Array) -> Array:
     return model.evaluate(point, kernel, model.first_guesses)[0].log_likelihood * model.panel.weight
 
 
+@jax.core.eval_context()
 def program_of(analysis: Analysis) -> Callable[[], None]:
     """The model as written, at the mean dynamics. A parameter's site means what `table` does."""
     spec, model = analysis.spec, analysis.estimate.surface.model

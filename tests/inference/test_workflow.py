@@ -279,14 +279,24 @@ def test_the_likelihood_works_under_every_transformation(likelihood, x64):
             np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
 
 
+def test_a_likelihood_may_be_made_while_jax_traces():
+    @jax.jit
+    def log_prob(values):
+        options = {"parameters": list(PRIORS), "discount": machine.DISCOUNT, "model": machine.MDP}
+        return birl.Likelihood(log, machine.COST, **options).log_prob(values)
+
+    log = machine.simulated()
+    expected = by_decision(log, 0.5, 3.0)
+    np.testing.assert_allclose(log_prob({"wear": 0.5, "cost": 3.0}), expected, rtol=1e-5)
+
+
 def test_the_likelihood_names_a_missing_parameter(likelihood):
     with pytest.raises(birl.InputError, match="needs a value for 'cost'"):
         likelihood.log_prob({"wear": 1, "costs": 2})
 
 
 def test_nuts_on_the_program_agrees_with_the_bootstrap(found):
-    sampler = MCMC(NUTS(found.program, dense_mass=True), num_warmup=200, num_samples=600)
-    sampler.progress_bar = False
+    sampler = MCMC(NUTS(found.program), num_warmup=200, num_samples=1000, progress_bar=False)
     sampler.run(jax.random.key(0))
     for name, draws in sampler.get_samples().items():
         row = found.table.loc[name]
