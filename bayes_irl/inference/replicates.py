@@ -117,7 +117,7 @@ def _policy(
         kinds, kind = np.unique([node, seen.contexts.of[used]], axis=1, return_inverse=True)
     moment = (kinds[1][:, None] * stages + np.arange(stages)).ravel()
     asked = Asked(theta, np.eye(len(theta)), kinds[0].repeat(stages), moment)
-    situations = seen.situations(moments, [problem.reward.parts])
+    situations = seen.situations(moments, [problem.reward.parts], closing=True)
     table = probabilities(problem.agent, situations, kernel, asked)
 
     def policy(place: np.ndarray, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
