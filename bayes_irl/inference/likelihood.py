@@ -121,7 +121,7 @@ def _in_float64(function: Callable[..., Array], *parts: Any) -> Callable[[Array]
 def _decisions(
     agent: Agent, at: Situations, kernel: Kernel | None, cell: Array, theta: Array
 ) -> Array:
-    utilities, _ = agent.utilities(theta, kernel, at, agent.first_guess)
+    utilities, _ = agent.utilities(theta, kernel, at, jnp.asarray(agent.first_guess))
     return jnp.append(log_prob(utilities, at.legal).ravel(), 0)[cell]
 
 

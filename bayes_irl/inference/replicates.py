@@ -130,7 +130,8 @@ def _played(
     problem: Problem, templates: Templates, policy: Policy, move: Move, rng: np.random.Generator
 ) -> Log:
     log, used, (first, length, limit) = problem.log, problem.decisions, templates
-    episode, state, steps = np.arange(len(first)), log.state[used[first]], []
+    episode, state = np.arange(len(first)), log.state[used[first]]
+    steps: list[np.ndarray] = []
     while len(episode):
         step = len(steps)
         place = first[episode] + np.minimum(step, length[episode] - 1)

@@ -71,7 +71,7 @@ def posterior_groups(
         notes.append("Each person's draws would take too much memory. See .groups for them.")
     if notes:
         posterior.attrs["note"] = " ".join(notes)
-    statistics = {name: ((), values) for name, values in analysis.draws.statistics.items()}
+    statistics: Any = {name: ((), x) for name, x in analysis.draws.statistics.items()}
     return {"posterior": posterior, "sample_stats": by_chain(statistics, {})}
 
 
@@ -98,8 +98,8 @@ def _log_prior(analysis: Analysis, points: Points) -> xr.Dataset:
     others = [f"{name}_sd" for name in spec.vary] if spec.normal else spec.vary * (spec.types - 1)
     owners = np.full(points.shape[1], "share", object)
     owners[: len(spec.names) + len(others)] = [*spec.names, *others]
-    sums = {name: ((), density[:, owners == name].sum(axis=1)) for name in dict.fromkeys(owners)}
-    return by_chain(sums, {})
+    sums = {name: density[:, owners == name].sum(axis=1) for name in dict.fromkeys(owners)}
+    return by_chain({name: ((), own) for name, own in sums.items()}, {})
 
 
 def _evaluated(

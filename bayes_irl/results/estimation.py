@@ -267,10 +267,11 @@ def _report(estimation: Estimation, what_ifs: Mapping[str, WhatIf]) -> Iterator[
         yield from section("Priors", priors if isinstance(priors, str) else Pairs(priors))
     yield from section("Warnings", Notes(estimation.warnings or ["There are none."]))
     for name, found in what_ifs.items():
-        title, *body = what_if_blocks(found, checks)
+        question, *body = what_if_blocks(found, checks)
+        title = str(question)
         named = not name.isdigit() and not name.startswith(found.change)
-        yield from section(f"{name}: {title}" if named else str(title), *body)
-        yield Plot(found.plot(), str(title))
+        yield from section(f"{name}: {title}" if named else title, *body)
+        yield Plot(found.plot(), title)
     yield from section(
         "Predicted and logged choices",
         "If the reward has the right form, most dots lie in their bars. A run of dots on one side "

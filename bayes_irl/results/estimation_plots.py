@@ -105,7 +105,7 @@ def people(estimation: Estimation) -> Figure | None:
     decisions = np.bincount(person)
     if np.median(decisions) < _LEAST_DECISIONS:
         return None
-    drawn = tree["posterior_predictive"]["action"][:, :_REPLICATES].to_numpy()
+    drawn = tree["posterior_predictive"]["action"].to_numpy()[:, :_REPLICATES]
     every = np.vstack([logged, drawn.reshape(-1, len(logged))])
     labels = tree["constant_data"]["action_label"].to_numpy().tolist()
     actions, levels = _shown_actions(estimation.choices), np.linspace(0, 1, 101)
