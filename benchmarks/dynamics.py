@@ -156,7 +156,7 @@ def buses(_, data):
 def careers(_, data):
     for job in "infer", "screen":
         seconds = timed(command, [job, str(CAREERS), "--log", str(next(data.rglob("careers.csv")))])
-        print(f"bayes-irl {job}: {seconds:.0f} s, {peak_gigabytes():.1f} GB")
+        print(f"bayes-irl {job}: {seconds[0]:.0f} s, {peak_gigabytes():.1f} GB")
 
 
 def one_solve(path, horizon):
@@ -174,7 +174,7 @@ def one_solve(path, horizon):
         return jax.device_get(log_likelihood(theta))
 
     with jax.enable_x64(True):
-        first, second = (timed(solve, theta) for _ in range(2))
+        first, second = (timed(solve, theta)[0] for _ in range(2))
         peak, step = peak_gigabytes(), 1e-5 * np.random.default_rng(0).normal(size=theta.shape)
         (above, _), (_, gradient), (below, _) = (solve(theta + s * step) for s in (1, 0, -1))
     error = abs((above - below) / 2 / (gradient * step).sum() - 1)
