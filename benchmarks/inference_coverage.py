@@ -2,9 +2,9 @@
 
     python benchmarks/inference_coverage.py [GROUP or ROW ...] [--logs 100] [--draws 100]
 
-The groups are family, beyond, learned and parameters. A row is a cell of tests/experts.py, such as
-engine/types. The what-if halves one parameter. An entry is the percentage of logs in which the
-lower / the upper end missed, for the quantity on which that end missed most.
+The groups are family, beyond, learned, parameters and covariates. A row is a cell of
+tests/experts.py, such as engine/types. The what-if halves one parameter. An entry is the percentage
+of logs in which the lower / the upper end missed, for the quantity on which that end missed most.
 """
 
 import argparse
@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path += [str(Path(__file__).parents[1] / "tests" / folder) for folder in ("", "choice")]
 import experts
+import test_dynamic as priced
 
 import bayes_irl as birl
 
@@ -35,6 +36,7 @@ GROUPS = {
         *(f"prize/logit/learned/{gap}" for gap in (1, 0.4, 0.2, 0.1)),
     ],
     "parameters": ["machine/logit/few/20", "machine/logit/few/5", "machine/logit/few/4"],
+    "covariates": ["price/steady", "price/fresh"],
 }
 
 
@@ -84,6 +86,33 @@ def row(label, seeds, draws):
     print(f"{label}: {time.process_time() - start:.0f} CPU seconds", file=sys.stderr)
 
 
+def row_with_a_price(label, seeds, draws):
+    """The owner of a machine sees its price, and the what-if raises that by 0.4."""
+    fresh, found = label.endswith("fresh"), []
+    weights = np.full(3, 1 / 3) if fresh else None
+    before, after = (priced.policies(0.5, 3, priced.PRICES + rise, weights) for rise in (0, 0.4))
+
+    def levels(rng, episodes):
+        drawn = rng.integers(3, size=(episodes, priced.STEPS if fresh else 1))
+        return np.broadcast_to(drawn, (episodes, priced.STEPS))
+
+    many = levels(np.random.default_rng(0), 100_000)
+    old, new = (priced.followed(many, x, np.zeros(len(many), int)).mean() for x in (before, after))
+    for seed in seeds:
+        frame = priced.simulated(levels(np.random.default_rng([seed, 1]), 60), before, seed)
+        fit = priced.inferred(priced.as_log(frame), priced.REWARD, draws=draws, seed=seed)
+        answer = fit.what_if(
+            priced.NEW, columns={"price": "price + 0.4"}, over="log", assume="model"
+        )
+        ends = np.vstack(
+            [fit.table[["lower", "upper"]], answer.table[["change_lower", "change_upper"]]]
+        )
+        found.append(misses(*ends.T, [0.5, 3, new - old]))
+    rates = 100 * np.mean(found, axis=0)
+    change, parameters = ("{:.0f} / {:.0f}".format(*x) for x in (rates[:, 2], rates[:, :2].max(1)))
+    print(f"| {label} | | | | {change} | | {parameters} |", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", default=list(GROUPS))
@@ -94,4 +123,5 @@ if __name__ == "__main__":
     print("| cell | default | its width | no interval | as written | its width | parameters |")
     print("|---|---|---|---|---|---|---|")
     for label in (own for name in given.rows for own in GROUPS.get(name, [name])):
-        row(label, range(given.first, given.first + given.logs), given.draws)
+        report = row_with_a_price if label.startswith("price") else row
+        report(label, range(given.first, given.first + given.logs), given.draws)
