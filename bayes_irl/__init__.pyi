@@ -24,13 +24,13 @@ from .results.result import Result as Result
 from .rewards.families import linear_rewards as linear_rewards
 from .rewards.families import read_rewards as read_rewards
 from .rewards.families import reward_grid as reward_grid
-from .rewards.objectives import Entropy as Entropy
+from .rewards.problem import Entropy as Entropy
 from .screening.calibration import calibrate as calibrate
 from .screening.combination import combine as combine
+from .screening.compatible_set import CompatibleSet as CompatibleSet
 from .screening.compatible_set import compatible_set as compatible_set
 from .screening.distance import distance as distance
 from .screening.exact import noncompatibility as noncompatibility
-from .screening.region import CompatibleSet as CompatibleSet
 from .screening.screen import screen as screen
 
 __version__: str

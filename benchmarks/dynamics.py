@@ -20,7 +20,7 @@ from speed import apart, peak_gigabytes, timed
 import bayes_irl as birl
 from bayes_irl.cli import main as command
 from bayes_irl.cli.study import read_inference_study
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.record import Settings
 from bayes_irl.results.verdicts import make_table
 from bayes_irl.screening.inputs import check_inputs
 from bayes_irl.screening.shortfalls import find_shortfalls

@@ -8,7 +8,7 @@ import pytest
 import bayes_irl as birl
 from bayes_irl.cli import schema
 from bayes_irl.cli.study import read_inference_study, read_study
-from bayes_irl.data.space import space_of
+from bayes_irl.data.counts import space_of
 from bayes_irl.dynamics.rules.dynamics import Dynamics
 from bayes_irl.rewards.batch import tabulate
 

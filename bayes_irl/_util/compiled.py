@@ -16,9 +16,24 @@ from threading import Lock
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
+import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from bayes_irl._util.threads import threads
+
+
+def aligned(shape: int | tuple[int, ...], dtype: type = float) -> np.ndarray:
+    """Zeros that start on a 64-byte boundary, which JAX reads in place and does not copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: np.ndarray, dtype: type = float) -> np.ndarray:
+    copy = aligned(array.shape, dtype)
+    copy[...] = array
+    return copy
+
 
 Returned = TypeVar("Returned")
 

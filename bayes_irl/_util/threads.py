@@ -1,7 +1,7 @@
-"""Using all the cores. XLA lets go of Python's lock while it compiles and while it runs."""
+"""Long runs: all the cores, and a bar. XLA lets go of Python's lock as it compiles and runs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
@@ -9,6 +9,9 @@ from importlib import import_module
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+from tqdm.auto import tqdm
+
+from bayes_irl._util.arguments import flag
 
 _MOST_THREADS = 8
 
@@ -37,3 +40,18 @@ def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[A
         return [first(), *(future.result() for future in futures)]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+_LONG = 2  # seconds
+
+
+def check_progress(progress: Any) -> bool | None:
+    return None if progress is None else flag(progress, "progress")
+
+
+def progress_bar(
+    progress: bool | None, unit: str, items: Iterable | None = None, **options: Any
+) -> tqdm:
+    """With `progress` None, the bar shows only on a long run in a terminal."""
+    hidden = None if progress is None else not progress
+    return tqdm(items, unit=unit, disable=hidden, delay=0 if progress else _LONG, **options)

@@ -18,7 +18,7 @@ from bayes_irl.caty.estimates import Empirical
 from bayes_irl.data.counts import TransitionCounts, count_decisions, count_starts, first_rows
 from bayes_irl.data.log import episode_clusters
 from bayes_irl.dynamics.evidence import Evidence
-from bayes_irl.planning.confidence import ball_share
+from bayes_irl.planning.bellman import ball_share
 from bayes_irl.planning.host import BEST, WORST, Strategy, look_ahead, plan, uniform_policy
 from bayes_irl.planning.task import Task
 from bayes_irl.uncertainty.intervals import PerReward, Span

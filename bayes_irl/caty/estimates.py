@@ -13,13 +13,13 @@ from scipy import stats
 
 from bayes_irl._util.arguments import flag, number, whole_number
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.content import episode_keys
 from bayes_irl.data.counts import (
     Entries,
     TransitionCounts,
     count_decisions,
     count_starts,
     count_transitions,
+    episode_keys,
     first_rows,
 )
 from bayes_irl.data.log import Log, check_origin, take
@@ -29,16 +29,18 @@ from bayes_irl.planning.host import BEST, WORST, Strategy, plan
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.covariates import holding, states_for
-from bayes_irl.rewards.objectives import (
+from bayes_irl.rewards.problem import (
     Objective,
+    RewardProblem,
+    check_length,
     check_suboptimality,
     is_pair,
     least_noncompatibility,
     most_noncompatibility,
+    pose,
+    refuse_unbounded,
 )
-from bayes_irl.rewards.problem import RewardProblem, check_length, pose, refuse_unbounded
-from bayes_irl.rewards.returns import Episodes, episodes
-from bayes_irl.rewards.task import restricted, settle
+from bayes_irl.rewards.task import Episodes, episodes, restricted, settle
 from bayes_irl.uncertainty.intervals import PerReward
 
 _SURPRISE = 1e-3  # the p-value below which two logs are taken to start differently

@@ -21,9 +21,9 @@ from bayes_irl.choice.situations import Observables, Payoff, Situations
 from bayes_irl.planning import planner
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
-from bayes_irl.rewards.factored import Support
 from bayes_irl.rewards.formulas import Arguments
 from bayes_irl.rewards.parametric import ParametricTask, parametric_task
+from bayes_irl.rewards.task import Support
 
 LARGEST_DISCOUNT = 0.999999
 _TEMPERATURE, _DISCOUNT = " temperature", " discount"  # names that no parameter can have

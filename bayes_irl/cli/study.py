@@ -14,8 +14,8 @@ from bayes_irl.cli.study_file import StudyFile, within
 from bayes_irl.data.formula import Formula
 from bayes_irl.results.estimation import what_if_blocks
 from bayes_irl.results.exports import group_name
+from bayes_irl.results.record import Settings
 from bayes_irl.results.rendering import as_text
-from bayes_irl.results.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)

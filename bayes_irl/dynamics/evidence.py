@@ -10,19 +10,20 @@ from jaxtyping import Bool, Int
 from bayes_irl._util.errors import InputError
 from bayes_irl.data.counts import (
     Counts,
+    Space,
     count_decisions,
     count_starts,
     count_transitions,
     expert_rows,
+    space_of,
 )
 from bayes_irl.data.labels import levels, positions, unite
 from bayes_irl.data.log import UNKNOWN, Log, concatenate, has_outcome, place, with_states
-from bayes_irl.data.space import Space, space_of
 from bayes_irl.dynamics.known import MDP, arrays_of
 from bayes_irl.dynamics.rules.branches import Branches, expand
 from bayes_irl.dynamics.rules.dynamics import Dynamics
-from bayes_irl.rewards.factored import Support
 from bayes_irl.rewards.masks import legal_mask, support_of
+from bayes_irl.rewards.task import Support
 
 
 @dataclass(frozen=True, eq=False)

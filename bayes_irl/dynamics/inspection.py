@@ -16,15 +16,14 @@ from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.arviz_data import by_chain, check_draws, merged, to_arviz
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import LIMITS, check_limit, check_memory
-from bayes_irl._util.progress import check_progress
+from bayes_irl._util.threads import check_progress
 from bayes_irl.data.counts import Counts
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.evidence import Evidence, coordinate, outcome_coordinate
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.likelihood import PersonLikelihood, loo_of
 from bayes_irl.dynamics.model import check_model, evidence_for, fit_model
-from bayes_irl.dynamics.predictive import simulate
-from bayes_irl.dynamics.recounts import predictive_groups
+from bayes_irl.dynamics.predictive import predictive_groups, simulate
 from bayes_irl.uncertainty.draws import Stream, generator, map_draws, seed_key
 from bayes_irl.uncertainty.rows import Recorded
 

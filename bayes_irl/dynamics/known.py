@@ -12,9 +12,8 @@ from jaxtyping import Bool, Float, Int
 from bayes_irl._util.arguments import numbers, probabilities, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.data.counts import Entries
+from bayes_irl.data.counts import Entries, Space
 from bayes_irl.data.log import Log
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.layout import kernel_of, lay_out
 from bayes_irl.dynamics.simulation import Sampler, roll_out
 from bayes_irl.planning.kernel import Kernel

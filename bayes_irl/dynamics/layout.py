@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from bayes_irl._util.aligned import aligned, aligned_copy
+from bayes_irl._util.compiled import aligned, aligned_copy
 from bayes_irl.data.counts import Entries
 from bayes_irl.planning.kernel import Chunks, Kernel, Layout
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from bayes_irl.data.counts import Space
 from bayes_irl.data.log import Log
-from bayes_irl.data.space import Space
 
 Move = Callable[[Any, np.ndarray, np.ndarray], Int[np.ndarray, " episode"]]
 """Draws outcomes for a stage and arrays of states and actions."""

@@ -10,11 +10,9 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpyro.distributions import Distribution
 
-from bayes_irl.data.counts import Entries, TransitionCounts, count_transitions
+from bayes_irl.data.counts import Entries, Space, TransitionCounts, count_transitions
 from bayes_irl.data.log import Log, has_outcome, take, went_on
-from bayes_irl.data.space import Space
-from bayes_irl.dynamics.dirichlet.censoring import CensoredRows, Censoring, Weights
-from bayes_irl.dynamics.dirichlet.folds import fold_means, urn
+from bayes_irl.dynamics.dirichlet.folds import CensoredRows, Censoring, Weights, fold_means, urn
 from bayes_irl.dynamics.dirichlet.guesses import SparseVector
 from bayes_irl.dynamics.dirichlet.prior import RowPrior, by_stage, fixed_prior, learned_prior
 from bayes_irl.dynamics.evidence import Evidence

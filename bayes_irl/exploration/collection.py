@@ -8,10 +8,9 @@ from jaxtyping import Float
 
 from bayes_irl._util.arguments import number, whole_number
 from bayes_irl._util.limits import check_memory
-from bayes_irl._util.progress import check_progress, progress_bar
-from bayes_irl.data.counts import Entries, count_starts
+from bayes_irl._util.threads import check_progress, progress_bar
+from bayes_irl.data.counts import Entries, Space, count_starts
 from bayes_irl.data.log import Log
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.layout import kernel_of, lay_out
 from bayes_irl.exploration.simulators import Offered, simulator_of
 from bayes_irl.linear_mdp.rollouts import Rollouts, join, numbered_log

@@ -13,9 +13,9 @@ from jaxtyping import Bool, Float
 from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_memory
+from bayes_irl.data.counts import Space
 from bayes_irl.data.labels import positions
 from bayes_irl.data.log import Log, take
-from bayes_irl.data.space import Space
 from bayes_irl.exploration.collection import Collection, Explorer, Stop, Visits
 from bayes_irl.exploration.optimism import (
     BPIUCBVI,
@@ -31,7 +31,7 @@ from bayes_irl.linear_mdp.planner import StepReward
 from bayes_irl.linear_mdp.rollouts import join, label_values, numbered_log
 from bayes_irl.rewards.masks import legal_mask, support_of
 from bayes_irl.rewards.problem import RewardProblem, pose
-from bayes_irl.rewards.returns import episodes
+from bayes_irl.rewards.task import episodes
 from bayes_irl.uncertainty.intervals import PerReward
 from bayes_irl.uncertainty.options import Options
 

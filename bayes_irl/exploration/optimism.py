@@ -16,7 +16,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.compiled import compiled, our_modes
-from bayes_irl.data.space import Space
+from bayes_irl.data.counts import Space
 from bayes_irl.exploration.collection import NextPolicy, Visits
 from bayes_irl.linear_mdp.rollouts import Rollouts
 from bayes_irl.planning.task import Task

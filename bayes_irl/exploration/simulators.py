@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Int, Shaped
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.space import Space
+from bayes_irl.data.counts import Space
 from bayes_irl.dynamics.known import MDP, arrays_of, check_stages
 from bayes_irl.dynamics.simulation import Sampler, dense_sampler
 from bayes_irl.linear_mdp.rollouts import Rollouts, padded

@@ -20,7 +20,7 @@ from bayes_irl.inference.identification import Identification, identify, listed
 from bayes_irl.inference.maximum import Estimate, Maximum, find_maximum
 from bayes_irl.inference.optimize import Basis, Points, squared, whitening
 from bayes_irl.inference.populations import fit_normal, fit_types, planned
-from bayes_irl.inference.problem import Problem, environment_of, people_of
+from bayes_irl.inference.problem import ChoiceProblem, environment_of, people_of
 from bayes_irl.inference.specification import Specification
 from bayes_irl.inference.wider import embedded, widened, wider_modes
 from bayes_irl.uncertainty.clusters import Clusters, Neighbours, neighbours, summed
@@ -60,8 +60,8 @@ class Analysis:
         self.spec, self.progress, self.executor = spec, progress, executor
 
     @cached_property
-    def problem(self) -> Problem:
-        return Problem(environment_of(self.spec, self.progress))
+    def problem(self) -> ChoiceProblem:
+        return ChoiceProblem(environment_of(self.spec, self.progress))
 
     @cached_property
     def maximum(self) -> Maximum:

@@ -20,7 +20,13 @@ from bayes_irl.choice.priors import normal
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.model import fit_model, model_of
 from bayes_irl.inference.maximum import surface_of
-from bayes_irl.inference.problem import People, Problem, environment_of, independent, people_of
+from bayes_irl.inference.problem import (
+    ChoiceProblem,
+    People,
+    environment_of,
+    independent,
+    people_of,
+)
 from bayes_irl.inference.specification import specify
 from bayes_irl.inference.starts import sampled_reward
 from bayes_irl.planning import host, planner
@@ -151,7 +157,7 @@ class _Formulas:
         environment, sizes = environment_of(spec, progress), []
         self.draws, self.surfaces = spec.draws, []
         for formula in formulas:
-            problem = Problem(replace(environment, spec=replace(spec, reward=formula)))
+            problem = ChoiceProblem(replace(environment, spec=replace(spec, reward=formula)))
             model = problem.plain_model(normal(0, 1, 0.0), problem.units)
             self.surfaces.append(surface_of(problem, model))
             sizes.append(abs(sampled_reward(problem)[0](np.ones(1))).max() or 1.0)

@@ -24,7 +24,7 @@ from bayes_irl.dynamics.model import model_of
 from bayes_irl.inference.analysis import Analysis
 from bayes_irl.inference.maximum import NOISY
 from bayes_irl.inference.populations import planned
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.results.estimation import PREDICTED
 from bayes_irl.uncertainty.clusters import NEIGHBOURS_LEVEL
 
@@ -171,7 +171,7 @@ def _dynamics_checks(analysis: Analysis) -> Iterator[Check]:
         yield within("guessed dynamics", gain, 0, 0, fault=fault)
 
 
-def _fresh_checks(problem: Problem) -> Iterator[Check]:
+def _fresh_checks(problem: ChoiceProblem) -> Iterator[Check]:
     """A fresh covariate is unrelated to its last value, the last action and the state."""
     log, names = problem.log, problem.seen.changing
     later = np.flatnonzero(log.episode[1:] == log.episode[:-1])[:_MOST_DECISIONS] + 1
@@ -240,7 +240,7 @@ def _compared(offers: _Offers, place: np.ndarray, names: list[str]) -> pd.DataFr
     return pd.DataFrame(bins | shares)[count > 0]
 
 
-def _columns(problem: Problem, some: np.ndarray) -> dict[str, np.ndarray]:
+def _columns(problem: ChoiceProblem, some: np.ndarray) -> dict[str, np.ndarray]:
     """What some of the decisions are binned by, each over (#action, decision)."""
     log, domain, rows = problem.log, problem.environment.domain, problem.decisions[some]
     states = domain.on("state") if len(log.states) > 1 else []

@@ -38,7 +38,7 @@ from bayes_irl.inference.optimize import (
     search,
     squared,
 )
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.uncertainty.clusters import cluster_weights
 from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, map_draws
@@ -77,7 +77,7 @@ def _arrival(model: ChoiceModel, point: Point) -> Array:
     return agent.task.at(agent.named(model.mixture(point).theta[0])).arrival.mean(axis=(0, 3))
 
 
-def find_tilt(problem: Problem, estimate: Estimate) -> Tilt | None:
+def find_tilt(problem: ChoiceProblem, estimate: Estimate) -> Tilt | None:
     """None unless the dynamics matter, and are independent Dirichlet rows."""
     surface = estimate.surface
     if (

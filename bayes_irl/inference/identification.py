@@ -15,7 +15,7 @@ from bayes_irl._util.wording import figure
 from bayes_irl.choice.population import Point
 from bayes_irl.inference.maximum import Maximum
 from bayes_irl.inference.optimize import Points, whitening
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.inference.specification import Specification
 
 _FARTHEST = 2048.0  # sizes beyond the maximum and 0; a bound further out counts as none
@@ -37,7 +37,7 @@ def listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def identify(problem: Problem, maximum: Maximum) -> Identification:
+def identify(problem: ChoiceProblem, maximum: Maximum) -> Identification:
     spec, priors = problem.spec, maximum.estimate.surface.model.priors
     notes, is_open = _flat_notes(spec, maximum), maximum.open.copy()
     bounds, edges = np.full((len(spec.names), 2), np.nan), []
@@ -119,7 +119,7 @@ def _profile_edge(maximum: Maximum, at: int, sign: int, drop: float) -> Point | 
     return inside
 
 
-def _only_a_bound(problem: Problem, name: str, ends: np.ndarray, closed: list[bool]) -> str:
+def _only_a_bound(problem: ChoiceProblem, name: str, ends: np.ndarray, closed: list[bool]) -> str:
     offered = problem.situations.legal[:, problem.moment, 0].any(axis=1)
     never = offered & (np.bincount(problem.action, minlength=len(problem.log.actions)) == 0)
     cause = "The likelihood has no maximum within the parameters' range"

@@ -9,8 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_irl._util.checks import check_table, failures
-from bayes_irl._util.progress import check_progress
-from bayes_irl._util.threads import one_blas_thread
+from bayes_irl._util.threads import check_progress, one_blas_thread
 from bayes_irl.data.log import Log
 from bayes_irl.inference import checks, description, summary
 from bayes_irl.inference.analysis import Analysis

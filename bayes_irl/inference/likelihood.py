@@ -26,7 +26,7 @@ from bayes_irl.choice.model import ChoiceModel, log_prob
 from bayes_irl.choice.situations import Situations
 from bayes_irl.data.log import Log
 from bayes_irl.inference.analysis import Analysis
-from bayes_irl.inference.problem import Problem, environment_of
+from bayes_irl.inference.problem import ChoiceProblem, environment_of
 from bayes_irl.inference.specification import specify
 from bayes_irl.inference.workflow import with_blank_sites
 from bayes_irl.planning.kernel import Kernel
@@ -160,7 +160,7 @@ class Likelihood:
             expert, reward, parameters, horizon=horizon, discount=discount,
             temperature=temperature, behavior=behavior, legal=legal, model=model,
         )  # fmt: skip
-        problem = Problem(environment_of(spec))
+        problem = ChoiceProblem(environment_of(spec))
         cell = np.full(len(problem.log), problem.situations.legal.size)
         cell[problem.decisions] = problem.action * len(problem.moments.stage) + problem.moment
         self._names = spec.names

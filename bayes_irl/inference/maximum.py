@@ -25,7 +25,7 @@ from bayes_irl.choice.population import Point
 from bayes_irl.choice.priors import Prior, Priors, join, normal, read_prior
 from bayes_irl.choice.situations import Situations
 from bayes_irl.inference.optimize import Basis, Points, Searched, Surface, whitening
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.inference.starts import Shape, find_starts, inside
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.rewards.parametric import check_finite
@@ -158,7 +158,7 @@ class _DynamicsNoise:
     apart in the mean dynamics is partly chance. A draw of the dynamics adds about as much chance
     again, so its share is measured by the information that a draw adds."""
 
-    def __init__(self, problem: Problem, surface: Surface) -> None:
+    def __init__(self, problem: ChoiceProblem, surface: Surface) -> None:
         numbers = range(0 if surface.joint is None else _NOISE_DRAWS)
         kernels = (problem.environment.fitted.draw(problem.spec.seed, n).kernel for n in numbers)
         self.surface, self.drawn = surface, [surface._replace(kernel=own) for own in kernels]
@@ -194,7 +194,7 @@ class Maximum(NamedTuple):
     set_aside: float | None
 
 
-def _supports(problem: Problem) -> Priors:
+def _supports(problem: ChoiceProblem) -> Priors:
     spec = problem.spec
     ranges = {spec.temperature: (0.0, np.inf), spec.discount: (0.0, LARGEST_DISCOUNT)}
     pairs = zip(spec.names, spec.priors, strict=True)
@@ -253,14 +253,14 @@ def _climb(surface: Surface, found: Searched, shape: Shape) -> tuple[Searched, b
     return distinct(found, _FINALISTS), False
 
 
-def surface_of(problem: Problem, model: Any) -> Surface:
+def surface_of(problem: ChoiceProblem, model: Any) -> Surface:
     learned = problem.uses_dynamics and not problem.environment.fitted.known
     joint = problem.environment.fitted.joint if learned else None
     seed, flat = seed_key(problem.spec.seed), np.zeros(len(model.priors.low))
     return Surface(model, problem.kernel, joint, seed, model.first_guesses, flat)
 
 
-def find_maximum(problem: Problem) -> Maximum:
+def find_maximum(problem: ChoiceProblem) -> Maximum:
     if not (problem.situations.legal.sum(axis=0)[problem.moment] > 1).any():
         raise InputError(
             "The expert never had two actions to choose from, so the log says nothing of the "
@@ -311,7 +311,7 @@ def _loads(directions: Basis, size: PerParameter) -> Bool[np.ndarray, " paramete
     return (sized**2 > 1e-3 * (sized**2).sum(axis=0)).any(axis=1)
 
 
-def _refuse_start(problem: Problem, start: PerParameter) -> None:
+def _refuse_start(problem: ChoiceProblem, start: PerParameter) -> None:
     values = dict(zip(problem.spec.names, start, strict=True))
     mend = "Use where(condition, a, b) to avoid that, or give priors that keep it finite."
     check_finite(problem.reward.table, values, "reward", mend)
@@ -322,7 +322,7 @@ def _refuse_start(problem: Problem, start: PerParameter) -> None:
 
 
 def _with_defaults(
-    problem: Problem, point: Point, here: Expansion, unknown: np.ndarray
+    problem: ChoiceProblem, point: Point, here: Expansion, unknown: np.ndarray
 ) -> tuple[Prior, ...]:
     """A default is normal around 0, and far wider than the maximum and its standard error."""
     spec, error = problem.spec, np.linalg.norm(here.spectrum()[0], axis=1)

@@ -26,14 +26,12 @@ from bayes_irl.dynamics.joint import Fitted, Joint
 from bayes_irl.inference.analysis import Analysis, padded
 from bayes_irl.inference.draws import Resampling
 from bayes_irl.inference.paths import Paths, Window, lay_paths
-from bayes_irl.inference.problem import Environment, Problem
+from bayes_irl.inference.problem import ChoiceProblem, Environment
 from bayes_irl.planning import linear
-from bayes_irl.planning.bellman import at_stage
-from bayes_irl.planning.chain import Chain, forward
+from bayes_irl.planning.bellman import Chain, at_stage, forward
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.planner import EXACT, OPTIMAL
-from bayes_irl.planning.strategy import as_play
-from bayes_irl.planning.task import Task
+from bayes_irl.planning.task import Task, as_play
 from bayes_irl.rewards.formulas import KEEP_FINITE
 from bayes_irl.rewards.parametric import ParametricTask, check_finite, parametric_task
 from bayes_irl.uncertainty.draws import SeedKey, map_draws, seed_key
@@ -220,7 +218,7 @@ def _logged_transitions(fitted: Fitted | None) -> ByPair:
     return np.full((1, 1), np.inf) if counts is None else counts.mean(axis=0).T
 
 
-def _logged_decisions(problem: Problem, environment: Environment) -> ByPair:
+def _logged_decisions(problem: ChoiceProblem, environment: Environment) -> ByPair:
     log, counts = environment.evidence.expert, np.zeros(environment.evidence.space.shape)
     np.add.at(counts, (log.state[problem.decisions], log.action[problem.decisions]), 1)
     return counts.T

@@ -14,7 +14,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.choice.situations import Moments, Observables
 from bayes_irl.data.formula import Formula
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.rewards.cells import classes
 
 _MOST_LEVELS = 1000
@@ -78,7 +78,7 @@ class Levels(NamedTuple):
 class _Logged:
     """The decisions that count. `first` and `last` are each episode's positions among them."""
 
-    def __init__(self, problem: Problem, by: Formula | None) -> None:
+    def __init__(self, problem: ChoiceProblem, by: Formula | None) -> None:
         self.log, self.horizon = problem.log, problem.spec.horizon
         self.decision, self.weight = problem.decisions, problem.weight
         self.state, self.stage = self.log.state[self.decision], self.log.stage[self.decision]
@@ -104,7 +104,7 @@ class _Logged:
 
 
 def lay_paths(
-    problem: Problem,
+    problem: ChoiceProblem,
     seen: Observables,
     window: Window,
     features: Float[np.ndarray, "#person feature"],
@@ -196,7 +196,7 @@ def _lengths(logged: _Logged, window: Window) -> Int[np.ndarray, " #episode"]:
     return np.array([window.over if isinstance(window.over, int) else logged.horizon or 1])
 
 
-def _levels(by: Formula, problem: Problem, route: Route) -> tuple[np.ndarray, pd.Index]:
+def _levels(by: Formula, problem: ChoiceProblem, route: Route) -> tuple[np.ndarray, pd.Index]:
     domain, covariates = problem.environment.domain, problem.log.covariates
     columns = {name: domain.labels[name][None, None] for name in domain.on("state")}
     columns |= {name: x[route.decision] for name, x in covariates.items() if x.shape[1] == 1}

@@ -18,7 +18,7 @@ from bayes_irl.choice.priors import join, normal
 from bayes_irl.choice.situations import Moments
 from bayes_irl.inference.maximum import RIVAL, WEAK, Estimate, Maximum, Root, distinct, surface_of
 from bayes_irl.inference.optimize import Points, Searched, Surface, whitening
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.planning.kernel import Kernel
 from bayes_irl.rewards.formulas import checked
 
@@ -30,7 +30,7 @@ _SHARE_PRIOR = 2.5  # the standard deviation of a type's log-odds, and of a form
 _ADAPTATIONS = 8
 
 
-def _share_values(problem: Problem) -> Float[np.ndarray, "person formula"]:
+def _share_values(problem: ChoiceProblem) -> Float[np.ndarray, "person formula"]:
     log, domain = problem.log, problem.environment.domain
     first = problem.decisions[np.unique(problem.people.of, return_index=True)[1]]
     formulas = [checked(text, domain, "shares", (), log.covariates) for text in problem.spec.shares]
@@ -45,7 +45,9 @@ def _share_values(problem: Problem) -> Float[np.ndarray, "person formula"]:
     return np.transpose(found)
 
 
-def share_features(problem: Problem, fitted: Problem) -> Float[np.ndarray, "#person feature"]:
+def share_features(
+    problem: ChoiceProblem, fitted: ChoiceProblem
+) -> Float[np.ndarray, "#person feature"]:
     """1, and the formulas of `shares`, standardised as they were for the people of the fit."""
     if not problem.spec.shares:
         return np.ones((1, 1))
@@ -82,7 +84,7 @@ def best_of(
     return Estimate(surface, found.z[0], found.value[0], root, free, found.converged[0], rivals)
 
 
-def fit_types(problem: Problem, maximum: Maximum, count: int) -> Estimate:
+def fit_types(problem: ChoiceProblem, maximum: Maximum, count: int) -> Estimate:
     """The starts scatter the types as widely as one person's own estimate would be."""
     plain, varying, size = maximum.estimate, list(problem.spec.varying), len(problem.spec.names)
     model, people = plain.surface.model, len(problem.people.labels)
@@ -141,7 +143,7 @@ class _Spreads(NamedTuple):
     widest: PerVarying  # the scale of σ's half-normal prior
 
 
-def _spreads(problem: Problem, maximum: Maximum) -> _Spreads:
+def _spreads(problem: ChoiceProblem, maximum: Maximum) -> _Spreads:
     plain, varying = maximum.estimate, list(problem.spec.varying)
     size, centre = maximum.expansion.size[varying], plain.point[varying]
     error = np.minimum(
@@ -158,7 +160,7 @@ def _spreads(problem: Problem, maximum: Maximum) -> _Spreads:
 
 
 def _normal_model(
-    problem: Problem, maximum: Maximum, spreads: _Spreads, point: Point
+    problem: ChoiceProblem, maximum: Maximum, spreads: _Spreads, point: Point
 ) -> ChoiceModel:
     """Its anchors lie about this point, and reach as far as σ may go in a draw."""
     model, varying = maximum.estimate.surface.model, problem.spec.varying
@@ -185,7 +187,7 @@ def _normal_model(
     )
 
 
-def fit_normal(problem: Problem, maximum: Maximum) -> Estimate:
+def fit_normal(problem: ChoiceProblem, maximum: Maximum) -> Estimate:
     """Placing the nodes and maximising take turns, until the maximum stays where it is."""
     plain, varying, size = maximum.estimate, list(problem.spec.varying), len(problem.spec.names)
     people = len(problem.people.labels)

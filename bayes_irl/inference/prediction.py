@@ -25,7 +25,7 @@ from bayes_irl.inference.analysis import Analysis, mixtures
 from bayes_irl.inference.changes import without_outcomes
 from bayes_irl.inference.maximum import surface_of
 from bayes_irl.inference.populations import adapted, blank_sites, share_features
-from bayes_irl.inference.problem import Problem, environment_of, people_of
+from bayes_irl.inference.problem import ChoiceProblem, environment_of, people_of
 from bayes_irl.inference.summary import own_values, quantities
 from bayes_irl.planning.kernel import Kernel
 
@@ -77,7 +77,7 @@ def best_values(analysis: Analysis) -> Float[np.ndarray, "group parameter"]:
     return theta
 
 
-def _population(analysis: Analysis, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def _population(analysis: Analysis, problem: ChoiceProblem) -> tuple[np.ndarray, np.ndarray]:
     """The nodes of the best fit, and each person's shares of them."""
     if not analysis.spec.vary:
         return best_values(analysis), np.ones((1, 1))
@@ -121,7 +121,7 @@ def refuse_unknown(log: Log, unknown: np.ndarray) -> None:
         )
 
 
-def on_log(analysis: Analysis, log: Any) -> Problem:
+def on_log(analysis: Analysis, log: Any) -> ChoiceProblem:
     """Another log, in the fit's own environment if that has its states and actions."""
     fit, evidence = analysis.problem, analysis.problem.environment.evidence
     spec, space = replace(analysis.spec, group=None), evidence.space
@@ -134,7 +134,7 @@ def on_log(analysis: Analysis, log: Any) -> Problem:
     if not unknown.any() and (action != UNKNOWN).all():
         log = with_actions(with_states(log, space.states, state), space.actions, action)
         evidence = replace(evidence, expert=log)
-        return Problem(replace(fit.environment, evidence=evidence, spec=spec), fresh)
+        return ChoiceProblem(replace(fit.environment, evidence=evidence, spec=spec), fresh)
     if fit.uses_dynamics and not model_of(spec.model).knows_states:
         refuse_unknown(log, unknown)
         raise InputError(
@@ -142,7 +142,9 @@ def on_log(analysis: Analysis, log: Any) -> Problem:
             "does not know where it leads. Give model=Dynamics(...)."
         )
     old = replace(evidence.pooled, declared_states=False, declared_actions=False)
-    return Problem(environment_of(replace(spec, expert=without_outcomes(log), behavior=old)), fresh)
+    return ChoiceProblem(
+        environment_of(replace(spec, expert=without_outcomes(log), behavior=old)), fresh
+    )
 
 
 def predict(analysis: Analysis, log: Log, group: int | None) -> pd.DataFrame:

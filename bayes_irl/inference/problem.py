@@ -115,7 +115,7 @@ def independent(people: People, episode: Int[np.ndarray, " decision"]) -> People
     return people if kind == "cluster" else People(unit, pd.RangeIndex(unit.max() + 1), kind)
 
 
-class Problem:
+class ChoiceProblem:
     """The expert's decisions, as a likelihood needs them.
 
     `decisions` are the positions of those that count. `fresh` is as for `Observables`.

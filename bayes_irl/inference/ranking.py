@@ -19,7 +19,7 @@ from scipy.optimize.elementwise import find_minimum
 from scipy.special import stdtrit
 
 from bayes_irl._util.arguments import choice, number
-from bayes_irl._util.progress import check_progress
+from bayes_irl._util.threads import check_progress
 from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.evidence import label

@@ -14,11 +14,11 @@ from bayes_irl.dynamics.predictive import cut_offs, mover
 from bayes_irl.dynamics.simulation import Move
 from bayes_irl.inference.analysis import Analysis, mixtures
 from bayes_irl.inference.prediction import Asked, probabilities
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.inference.summary import own_values
 from bayes_irl.inference.workflow import drawn_actions, prior_points
 from bayes_irl.planning.kernel import Kernel
-from bayes_irl.rewards.returns import Episodes
+from bayes_irl.rewards.task import Episodes
 from bayes_irl.uncertainty.draws import Stream, generator
 
 _MODELS = 200  # draws of the dynamics to choose from, where the fit made none
@@ -70,7 +70,7 @@ def _people(
     return people.theta[0], (odds + rng.gumbel(size=(count, odds.shape[1]))).argmax(axis=1)
 
 
-def _templates(problem: Problem, rng: np.random.Generator) -> Templates:
+def _templates(problem: ChoiceProblem, rng: np.random.Generator) -> Templates:
     """An episode that ended may run longer, unless it would run out of logged covariates."""
     log, used, horizon = problem.log, problem.decisions, problem.spec.horizon
     _, first, length = np.unique(log.episode[used], return_index=True, return_counts=True)
@@ -85,7 +85,7 @@ def _templates(problem: Problem, rng: np.random.Generator) -> Templates:
 
 
 def _dynamics(
-    problem: Problem, templates: Templates, index: int, rng: np.random.Generator
+    problem: ChoiceProblem, templates: Templates, index: int, rng: np.random.Generator
 ) -> tuple[Move, Kernel | None]:
     """One draw of them. They are not fitted where no decision depends on an earlier one."""
     environment, log = problem.environment, problem.log
@@ -101,7 +101,7 @@ def _dynamics(
 
 
 def _policy(
-    problem: Problem,
+    problem: ChoiceProblem,
     kernel: Kernel | None,
     theta: Float[np.ndarray, "node parameter"],
     node: Int[np.ndarray, " decision"],
@@ -127,7 +127,11 @@ def _policy(
 
 
 def _played(
-    problem: Problem, templates: Templates, policy: Policy, move: Move, rng: np.random.Generator
+    problem: ChoiceProblem,
+    templates: Templates,
+    policy: Policy,
+    move: Move,
+    rng: np.random.Generator,
 ) -> Log:
     log, used, (first, length, limit) = problem.log, problem.decisions, templates
     episode, state = np.arange(len(first)), log.state[used[first]]

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 
 from bayes_irl.choice.priors import Priors
 from bayes_irl.choice.situations import Moments
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 from bayes_irl.rewards.formulas import anywhere, on_host
 
 Thetas = Float[np.ndarray, "start parameter"]
@@ -37,7 +37,7 @@ class Shape(NamedTuple):
     starts: Thetas
 
 
-def sampled_reward(problem: Problem) -> tuple[Table, list[np.ndarray]]:
+def sampled_reward(problem: ChoiceProblem) -> tuple[Table, list[np.ndarray]]:
     """The reward on some of its cells, as a function of the parameters, and the data in it."""
     some = np.unique(np.linspace(0, len(problem.moments.stage) - 1, _MOST_CELLS).astype(int))
     moments = Moments(problem.moments.decision[some], problem.moments.stage[some])
@@ -130,7 +130,7 @@ def _curved_starts(
     return [np.where(linear, 0, theta) for theta in _distinct(table, thetas[legal], curved)]
 
 
-def find_starts(problem: Problem, priors: Priors) -> Shape:
+def find_starts(problem: ChoiceProblem, priors: Priors) -> Shape:
     spec, (table, data) = problem.spec, sampled_reward(problem)
     usual = np.array([*anywhere(spec.names).values()])
     with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ from bayes_irl.choice.priors import join, normal
 from bayes_irl.inference.maximum import Estimate, Maximum
 from bayes_irl.inference.optimize import Points
 from bayes_irl.inference.populations import best_of
-from bayes_irl.inference.problem import Problem
+from bayes_irl.inference.problem import ChoiceProblem
 
 _FACTOR_SD, _ODDS_SD = 0.5, 0.7
 _SLIP, _SLIP_SD, _NO_SLIP = -5.0, 3.0, -40.0  # logits
@@ -25,7 +25,7 @@ _NEAR = 3.0  # nats
 _LEAST_SLIPS = 5  # decisions
 
 
-def _typical_log_odds(problem: Problem, maximum: Maximum) -> np.ndarray:
+def _typical_log_odds(problem: ChoiceProblem, maximum: Maximum) -> np.ndarray:
     """How far behind the best action the others lie, in the decisions that go to them."""
     probability = maximum.expansion.probability.clip(1e-300)
     behind = np.log(probability.max(axis=0) / probability)
@@ -34,7 +34,7 @@ def _typical_log_odds(problem: Problem, maximum: Maximum) -> np.ndarray:
     return np.sqrt(square).clip(0.1, 10)
 
 
-def widened(problem: Problem, maximum: Maximum, model: ChoiceModel) -> ChoiceModel:
+def widened(problem: ChoiceProblem, maximum: Maximum, model: ChoiceModel) -> ChoiceModel:
     """A normal population gets no hidden types, and a factor leaves alone what has two bounds."""
     spec, population, priors = problem.spec, model.population, [model.priors]
     if isinstance(population, Types):
@@ -72,7 +72,7 @@ def _noiseless(wide: Estimate, probability: np.ndarray) -> bool:
     return bool(slips > max(departures - slips, _LEAST_SLIPS))
 
 
-def wider_modes(problem: Problem, maximum: Maximum, mode: Estimate) -> list[Estimate]:
+def wider_modes(problem: ChoiceProblem, maximum: Maximum, mode: Estimate) -> list[Estimate]:
     """The wider model's mode, and that with only the shape set free if it fits nearly as well.
 
     They are found from the written model's `mode`. There are none for an expert with no noise.

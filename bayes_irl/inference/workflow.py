@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl._util.compiled import compiled_quickly, our_modes
-from bayes_irl._util.progress import progress_bar
+from bayes_irl._util.threads import progress_bar
 from bayes_irl.choice.model import ChoiceModel
 from bayes_irl.choice.population import Pooled
 from bayes_irl.choice.priors import Priors

@@ -15,8 +15,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from bayes_irl.data.content import episode_keys, hashed, summed
-from bayes_irl.data.counts import first_rows
+from bayes_irl.data.counts import episode_keys, first_rows, hashed, summed
 from bayes_irl.data.log import UNKNOWN, Log, episode_clusters, has_outcome, take, went_on
 from bayes_irl.data.read.episodes import follows
 from bayes_irl.linear_mdp.planner import (

@@ -19,13 +19,11 @@ from bayes_irl.linear_mdp.inputs import LinearInputs, formula_of, read_inputs
 from bayes_irl.linear_mdp.planner import bonus_width
 from bayes_irl.linear_mdp.posterior import Expert, LinearEstimates, LinearPosterior, bootstrap, caty
 from bayes_irl.linear_mdp.rollouts import Rollouts
-from bayes_irl.results.assembly import assemble
-from bayes_irl.results.checks import notable
-from bayes_irl.results.result import Result
-from bayes_irl.results.settings import Settings
-from bayes_irl.results.verdicts import Shortfalls, vacuous
+from bayes_irl.results.record import Settings
+from bayes_irl.results.result import Result, assemble
+from bayes_irl.results.verdicts import Shortfalls, notable, vacuous
 from bayes_irl.rewards.batch import check_names
-from bayes_irl.rewards.objectives import in_units
+from bayes_irl.rewards.problem import in_units
 from bayes_irl.uncertainty.intervals import Span, high_quantile, low_quantile
 
 _ROUNDING = 1e-8

@@ -1,4 +1,4 @@
-"""One Bellman backup, for every reward at once.
+"""One Bellman backup, for every reward at once, and the Markov chain that its choices leave.
 
 With T(o) = arrival(o) + γ V(o), and V = 0 after an ending,
 
@@ -9,6 +9,9 @@ The extremes run over the pair's support and the allowed actions. Share 0 is ord
 and share 1 on uncovered pairs is extended value iteration (Lazzati et al. 2025, Algorithm 3).
 Under noise, the best action becomes the expected maximum, and a given policy earns its entropy
 times the temperature. Functions here see one stage: their arguments have lost that axis.
+
+Its matrix γP is the derivative of the backup. Newton's steps and implicit gradients solve
+(I - γP) x = b, and an occupancy solves the transposed system.
 """
 
 from collections.abc import Callable
@@ -19,23 +22,51 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import xlogy
 from jaxtyping import Float, Int
 
 from bayes_irl._util.compiled import AnyArray
-from bayes_irl.planning.confidence import ball_share
 from bayes_irl.planning.kernel import (
     ActionValues,
     Kernel,
     Table,
     Values,
+    arrivals,
     each_action,
     expectation,
     fold_actions,
+    mixture,
     take,
 )
 from bayes_irl.planning.noise import UNROLLED, NoNoise, entropy, over_actions
-from bayes_irl.planning.strategy import Play
-from bayes_irl.planning.task import Task
+from bayes_irl.planning.task import Play, Task
+
+_NEWTON_STEPS = 3
+_TINY = 1e-150
+
+
+def ball_share(
+    gap: Float[AnyArray, "*#batch"],
+    square: Float[AnyArray, "*#batch"],
+    radius: Float[AnyArray, "*#batch"],
+) -> Float[Array, "*batch"]:
+    """A share of `gap` by which no q with KL(p‖q) ≤ `radius` moves the mean towards the extreme.
+
+    `gap` and `square` are the mean and mean square, under p, of the distance to the extreme.
+    The worst p with those moments has two atoms, with mass w on the extreme. With
+    u = -log(1 - share), its divergence is convex in u, so Newton's steps from above stay above.
+    """
+    radius = jnp.maximum(radius, _TINY)
+    rest = jnp.clip(jnp.square(gap) / jnp.maximum(square, _TINY), 1e-12, 1)
+    top = 1 - rest
+    bernstein = jnp.minimum(radius + jnp.sqrt(2 * radius * top / rest), 1)
+    u = jnp.minimum((radius - xlogy(top, top)) / rest, -jnp.log1p(-bernstein))
+    for _ in range(_NEWTON_STEPS):
+        share = -jnp.expm1(-u)
+        excess = rest * u - top * jnp.log1p(share * rest / jnp.maximum(top, _TINY)) - radius
+        u -= jnp.maximum(excess, 0) * (top + rest * share) / jnp.maximum(rest * share, _TINY)
+    return -jnp.expm1(-u)
+
 
 Model = tuple[Task, Kernel, Play]
 
@@ -244,3 +275,60 @@ def backup(task: Task, kernel: Kernel, play: Play, values: Values) -> Values:
     listed = _best_offer(task, play, task.allowed & ~whole, value, fold)
     pair = _best_offer(task, play, task.allowed & whole, task.pair.__getitem__, _written_out)
     return play.free_sign * jnp.maximum(listed, pair + play.free_sign * far)
+
+
+class Chain(NamedTuple):
+    """One stage's chain for each reward, or one for all of them."""
+
+    kept: Float[Array, "action state #reward"]  # the weight on each row's own probabilities
+    sent: Any = None  # [action state reward]: the weight on its extreme outcome
+    target: Any = None  # [action state reward]: that outcome
+
+    @property
+    def policy(self) -> Float[Array, "action state #reward"]:
+        return self.kept if self.sent is None else self.kept + self.sent
+
+
+def chain_of(task: Task, play: Play, backup: Backup) -> Chain:
+    policy: Any = backup.choice if play.optimal else given_policy(task, play)
+    if play.free is not None:
+        policy = (1 - play.free[:, None]) * policy + play.free[:, None] * backup.choice
+    value, share, target = backup.row
+    if share is None:
+        return Chain(policy)
+    sent = jnp.broadcast_to(policy * share, value.shape)
+    return Chain(policy - sent, sent, target)
+
+
+def backward(task: Task, kernel: Kernel, chain: Chain, values: Values) -> Values:
+    """γP V."""
+    later = task.discount * with_endings(task, values)
+    mean = expectation(task, kernel, jnp.broadcast_to(later, (len(task.support), *later.shape)))
+
+    def add(action: Any, total: Values) -> Values:
+        return total + chain.kept[action] * mean(action)
+
+    if kernel.dense:
+        total = over_actions(jnp.add, chain.kept * mean(slice(None)))
+    else:
+        total = fold_actions(task, add, jnp.zeros_like(values))
+    if chain.sent is None:
+        return total
+    extreme = later[chain.target, jnp.arange(later.shape[1])]
+    return total + over_actions(jnp.add, chain.sent * extreme)
+
+
+def forward(task: Task, kernel: Kernel, chain: Chain, mass: Values) -> Values:
+    """(γP)ᵀ d: where the mass on the states is one step later, discounted."""
+    moved = arrivals(task, kernel, chain.kept * mass).sum(axis=0)
+    if chain.sent is not None:
+        moved = moved.at[chain.target, jnp.arange(moved.shape[1])].add(chain.sent * mass)
+    return task.discount * moved[: len(mass)]
+
+
+def matrix(task: Task, kernel: Kernel, chain: Chain) -> Float[Array, "state state"]:
+    """γP, for a chain with no reward axis."""
+    moves = mixture(task, kernel, chain.kept)
+    if chain.sent is not None:
+        moves = moves.at[jnp.arange(len(moves)), chain.target].add(chain.sent, mode="drop")
+    return task.discount * moves

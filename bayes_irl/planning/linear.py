@@ -20,8 +20,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from bayes_irl.planning.bellman import of_rewards
-from bayes_irl.planning.chain import Chain, backward, forward, matrix
+from bayes_irl.planning.bellman import Chain, backward, forward, matrix, of_rewards
 from bayes_irl.planning.kernel import Kernel, Values, blocks
 from bayes_irl.planning.task import Task
 

@@ -14,12 +14,10 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from bayes_irl.planning import bellman, linear
-from bayes_irl.planning.bellman import Backup, open_backup
-from bayes_irl.planning.chain import chain_of
+from bayes_irl.planning.bellman import Backup, chain_of, open_backup
 from bayes_irl.planning.kernel import Kernel, Values
 from bayes_irl.planning.noise import entropy, over_actions
-from bayes_irl.planning.strategy import Play
-from bayes_irl.planning.task import Task
+from bayes_irl.planning.task import Play, Task
 
 _FREE_STEPS = 4
 _MANY_REWARDS = 256  # with fewer, a second loop does not repay its compiling

@@ -14,8 +14,16 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.compiled import AnyArray, compiled_quickly
 from bayes_irl.planning import bellman, linear
-from bayes_irl.planning.bellman import at_stage, given_policy, of_stage, open_backup
-from bayes_irl.planning.chain import Chain, chain_of, forward, matrix
+from bayes_irl.planning.bellman import (
+    Chain,
+    at_stage,
+    chain_of,
+    forward,
+    given_policy,
+    matrix,
+    of_stage,
+    open_backup,
+)
 from bayes_irl.planning.kernel import (
     ActionValues,
     Kernel,
@@ -25,9 +33,8 @@ from bayes_irl.planning.kernel import (
     spread_out,
 )
 from bayes_irl.planning.noise import entropy
-from bayes_irl.planning.strategy import BEST, OPTIMAL, WORST, Strategy, as_play
 from bayes_irl.planning.sweeps import in_float32
-from bayes_irl.planning.task import Task
+from bayes_irl.planning.task import BEST, OPTIMAL, WORST, Strategy, Task, as_play
 from bayes_irl.planning.values import EXACT, Stages, fixed_point, in_one_pass, induct
 
 __all__ = [

@@ -17,8 +17,7 @@ from jaxtyping import Bool
 
 from bayes_irl.planning import bellman
 from bayes_irl.planning.kernel import Kernel, Values
-from bayes_irl.planning.strategy import Play
-from bayes_irl.planning.task import Task
+from bayes_irl.planning.task import Play, Task
 
 _MEMORY = 3
 _SWEEPS = 4  # in a round

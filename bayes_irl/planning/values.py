@@ -20,11 +20,18 @@ from jaxtyping import Float
 
 from bayes_irl._util.compiled import compiled
 from bayes_irl.planning import linear, newton, sweeps
-from bayes_irl.planning.bellman import Model, Row, at_stage, backup, decide, of_stage, open_backup
-from bayes_irl.planning.chain import chain_of
+from bayes_irl.planning.bellman import (
+    Model,
+    Row,
+    at_stage,
+    backup,
+    chain_of,
+    decide,
+    of_stage,
+    open_backup,
+)
 from bayes_irl.planning.kernel import Kernel, Values, spread_out, take
-from bayes_irl.planning.strategy import Play, Strategy, as_play
-from bayes_irl.planning.task import Task
+from bayes_irl.planning.task import Play, Strategy, Task, as_play
 
 EXACT = 1e-11
 """The default error of an endless problem's values, as a share of the largest possible value."""

@@ -26,10 +26,9 @@ from bayes_irl.data.log import Log
 from bayes_irl.data.stored import plain_index, read_index, restored_log, stored_log
 from bayes_irl.dynamics.model import restored_model, stored_model
 from bayes_irl.results.estimation import Estimation, WhatIf
-from bayes_irl.results.record import Record
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.record import Record, Settings
 from bayes_irl.results.verdicts import between, guarded_draws
-from bayes_irl.rewards.objectives import least_noncompatibility
+from bayes_irl.rewards.problem import least_noncompatibility
 from bayes_irl.uncertainty.intervals import Span
 
 SAVED = FileKind("a saved result", (".nc",), rb"\x89HDF.*bayes_irl")

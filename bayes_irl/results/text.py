@@ -13,7 +13,7 @@ from bayes_irl._util.checks import failed_names, failures
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import WIDTH as WIDTH
 from bayes_irl._util.wording import figure
-from bayes_irl.results.record import record_of
+from bayes_irl.results.record import Settings, record_of
 from bayes_irl.results.rendering import (
     Block,
     Finding,
@@ -27,9 +27,8 @@ from bayes_irl.results.rendering import (
     caution,
     section,
 )
-from bayes_irl.results.settings import Settings
 from bayes_irl.results.verdicts import kinds
-from bayes_irl.rewards.objectives import Entropy
+from bayes_irl.rewards.problem import Entropy
 
 if TYPE_CHECKING:
     from bayes_irl.results.result import Result

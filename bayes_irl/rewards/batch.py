@@ -10,12 +10,11 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl.data.counts import Space
 from bayes_irl.data.formula import Formula
-from bayes_irl.data.headers import places
+from bayes_irl.data.read.cells import places
 from bayes_irl.data.read.tables import is_table
-from bayes_irl.data.space import Space
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, Term, classes, equal_rows
-from bayes_irl.rewards.factored import Rewards
 from bayes_irl.rewards.families import Linear
 from bayes_irl.rewards.formulas import formula_terms
 from bayes_irl.rewards.functions import covariates_read, function_terms
@@ -26,6 +25,7 @@ from bayes_irl.rewards.tables import (
     reward_column,
     table_terms,
 )
+from bayes_irl.rewards.task import Rewards
 
 _FEW_GROUPS = 4  # each group costs the planner a pass over all outcomes
 

@@ -14,9 +14,9 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_memory
+from bayes_irl.data.counts import Space
 from bayes_irl.data.formula import describe
 from bayes_irl.data.log import UNKNOWN
-from bayes_irl.data.space import Space
 
 Axis = Literal["stage", "state", "action", "next_state", "terminated"]
 OUTCOME_AXES: tuple[Axis, ...] = ("next_state", "terminated")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import space_of
 from bayes_irl.data.labels import unite
 from bayes_irl.data.log import UNKNOWN, Log, covariates_as_states
-from bayes_irl.data.space import space_of
 from bayes_irl.rewards.batch import check_names, columns_read
 from bayes_irl.rewards.cells import Domain
 

@@ -13,8 +13,8 @@ import xarray as xr
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import LIMITS, check_limit, check_memory
 from bayes_irl.data.formula import Formula, substitute
-from bayes_irl.data.headers import places
 from bayes_irl.data.labels import plain
+from bayes_irl.data.read.cells import places
 from bayes_irl.data.read.request import column_names
 from bayes_irl.data.read.tables import held, read_table
 from bayes_irl.rewards.tables import RewardColumn, reward_values

@@ -7,10 +7,10 @@ from jaxtyping import Bool
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.data.space import Space
+from bayes_irl.data.counts import Space
 from bayes_irl.rewards import formulas, tables
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, equal_rows
-from bayes_irl.rewards.factored import Support
+from bayes_irl.rewards.task import Support
 
 
 def legal_mask(legal: Any, space: Space) -> Bool[np.ndarray, "state action"]:

@@ -18,7 +18,6 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.cells import TOO_LARGE, Domain, classes, unnamed_ending
-from bayes_irl.rewards.factored import Rewards, Support
 from bayes_irl.rewards.formulas import (
     Arguments,
     ParametricTerm,
@@ -27,7 +26,7 @@ from bayes_irl.rewards.formulas import (
     checked,
     compile_formula,
 )
-from bayes_irl.rewards.task import make_task
+from bayes_irl.rewards.task import Rewards, Support, make_task
 
 
 def parametric_terms(

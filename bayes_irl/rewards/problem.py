@@ -1,6 +1,6 @@
 """A user's question, checked and turned into the planner's terms."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,15 +8,83 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from bayes_irl._util.arguments import number, whole_number
+from bayes_irl._util.arguments import choice, number, whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_limit
-from bayes_irl.data.space import Space
+from bayes_irl.data.counts import Space
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.batch import tabulate
-from bayes_irl.rewards.factored import Support
-from bayes_irl.rewards.objectives import Entropy, Objective, check_objective, shortfall
-from bayes_irl.rewards.task import make_task, settle, without_offset
+from bayes_irl.rewards.task import Support, make_task, settle, without_offset
+
+Numbers = Float[np.ndarray, "*batch"]
+
+
+@dataclass(frozen=True)
+class Entropy:
+    """The objective of an expert who also earns `temperature` times its policy's entropy."""
+
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        number(self.temperature, "temperature", strict=True)
+
+
+Objective = str | Entropy
+
+
+def check_objective(objective: Any) -> Objective:
+    if isinstance(objective, Entropy):
+        return objective
+    if isinstance(objective, str) and objective == "entropy":
+        raise InputError("For the entropy objective, pass objective=Entropy(temperature=1.0).")
+    return choice(objective, "objective", ("return", "ratio"))
+
+
+def is_pair(value: Any) -> bool:
+    """Whether this is a sequence of two single things."""
+    two = np.iterable(value) and isinstance(value, Sized) and len(value) == 2
+    return bool(two) and np.array(value, object).shape == (2,)
+
+
+def check_suboptimality(value: Any) -> tuple[float, float]:
+    if not is_pair(value):
+        raise InputError(f"suboptimality must be a pair (least, most), not {value!r}.")
+    least, most = value
+    low = number(least, "the least suboptimality")
+    high = np.inf if most == np.inf else number(most, "the most suboptimality", least=low)
+    return low, high
+
+
+def shortfall(
+    objective: Objective, optimal: Numbers, expert: Numbers, *, unknown: float = np.inf
+) -> Numbers:
+    """J* - J^expert, or 1 - J^expert / J*. Where both are infinite, it is `unknown`."""
+    with np.errstate(all="ignore"):
+        gap = optimal - expert
+        if objective == "ratio":
+            gap = np.where(optimal > 0, 1 - np.maximum(expert, 0) / optimal, np.minimum(gap, 0))
+    return np.where(np.isnan(gap), unknown, gap)
+
+
+def least_noncompatibility(least: Numbers, most: Numbers, allowed: tuple[float, float]) -> Numbers:
+    """The least C of a shortfall in [least, most] (Lazzati et al. 2025, Proposition 6.2).
+
+    No shortfall is below 0, so an estimate that is counts as 0.
+    """
+    low, high = allowed
+    above = least - high if high < np.inf else 0
+    return np.maximum(np.maximum(low - np.maximum(most, 0), above), 0)
+
+
+def most_noncompatibility(least: Numbers, most: Numbers, allowed: tuple[float, float]) -> Numbers:
+    return least_noncompatibility(most, least, allowed)
+
+
+def in_units(value: Numbers, unit: Numbers) -> Numbers:
+    """value / unit, where 0 stays 0 and infinity stays infinite, whatever the unit."""
+    with np.errstate(all="ignore"):
+        return np.where((value == 0) | np.isinf(value), value, value / unit)
+
 
 _LARGEST_DISCOUNT = 0.999999  # short of 1; beyond it float64 cannot tell the actions apart
 _LARGEST_REWARD = 1e100  # so that sums and squares stay finite

@@ -12,10 +12,9 @@ import xarray as xr
 from jaxtyping import Float, Int
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.data.frames import Table
-from bayes_irl.data.headers import places
 from bayes_irl.data.labels import levels, plain_labels
 from bayes_irl.data.read import columns as reading
+from bayes_irl.data.read.cells import Table, places
 from bayes_irl.data.read.tables import read_table
 from bayes_irl.rewards.cells import Cells, Domain, Term, classes, unnamed_ending
 

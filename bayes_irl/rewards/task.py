@@ -1,14 +1,46 @@
-"""The planner's `Task`, built and read in NumPy."""
+"""The planner's `Task`, built and read in NumPy, and what logged episodes earned in it.
+
+A table over (state, action, outcome) has S x A x S cells. Pairs whose rows agree, up to a
+constant for rewards, share a *group*, so the usual problem needs one row and not S x A of them.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
 
-from bayes_irl._util.aligned import aligned_copy
+from bayes_irl._util.compiled import aligned_copy
+from bayes_irl.data.counts import Space, first_rows
+from bayes_irl.data.log import Log, has_outcome
 from bayes_irl.planning.noise import noise_at
 from bayes_irl.planning.task import ALMOST_ONE, Task
-from bayes_irl.rewards.factored import Rewards, Support, pair_rewards
+
+
+class Rewards(NamedTuple):
+    """r(h, s, a, o) = pair[h, s, a] + arrival[h, group[s, a], o], for a batch of rewards.
+
+    The stage axis of each array has length 1 unless that array depends on the stage.
+    """
+
+    pair: Float[np.ndarray, "#stage state action reward"]
+    arrival: Float[np.ndarray, "#stage group outcome reward"]
+    group: Int[np.ndarray, "state action"]
+
+
+class Support(NamedTuple):
+    """Pair (s, a) may have outcome o where mask[group[s, a], o]."""
+
+    mask: Bool[np.ndarray, "group outcome"]
+    group: Int[np.ndarray, "state action"]
+
+
+def pair_rewards(table: Float[np.ndarray, "state action reward"], outcomes: int) -> Rewards:
+    """Rewards that depend on the state and the action alone."""
+    arrival = np.zeros((1, 1, outcomes, table.shape[-1]))
+    return Rewards(np.array(table, float)[None], arrival, np.zeros(table.shape[:2], int))
+
 
 ENDLESS = 1e6
 """With discount 1 and no horizon, a value over this many times the largest reward is infinite."""
@@ -108,3 +140,47 @@ def settle(task: Task, returns: Float[np.ndarray, "*batch reward"]) -> np.ndarra
     if not task.undiscounted:
         return returns
     return np.where(abs(returns) > ENDLESS * task.size, np.copysign(np.inf, returns), returns)
+
+
+class Episodes(NamedTuple):
+    """Each episode's unbroken beginning, as far as the horizon."""
+
+    returns: Float[np.ndarray, "episode reward"]
+    length: Int[np.ndarray, " episode"]  # the transitions counted in `returns`
+    ended: Bool[np.ndarray, " episode"]
+    whole: Bool[np.ndarray, "episode reward"]  # whether `returns` is all that there was to earn
+
+
+def episodes(log: Log, space: Space, task: Task) -> Episodes:
+    first = first_rows(log)
+    episode = np.repeat(np.arange(len(first)), np.diff(first, append=len(log)))
+    position, known = np.arange(len(log)) - first[episode], has_outcome(log)
+    unknown = np.cumsum(~known) - ~known
+    unbroken = (log.stage == position) & (unknown == unknown[first][episode])
+    unbroken &= log.stage < (task.horizon or np.inf)
+    # The last decision of all needs no outcome, unless the reward depends on it.
+    closing = unbroken & ~known & (log.stage + 1 == task.horizon)
+    counted = unbroken & known
+
+    def total(table: np.ndarray, rows: np.ndarray, *index: np.ndarray) -> np.ndarray:
+        stage = log.stage[rows]
+        cell = np.ravel_multi_index(
+            (np.minimum(stage, len(table) - 1), *(axis[rows] for axis in index)), table.shape[:-1]
+        )
+        flat = table.reshape(-1, table.shape[-1])
+        weight = (1.0 if task.undiscounted else task.discount) ** stage
+        return sparse.csr_array((weight, (episode[rows], cell)), (len(first), len(flat))) @ flat
+
+    def count(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(episode[rows], minlength=len(first))
+
+    group, outcome = (
+        task.group[log.action, log.state],
+        space.outcome(log.next_state, log.terminated),
+    )
+    returns = total(task.pair, counted, log.action, log.state)
+    returns += total(task.arrival, counted, group, outcome)
+    closed = (count(closing) > 0)[:, None] & ~task.arrival[-1].any(axis=(0, 1))
+    returns += np.where(closed, total(task.pair, closing, log.action, log.state), 0)
+    length, ended = count(counted), count(counted & log.terminated) > 0
+    return Episodes(returns, length, ended, (ended | (length == task.horizon))[:, None] | closed)

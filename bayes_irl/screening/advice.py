@@ -18,9 +18,8 @@ from bayes_irl.data.counts import count_transitions
 from bayes_irl.data.log import Log, concatenate
 from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.planning.host import BEST, OPTIMAL, WORST, plan, policy_return
-from bayes_irl.results.advice import Advice
-from bayes_irl.results.explanation import pair_frame
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.followups import Advice, pair_frame
+from bayes_irl.results.record import Settings
 from bayes_irl.results.verdicts import (
     Shortfalls,
     epsilons,
@@ -29,9 +28,9 @@ from bayes_irl.results.verdicts import (
     verdicts,
 )
 from bayes_irl.screening.draws import Job
+from bayes_irl.screening.exact import Scale
 from bayes_irl.screening.inputs import Inputs, few_draws
 from bayes_irl.screening.replicates import LogSimulator
-from bayes_irl.screening.scale import Scale
 from bayes_irl.screening.shortfalls import Findings, find_shortfalls
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import Span

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from bayes_irl._util.arguments import numbers, whole_number
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_limit, check_memory
-from bayes_irl._util.progress import check_progress, progress_bar
+from bayes_irl._util.threads import check_progress, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted, Joint
 from bayes_irl.dynamics.known import MDP
@@ -24,10 +24,10 @@ from bayes_irl.dynamics.model import DirichletModel, fit_model, model_of
 from bayes_irl.planning.host import converged, uniform_policy
 from bayes_irl.planning.planner import plan, policy_return
 from bayes_irl.planning.task import Task
-from bayes_irl.results.calibration import Calibration, slack_of
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.followups import Calibration, slack_of
+from bayes_irl.results.record import Settings
 from bayes_irl.results.verdicts import epsilons, guarded_draws, make_table, p_smaller
-from bayes_irl.rewards.objectives import in_units, least_noncompatibility
+from bayes_irl.rewards.problem import in_units, least_noncompatibility
 from bayes_irl.screening.exact import noncompatibility
 from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
 from bayes_irl.screening.replicates import LogSimulator

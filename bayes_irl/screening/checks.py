@@ -19,17 +19,16 @@ from bayes_irl.data.read.bins import rebinned
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
 from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.dynamics.model import model_of
-from bayes_irl.results.checks import notable
 from bayes_irl.results.verdicts import (
     difference,
     guarded_interval,
     noncompatibility_span,
+    notable,
     settled_interval,
     verdicts,
 )
 from bayes_irl.rewards.families import Linear
-from bayes_irl.rewards.objectives import least_noncompatibility
-from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.rewards.problem import RewardProblem, least_noncompatibility
 from bayes_irl.screening.exact import shortfall_in
 from bayes_irl.screening.frequentist import plug_in
 from bayes_irl.screening.heterogeneity import Mixing

@@ -17,10 +17,8 @@ import xarray as xr
 from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl._util.checks import Check
 from bayes_irl._util.errors import InputError
-from bayes_irl.results.assembly import assemble
-from bayes_irl.results.record import record_of
-from bayes_irl.results.result import Result, source_of
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.record import Settings, record_of
+from bayes_irl.results.result import Result, assemble, source_of
 from bayes_irl.results.verdicts import (
     Shortfalls,
     epsilons,
@@ -29,7 +27,7 @@ from bayes_irl.results.verdicts import (
     reward_coordinate,
     vacuous,
 )
-from bayes_irl.rewards.objectives import Entropy
+from bayes_irl.rewards.problem import Entropy
 from bayes_irl.uncertainty.intervals import PerDraw, Span
 
 _RECHECKED = ("monte carlo", "agreement")  # about the table's numbers, and so made afresh

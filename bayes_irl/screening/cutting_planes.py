@@ -19,7 +19,7 @@ from scipy.optimize import linprog, nnls
 from scipy.spatial import KDTree
 from scipy.stats import qmc
 
-from bayes_irl.rewards.objectives import in_units
+from bayes_irl.rewards.problem import in_units
 
 Points = Float[np.ndarray, "point axis"]
 PerPoint = Float[np.ndarray, " point"]

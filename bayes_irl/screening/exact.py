@@ -1,23 +1,55 @@
-"""Noncompatibility in one model: a known `MDP`, or a draw from the posterior."""
+"""Noncompatibility in one model, a known `MDP` or a draw, and the scale in which it is given."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from bayes_irl._util.arguments import choice
 from bayes_irl._util.errors import InputError
 from bayes_irl.dynamics.joint import Draw
 from bayes_irl.dynamics.known import MDP, arrays_of, check_stages, known_kernel, staged_policy
-from bayes_irl.planning.host import Strategy, plan, policy_return
+from bayes_irl.planning.host import Strategy, plan, policy_return, uniform_policy
+from bayes_irl.planning.kernel import Kernel
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.masks import legal_mask, support_of
-from bayes_irl.rewards.objectives import Objective, check_suboptimality, least_noncompatibility
-from bayes_irl.rewards.problem import RewardProblem, pose, refuse_unbounded
-from bayes_irl.screening.scale import find_scale
+from bayes_irl.rewards.problem import (
+    Objective,
+    RewardProblem,
+    check_suboptimality,
+    in_units,
+    least_noncompatibility,
+    pose,
+    refuse_rewards,
+    refuse_unbounded,
+)
 from bayes_irl.uncertainty.intervals import PerReward
 from bayes_irl.uncertainty.options import Options
+
+
+class Scale(NamedTuple):
+    unit: Float[np.ndarray, " reward"]
+    relative: bool
+
+    def of(self, shortfall: Float[np.ndarray, "*batch reward"]) -> np.ndarray:
+        return in_units(shortfall, self.unit) if self.relative else shortfall
+
+
+def find_scale(
+    problem: RewardProblem,
+    optimum: Task,
+    kernel: Kernel,
+    start: Float[np.ndarray, " state"],
+    scale: str,
+) -> Scale:
+    """`optimum` is the problem's task, perhaps with fewer actions allowed."""
+    uniform = policy_return(problem.task, kernel, uniform_policy(optimum).policy, start)
+    unit = problem.shortfall(start @ plan(optimum, kernel)[0], uniform)
+    fault = 'has no finite unit: random play may never end. Use scale="absolute", or a horizon.'
+    refuse_rewards(problem, np.isinf(unit) & (scale == "relative"), fault)
+    return Scale(unit, scale == "relative")
 
 
 def shortfall_in(model: Draw, problem: RewardProblem, optimum: Task) -> PerReward:

@@ -25,13 +25,12 @@ from bayes_irl.planning.host import (
     state_occupancy,
 )
 from bayes_irl.planning.task import Task
-from bayes_irl.results.settings import describe_model
-from bayes_irl.rewards.objectives import in_units
-from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.results.record import describe_model
+from bayes_irl.rewards.problem import RewardProblem, in_units
+from bayes_irl.screening.exact import Scale
 from bayes_irl.screening.frequentist import PlugIn, hidden_by_rounding
 from bayes_irl.screening.guard import Guard
 from bayes_irl.screening.inputs import Inputs
-from bayes_irl.screening.scale import Scale
 from bayes_irl.screening.shortfalls import Findings, is_steady
 
 PerPair = Float[np.ndarray, "state action reward"]

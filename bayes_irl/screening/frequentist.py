@@ -13,10 +13,10 @@ from bayes_irl.dynamics.model import model_of
 from bayes_irl.planning.host import BEST, OPTIMAL, WORST, plan
 from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import vacuous
-from bayes_irl.rewards.objectives import in_units
+from bayes_irl.rewards.problem import in_units
 from bayes_irl.rewards.task import restricted
+from bayes_irl.screening.exact import Scale, find_scale
 from bayes_irl.screening.inputs import Inputs, without_rules
-from bayes_irl.screening.scale import Scale, find_scale
 from bayes_irl.uncertainty.intervals import PerReward, Span
 
 

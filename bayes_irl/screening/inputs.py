@@ -21,12 +21,10 @@ from bayes_irl.dynamics.model import (
     model_of,
 )
 from bayes_irl.dynamics.rules.dynamics import Dynamics
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.record import Settings
 from bayes_irl.rewards.covariates import holding, states_for
-from bayes_irl.rewards.factored import Rewards
-from bayes_irl.rewards.objectives import Objective
-from bayes_irl.rewards.problem import RewardProblem, pose
-from bayes_irl.rewards.task import make_task
+from bayes_irl.rewards.problem import Objective, RewardProblem, pose
+from bayes_irl.rewards.task import Rewards, make_task
 from bayes_irl.rewards.unshown import find_unshown
 from bayes_irl.uncertainty.options import Options
 

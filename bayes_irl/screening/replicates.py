@@ -9,17 +9,15 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import cluster_ranks, count_starts
+from bayes_irl.data.counts import Space, cluster_ranks, count_starts
 from bayes_irl.data.log import UNKNOWN, Log, has_outcome, last_rows, take
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.dirichlet.policy import dirichlet_policy
 from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.dynamics.model import model_of
-from bayes_irl.dynamics.predictive import cut_offs, simulate
-from bayes_irl.dynamics.recounts import REPLICATES
+from bayes_irl.dynamics.predictive import REPLICATES, cut_offs, simulate
 from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import reward_coordinate
-from bayes_irl.rewards.returns import Episodes, episodes
+from bayes_irl.rewards.task import Episodes, episodes
 from bayes_irl.screening.inputs import Inputs
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerReward

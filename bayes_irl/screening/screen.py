@@ -12,22 +12,19 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.checks import Check
-from bayes_irl._util.progress import check_progress
-from bayes_irl._util.threads import side_by_side
+from bayes_irl._util.threads import check_progress, side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.likelihood import PersonLikelihood
 from bayes_irl.dynamics.model import model_of
-from bayes_irl.dynamics.recounts import predictive_groups
-from bayes_irl.results.advice import Advice
-from bayes_irl.results.assembly import assemble
-from bayes_irl.results.calibration import Calibration
-from bayes_irl.results.result import Result
-from bayes_irl.results.settings import Settings
+from bayes_irl.dynamics.predictive import predictive_groups
+from bayes_irl.results.followups import Advice, Calibration
+from bayes_irl.results.record import Settings
+from bayes_irl.results.result import Result, assemble
 from bayes_irl.results.verdicts import Shortfalls
 from bayes_irl.rewards.families import parameters_of
-from bayes_irl.rewards.objectives import Objective
+from bayes_irl.rewards.problem import Objective
 from bayes_irl.screening.advice import Goal, advise
 from bayes_irl.screening.calibration import calibrate_fitted
 from bayes_irl.screening.checks import check_bins, check_screen

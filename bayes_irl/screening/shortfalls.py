@@ -15,9 +15,9 @@ from bayes_irl.dynamics.model import fit_model, model_of
 from bayes_irl.planning.host import plan, policy_return
 from bayes_irl.planning.task import Task
 from bayes_irl.results.verdicts import Shortfalls, vacuous
-from bayes_irl.rewards.objectives import in_units
-from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.rewards.problem import RewardProblem, in_units
 from bayes_irl.screening.draws import Drawn, Job, run_draws
+from bayes_irl.screening.exact import Scale, find_scale
 from bayes_irl.screening.frequentist import (
     PlugIn,
     certified_ranges,
@@ -29,7 +29,6 @@ from bayes_irl.screening.frequentist import (
 from bayes_irl.screening.guard import entropy_bias, guard_ends, likely_luck, make_guard
 from bayes_irl.screening.heterogeneity import Mixing, find_mixing
 from bayes_irl.screening.inputs import Inputs
-from bayes_irl.screening.scale import Scale, find_scale
 from bayes_irl.screening.witness import Witness, find_witness
 from bayes_irl.uncertainty.intervals import PerReward, Span, guard_rounds, guard_stride
 from bayes_irl.uncertainty.rows import Recorded

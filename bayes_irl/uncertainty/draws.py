@@ -29,8 +29,7 @@ from jaxtyping import UInt32
 
 from bayes_irl._util.compiled import Effort, compiled, compiled_quickly, our_modes
 from bayes_irl._util.limits import check_memory, device_memory
-from bayes_irl._util.progress import progress_bar
-from bayes_irl._util.threads import one_blas_thread, threads
+from bayes_irl._util.threads import one_blas_thread, progress_bar, threads
 
 _MOST_IN_BATCH = 64
 _BATCH_BYTES = 1 << 24  # of a batch's results

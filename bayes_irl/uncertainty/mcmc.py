@@ -20,8 +20,7 @@ from numpyro.infer import MCMC, NUTS
 from bayes_irl._util.arviz_data import CHAINS, arviz_module
 from bayes_irl._util.checks import Check, within
 from bayes_irl._util.compiled import our_modes
-from bayes_irl._util.progress import progress_bar
-from bayes_irl._util.threads import threads
+from bayes_irl._util.threads import progress_bar, threads
 
 SHORTEST_CHAIN = 250
 """Shorter chains cannot be diagnosed, so fewer draws are taken by thinning these."""

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from bayes_irl.dynamics.dirichlet import folds
-from bayes_irl.dynamics.dirichlet.censoring import CensoredRows, Censoring
+from bayes_irl.dynamics.dirichlet.folds import CensoredRows, Censoring
 from bayes_irl.uncertainty.rows import DirichletRows
 
 ALPHA, ROW = np.array([2.0, 3.0, 4.0, 1.0, 1.0]), np.array([0, 0, 0, 1, 1])

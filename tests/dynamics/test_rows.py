@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayes_irl.uncertainty.gamma import BLOCK, erf_inv, log_gamma
-from bayes_irl.uncertainty.rows import DirichletRows
+from bayes_irl.uncertainty.rows import BLOCK, DirichletRows, erf_inv, log_gamma
 
 LEVEL = 1e-3
 ALPHA, ROW = np.array([2, 0.3, 5, 0, 0.02, 0.03]), np.array([0, 0, 0, 0, 4, 4])

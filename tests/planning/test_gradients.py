@@ -11,8 +11,7 @@ from bayes_irl.data.counts import Entries
 from bayes_irl.dynamics.layout import lay_out
 from bayes_irl.planning.noise import Logit, NoNoise
 from bayes_irl.planning.planner import BEST, OPTIMAL, log_policy, occupancy, plan, policy_return
-from bayes_irl.rewards.factored import Rewards, Support
-from bayes_irl.rewards.task import make_task
+from bayes_irl.rewards.task import Rewards, Support, make_task
 
 A = 2
 DENSE, SPARSE, LARGE = 4, 110, 1501  # states

@@ -11,8 +11,7 @@ from bayes_irl._util.compiled import our_modes
 from bayes_irl.dynamics.layout import dense_kernel
 from bayes_irl.planning.host import BEST, WORST, Strategy, optimal_policy, plan
 from bayes_irl.planning.planner import action_values
-from bayes_irl.rewards.factored import Rewards, Support
-from bayes_irl.rewards.task import make_task, plain_task, settle
+from bayes_irl.rewards.task import Rewards, Support, make_task, plain_task, settle
 
 S, A, R = 3, 2, 2
 seeds = st.integers(0, 2**32)

@@ -16,8 +16,7 @@ from bayes_irl.data.counts import Entries
 from bayes_irl.dynamics.layout import dense_kernel, kernel_of, lay_out
 from bayes_irl.planning import newton, planner, sweeps
 from bayes_irl.planning.host import BEST, OPTIMAL, WORST, Strategy, occupancy, plan, policy_return
-from bayes_irl.rewards.factored import Rewards, Support
-from bayes_irl.rewards.task import make_task, plain_task
+from bayes_irl.rewards.task import Rewards, Support, make_task, plain_task
 
 A = 2
 LARGE = 1600

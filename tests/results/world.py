@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_irl.results.assembly import assemble
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.record import Settings
+from bayes_irl.results.result import assemble
 from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.uncertainty.intervals import Span
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayes_irl.data.space import Space
+from bayes_irl.data.counts import Space
 
 
 def _index(labels, name):

@@ -9,8 +9,8 @@ from scipy import stats
 from small import assert_one_answer, screened, simulated
 
 import bayes_irl as birl
-from bayes_irl.results.assembly import assemble
-from bayes_irl.results.settings import Settings
+from bayes_irl.results.record import Settings
+from bayes_irl.results.result import assemble
 from bayes_irl.results.verdicts import Shortfalls, vacuous
 from bayes_irl.uncertainty.intervals import Span
 

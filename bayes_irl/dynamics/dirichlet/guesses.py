@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from bayes_irl.data.counts import TransitionCounts
+from bayes_irl.data.counts import Space, TransitionCounts
 from bayes_irl.data.labels import levels, sort_labels
-from bayes_irl.data.space import Space
 
 GUESSES = 4
 _SHORTLIST = 16

@@ -19,10 +19,10 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_memory
+from bayes_irl.data.counts import Space
 from bayes_irl.data.formula import Formula, describe
 from bayes_irl.data.labels import label_index
 from bayes_irl.data.log import UNKNOWN
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.rules.dynamics import Dynamics
 from bayes_irl.rewards.cells import columns_of
 

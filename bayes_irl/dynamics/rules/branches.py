@@ -15,10 +15,9 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from bayes_irl._util.errors import InputError
-from bayes_irl.data.counts import Entries, count_starts
+from bayes_irl.data.counts import Entries, Space, count_starts
 from bayes_irl.data.labels import label_index, sort_labels
 from bayes_irl.data.log import UNKNOWN, Log, with_states
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.layout import lay_out
 from bayes_irl.dynamics.rules.applied import Codes, Factor, Rules
 from bayes_irl.dynamics.rules.dynamics import Dynamics

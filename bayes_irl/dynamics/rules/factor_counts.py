@@ -15,8 +15,8 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from bayes_irl._util.limits import check_memory
+from bayes_irl.data.counts import Space
 from bayes_irl.data.log import Log, has_outcome, went_on
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.dirichlet.guesses import SparseVector
 from bayes_irl.dynamics.rules.applied import FEWER_BRANCHES
 from bayes_irl.dynamics.rules.branches import Branches

@@ -11,9 +11,9 @@ from jaxtyping import Float, Int
 
 from bayes_irl._util.arviz_data import by_chain
 from bayes_irl._util.checks import Check, within
+from bayes_irl.data.counts import Space
 from bayes_irl.data.labels import label_index, sort_labels
 from bayes_irl.data.log import Log
-from bayes_irl.data.space import Space
 from bayes_irl.dynamics.evidence import Evidence, coordinate
 from bayes_irl.dynamics.joint import Fitted, Keyed, bad_fit
 from bayes_irl.dynamics.rules.applied import Factor
