@@ -37,7 +37,7 @@ def main(levels=20, buses=40, months=60, draws=1000):
         "shared steps": SHARED_STEPS,
     }
     fits = {name: birl.fit(log, model=model, draws=draws) for name, model in models.items()}
-    ranking = az.compare({name: fit.idata for name, fit in fits.items()})
+    ranking = az.compare({name: fit.loo() for name, fit in fits.items()})
     print(ranking.iloc[:, :4], "\n")
     print(az.summary(fits["shared steps"].idata, var_names="step_chance", kind="stats"), "\n")
 

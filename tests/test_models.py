@@ -164,7 +164,9 @@ def test_the_bus_figures_under_rusts_dynamics(buses):
 
 def test_entropy_puts_rust_ahead_of_cheap(buses):
     options = {"discount": 0.9999, "threshold": 1500, "objective": birl.Entropy(), "draws": 100}
-    assert birl.screen(buses, BUS_REWARDS, **options).compare("rust", "cheap") > 0.95
+    result = birl.screen(buses, BUS_REWARDS, **options)
+    rust, cheap = (result.idata.posterior["plain"].sel(reward=x) for x in ("rust", "cheap"))
+    assert (rust < cheap).mean() > 0.95 and result.compare("rust", "cheap") > 0.5
 
 
 def joint_log_likelihood(program, point):

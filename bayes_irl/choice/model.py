@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from bayes_irl._util.compiled import AnyArray
+from bayes_irl._util.compiled import AnyArray, our_modes
 from bayes_irl.choice.agent import Agent, each
 from bayes_irl.choice.noise import matched_to_logit, noise_of
 from bayes_irl.choice.panel import Panel
@@ -74,8 +74,9 @@ class ChoiceModel:
 
     @property
     def first_guesses(self) -> np.ndarray:
-        point = jax.ShapeDtypeStruct(self.priors.low.shape, float)
-        nodes = len(jax.eval_shape(lambda own, x: own.planned(x).y, self.population, point))
+        with our_modes():
+            point = jax.ShapeDtypeStruct(self.priors.low.shape, float)
+            nodes = len(jax.eval_shape(lambda own, x: own.planned(x).y, self.population, point))
         return np.repeat(self.agent.first_guess[None], nodes, axis=0)
 
     def utilities(

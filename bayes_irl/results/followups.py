@@ -13,7 +13,7 @@ from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize
 from bayes_irl.data.labels import levels, sort_labels
 from bayes_irl.results.record import Settings
-from bayes_irl.results.rendering import Block, Shown, Table
+from bayes_irl.results.rendering import Block, Shown, Tabular
 from bayes_irl.results.verdicts import difference
 
 _SHOWN = 5
@@ -61,7 +61,7 @@ class Explanation(Shown):
         for title, rows in parts.items():
             if len(rows):
                 yield f"{title} ({min(_SHOWN, len(rows))} of {len(rows):,}):"
-                yield Table(rows.head(_SHOWN))
+                yield Tabular(rows.head(_SHOWN))
 
 
 def pair_frame(
@@ -147,7 +147,7 @@ class Advice(Shown):
     message: str
 
     def _blocks(self) -> list[Block]:
-        return [self.message, Table(self.pairs.head(10))] if len(self.pairs) else [self.message]
+        return [self.message, Tabular(self.pairs.head(10))] if len(self.pairs) else [self.message]
 
 
 _ROUNDING = 1e-9
@@ -214,4 +214,4 @@ class Calibration(Shown):
     def _blocks(self) -> list[Block]:
         sizes = self.runs["repeat"].nunique(), self.runs["reward"].nunique()
         shown = self.summary().dropna(axis=1, how="all")
-        return [Table(shown), _LEGEND.format(*sizes, self.settings.delta)]
+        return [Tabular(shown), _LEGEND.format(*sizes, self.settings.delta)]

@@ -67,9 +67,6 @@ class Tabular:
         ]
 
 
-Table = Tabular
-
-
 @dataclass
 class Notes:
     sentences: Sequence[str]

@@ -21,7 +21,7 @@ from bayes_irl.results.rendering import (
     Notes,
     Pairs,
     Plot,
-    Table,
+    Tabular,
     Text,
     as_page,
     caution,
@@ -213,7 +213,7 @@ def blocks(result: Result) -> list[Block]:
         under.append("Undecided means that the logs allow either answer.")
     legend = " ".join([*under, _next_step(result)])
     failed = failed_names(result.checks)
-    return [headline(result), Table(rows), legend, failed, Notes(_few_notes(result))]
+    return [headline(result), Tabular(rows), legend, failed, Notes(_few_notes(result))]
 
 
 def report(result: Result, path: str | os.PathLike[str] | None = None) -> str:
@@ -234,7 +234,7 @@ def _report(result: Result) -> Iterator[Block]:
     legend = f"{definition(settings)} Lower and upper are the ends of an interval for C."
     if len(rows) > _ROWS_IN_VIEW:
         legend += f" The table scrolls through all {len(rows):,} rewards, least C first."
-    yield from section("The numbers", legend, Table(rows.sort_values("estimate", kind="stable")))
+    yield from section("The numbers", legend, Tabular(rows.sort_values("estimate", kind="stable")))
     for title, caption, *figures in _plots(result):
         yield from section(title, caption, *(Plot(made, title) for made in figures))
     yield from section("Warnings", Notes([*_grouped_notes(result).values()] or ["There are none."]))
@@ -246,8 +246,8 @@ def _report(result: Result) -> Iterator[Block]:
         yield Folded("The rewards' formulas", [Pairs(formulas)], len(formulas) <= _ROWS_IN_VIEW)
     seeds = result.checks.query("check == 'monte carlo'").set_index("reward")
     error = "The end that is nearest to deciding, and the range in which other seeds would put it."
-    yield Folded("Monte Carlo error", [error, Table(seeds[["value", "low", "high"]])])
-    yield Folded("Every column of the table", [Table(result.table)])
+    yield Folded("Monte Carlo error", [error, Tabular(seeds[["value", "low", "high"]])])
+    yield Folded("Every column of the table", [Tabular(result.table)])
     thresholds = (
         "If CATY errs by at most epsilon, the strict threshold accepts no incompatible reward, and "
         "the lenient one rejects no compatible one."
