@@ -61,7 +61,7 @@ def elpd_data(left_out: xr.DataArray, within: float, pareto_k: Any = 0.0) -> Any
     """
     pareto_k = xr.zeros_like(left_out) + pareto_k
     count, total = left_out.size, float(left_out.sum())
-    shared = {
+    shared: dict[str, Any] = {
         "se": float(np.sqrt(count * left_out.var())),
         "n_data_points": count,
         "warning": False,

@@ -130,7 +130,9 @@ class Agent:
             pair = task.pair + reward.swapaxes(0, 1)[..., None]
             full = replace(task, pair=pair, size=size, allowed=legal[None, :, 0])
             if sampled is not None:
-                full = replace(full, noise=Averaged(task.noise, sampled[0], sampled[1], weight))
+                full = replace(
+                    full, noise=Averaged(task.noise, sampled[0], sampled[1], jnp.asarray(weight))
+                )
             found = planner.plan(full, kernel, guess=start, every_stage=True)
             return planner.action_values(task, kernel, found), found[:1]
 

@@ -63,12 +63,12 @@ def embedded(points: Points, wider: ChoiceModel) -> Points:
 def _noiseless(wide: Estimate, probability: np.ndarray) -> bool:
     """Whether most departures from the best action are slips, and slips alone fit as well."""
     model = wide.surface.model
-    counts, best = model.panel.totals(probability.shape[1]), probability.argmax(axis=0)
-    visits, legal = counts.sum(axis=0), model.situations.legal[..., 0].sum(axis=0)
+    counts, best = model.panel.counts, probability.argmax(axis=0)
+    visits, legal = counts.sum(axis=0), model.situations.legal[:, model.panel.moment, 0].sum(axis=0)
     slips = expit(wide.point[-2]) * (visits * (1 - 1 / legal)).sum()
     departures = (visits * (1 - probability.max(axis=0))).sum()
 
-    missed = visits - counts[best, np.arange(len(best))]
+    missed = visits - np.take_along_axis(counts, best[None], axis=0)[0]
     shown = np.array([missed.sum(), (visits - missed)[legal > 1].sum()])
     slips_alone = xlogy(shown, shown / shown.sum()).sum() - xlogy(missed, legal - 1).sum()
     gain = xlogy(counts, probability).sum() - slips_alone

@@ -262,12 +262,12 @@ def _with_estimate(file: xr.DataTree, suboptimality: tuple[float, float]) -> xr.
 
 def _guard_the_draws(file: xr.DataTree, settings: Settings) -> None:
     """In version 1, `noncompatibility` held the plain draws, and `p_compatible` came from them."""
-    plain, table = file["posterior"]["noncompatibility"], file["table"]
+    plain, table = file.children["posterior"].dataset["noncompatibility"], file.children["table"]
     guard = Span(*(file["guard"][end].to_numpy() for end in ("floor", "ceiling")))
     drawn = guarded_draws(guard, table, settings, np.concatenate(plain.to_numpy()))
     file["posterior/plain"] = plain
     file["posterior/noncompatibility"] = plain.copy(data=drawn.reshape(plain.shape))
-    table["p_compatible"] = table["p_compatible"].copy(data=(drawn <= settings.threshold).mean(0))
+    table["p_compatible"] = "reward", (drawn <= settings.threshold).mean(axis=0)
 
 
 def _inference_from_version_1(plain: Json, file: xr.DataTree) -> Json:

@@ -247,8 +247,8 @@ def fit_program(
         for group, values in (("posterior", drawn), ("prior", beforehand))
         if values is not None
     ]
-    densities = {name.replace("/", "."): ((), own) for name, own in densities.items()}
-    groups.append(("log_prior", by_chain(densities, {})))
+    named = {name.replace("/", "."): ((), own) for name, own in densities.items()}
+    groups.append(("log_prior", by_chain(named, {})))
     if statistics:
         groups.append(("sample_stats", by_chain({k: ((), v) for k, v in statistics.items()}, {})))
     prior = None
