@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -247,7 +248,7 @@ def fit_program(
         for group, values in (("posterior", drawn), ("prior", beforehand))
         if values is not None
     ]
-    named = {name.replace("/", "."): ((), own) for name, own in densities.items()}
+    named: dict[str, Any] = {name.replace("/", "."): ((), own) for name, own in densities.items()}
     groups.append(("log_prior", by_chain(named, {})))
     if statistics:
         groups.append(("sample_stats", by_chain({k: ((), v) for k, v in statistics.items()}, {})))
