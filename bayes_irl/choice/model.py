@@ -25,6 +25,8 @@ from bayes_irl.planning.kernel import Kernel
 
 Guesses = Float[AnyArray, "#node #context 1 state 1"]
 
+_LARGEST_UTILITY = 1e12
+
 
 class Mixture(NamedTuple):
     """The people that a point describes. `slip` and `shape` are None for logit experts."""
@@ -89,12 +91,15 @@ class ChoiceModel:
 
         nodes = people.theta * people.factor, guesses
         found, guesses = each(of_node, nodes, solves=self.agent.solves)
-        return found[..., 0], guesses
+        # Past this size rounding breaks the sum of the probabilities, which a search feeds on.
+        top = jnp.where(self.situations.legal, found, -jnp.inf).max(axis=1)
+        lost = jnp.isfinite(top) & (abs(top) > _LARGEST_UTILITY)
+        return jnp.where(lost[:, None], jnp.nan, found)[..., 0], guesses
 
     def evaluate(
         self, point: Point, kernel: Kernel | None, guesses: Guesses
     ) -> tuple[Pooled, Guesses]:
-        """NaN stands for a reward that is not finite, or for a plan that did not converge."""
+        """NaN stands for a reward that is too large, or for a plan that did not converge."""
         utilities, guesses = self.utilities(point, kernel, guesses)
         people = self.mixture(point)
         noisy = partial(log_prob, slip=people.slip, shape=people.shape)

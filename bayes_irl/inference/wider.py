@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import expit, xlogy
+from scipy.special import expit
 
 from bayes_irl.choice.model import ChoiceModel
 from bayes_irl.choice.population import Types
@@ -21,7 +21,7 @@ from bayes_irl.inference.problem import ChoiceProblem
 _FACTOR_SD, _ODDS_SD = 0.5, 0.7
 _SLIP, _SLIP_SD, _NO_SLIP = -5.0, 3.0, -40.0  # logits
 _SHAPE_SD = 0.3
-_NEAR, _NOISE_SHOWN = 3.0, 10.0  # nats
+_NEAR = 3.0  # nats
 _LEAST_SLIPS = 5  # decisions
 
 
@@ -61,18 +61,15 @@ def embedded(points: Points, wider: ChoiceModel) -> Points:
 
 
 def _noiseless(wide: Estimate, probability: np.ndarray) -> bool:
-    """Whether most departures from the best action are slips, and slips alone fit as well."""
-    model = wide.surface.model
-    counts, best = model.panel.counts, probability.argmax(axis=0)
-    visits, legal = counts.sum(axis=0), model.situations.legal[:, model.panel.moment, 0].sum(axis=0)
-    slips = expit(wide.point[-2]) * (visits * (1 - 1 / legal)).sum()
+    """Whether the slips outnumber the departures from the best action that noise explains."""
+    panel = wide.surface.model.panel
+    visits, legal = (
+        panel.counts.sum(axis=0),
+        wide.surface.model.situations.legal[:, panel.moment, 0],
+    )
+    slips = expit(wide.point[-2]) * (visits * (1 - 1 / legal.sum(axis=0))).sum()
     departures = (visits * (1 - probability.max(axis=0))).sum()
-
-    missed = visits - np.take_along_axis(counts, best[None], axis=0)[0]
-    shown = np.array([missed.sum(), (visits - missed)[legal > 1].sum()])
-    slips_alone = xlogy(shown, shown / shown.sum()).sum() - xlogy(missed, legal - 1).sum()
-    gain = xlogy(counts, probability).sum() - slips_alone
-    return bool(slips > max(departures - slips, _LEAST_SLIPS) and gain < _NOISE_SHOWN)
+    return bool(slips > max(departures - slips, _LEAST_SLIPS))
 
 
 def wider_modes(problem: ChoiceProblem, maximum: Maximum, mode: Estimate) -> list[Estimate]:

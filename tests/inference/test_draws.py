@@ -102,6 +102,14 @@ def test_a_noiseless_expert_who_slips_gets_no_interval():
     assert table["note"].str.contains("no noise but random slips").all()
 
 
+def test_a_point_where_rounding_rules_has_no_likelihood():
+    """On the careers log, a search once found "probabilities" of 10²³ at such a point."""
+    cell = experts.cell("machine/logit")
+    mode = cell.inferred(cell.log(0), draws=0)._analysis.mode
+    found = mode.surface.evaluate(np.outer([1, 1e6, 1e20], mode.point)).log_likelihood.sum(axis=1)
+    assert found[1] < found[0] < 0 and np.isnan(found[2])
+
+
 def prize(gap):
     return replace(experts.cell("prize/logit"), world=experts.prize(gap))
 
