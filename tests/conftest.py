@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import import_module
 from importlib.metadata import version
@@ -12,6 +13,8 @@ QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=
 if version("jax").startswith("0.10."):
     QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", QUICK)
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # pytest's stacks are deep
+gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and a worker lives long
 
 settings.register_profile(
     "seeded",

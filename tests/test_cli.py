@@ -241,6 +241,7 @@ def demonstrated():
     return log, demo.screen_prices(log), demo.infer_prices(log)
 
 
+@pytest.mark.slow
 def test_the_demo_shows_both_jobs_beside_the_truth(run, monkeypatch, demonstrated):
     _, screened, inferred = demonstrated
     table, truth = screened.result.table, screened.truth

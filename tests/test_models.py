@@ -107,6 +107,7 @@ def test_colleagues_count_towards_the_common_policy():
     assert score == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_example_finds_the_steps():
     ranking, results, exact = compare_models.main(levels=3, buses=60, months=4, draws=100)
     assert set(ranking.index) == set(results)
@@ -128,6 +129,7 @@ def buses(read_buses):
     return read_buses()
 
 
+@pytest.mark.slow
 def test_rusts_own_counts_narrow_the_interval(buses, read_buses):
     program = partial(shared_steps.program, round_up=True)
     counts, chances = np.array([1682, 2555, 55]), np.array([0.2, 0.3, 0.5])
@@ -162,6 +164,7 @@ def test_the_bus_figures_under_rusts_dynamics(buses):
     assert (round(soft["rust"], 1), round(soft["cheap"])) == (101.5, 1655)
 
 
+@pytest.mark.slow
 def test_entropy_puts_rust_ahead_of_cheap(buses):
     options = {"discount": 0.9999, "threshold": 1500, "objective": birl.Entropy(), "draws": 100}
     result = birl.screen(buses, BUS_REWARDS, **options)

@@ -267,7 +267,8 @@ def _guard_the_draws(file: xr.DataTree, settings: Settings) -> None:
     drawn = guarded_draws(guard, table, settings, np.concatenate(plain.to_numpy()))
     file["posterior/plain"] = plain
     file["posterior/noncompatibility"] = plain.copy(data=drawn.reshape(plain.shape))
-    table["p_compatible"] = "reward", (drawn <= settings.threshold).mean(axis=0)
+    share = (drawn <= settings.threshold).mean(axis=0)
+    table["p_compatible"] = table.dataset["p_compatible"].copy(data=share)
 
 
 def _inference_from_version_1(plain: Json, file: xr.DataTree) -> Json:

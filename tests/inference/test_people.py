@@ -117,6 +117,7 @@ def buses(shared_data, where, **options):
     return birl.infer(log, BUS_COST, vary=["rc"], **usual, **options)
 
 
+@pytest.mark.slow
 def test_the_buses_of_group_4_are_all_alike(shared_data):
     types, normal = buses(shared_data, "group == 4", types=2), buses(shared_data, "group == 4")
     assert [types.log_likelihood, normal.log_likelihood] == pytest.approx([-163.583] * 2, abs=1e-3)
@@ -172,12 +173,14 @@ def test_two_types_of_yogurt_buyers(shared_data):
     assert change == pytest.approx(shares[1] - shares[0], rel=1e-6)
 
 
+@pytest.mark.slow
 def test_normal_tastes_for_brands_of_yogurt(shared_data):
     found, change = yogurt(choices(shared_data, "yogurt", ["price", "feat"]), vary=BRANDS)
     assert found.log_likelihood == pytest.approx(-1251, abs=1)
     assert change == pytest.approx(-0.043, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_six_normal_tastes_for_electricity(shared_data, optimised):
     """xlogit's figures are from 600 draws, which leave its log-likelihood 10 too low."""
     columns = ["pf", "cl", "loc", "wk", "tod", "seas"]
@@ -197,6 +200,7 @@ def test_six_normal_tastes_for_electricity(shared_data, optimised):
     ],
     ids=["one type", "two types"],
 )
+@pytest.mark.slow
 def test_a_subsidy_for_college(shared_data, optimised, options, log_likelihood, years):
     study = tomllib.loads((Path(__file__).parents[2] / "examples/careers/study.toml").read_text())
     columns = {name: x for name, x in study["log"].items() if name != "path"}

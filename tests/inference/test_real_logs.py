@@ -78,6 +78,7 @@ def test_steps_learned_by_one_line_of_rules(buses):
     assert buses(model=STEPS).table["mle"].tolist() == pytest.approx([2.281, 10.089], abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_cap_on_the_cost_is_found_among_the_mileages(buses):
     """Lower caps are likelier still, but feed on the guessed dynamics, and a check says so."""
     reward = "-a*min(state, cap)*(decision == 0) - rc*(decision == 1)"
@@ -106,6 +107,7 @@ def test_the_years_after_the_price_is_halved(buses):
     assert table[["before", "after"]].sum().tolist() == pytest.approx([1.2355, 3.009], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_default_dynamics_leave_rusts_figures_inside_their_intervals(buses):
     found = buses(model=None, draws=200)
     table = found.table
@@ -145,6 +147,7 @@ def test_careers_from_the_example_study(shared_data):
     )
 
 
+@pytest.mark.slow
 def test_careers_are_not_spent_in_pursuit_of_staying_at_home(shared_data):
     study = read_study(CAREERS, shared_data / "careers" / "careers.csv")
     study.options["draws"] = 20

@@ -131,6 +131,7 @@ def test_a_chain_of_states_that_is_guessed_is_refused():
         found.what_if(OUTCOMES, parameters={"cost": 1}, over="long-run")
 
 
+@pytest.mark.slow
 def test_states_that_the_fit_never_saw_are_predicted_under_rules():
     owner, frame = machine.Sized(), machine.Sized().frame()
     rules = birl.Dynamics(

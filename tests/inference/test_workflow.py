@@ -190,6 +190,7 @@ def test_simulated_choices_meet_the_logged_covariates():
     assert_recovers(fit, buyers(new, draws=0))
 
 
+@pytest.mark.slow
 def test_simulated_groups_come_as_a_dictionary_and_keep_their_own_values():
     logs = {cost: machine.simulated(30, cost, cost=cost) for cost in (1, 5)}
     (new,) = inferred(logs, parameters=PRIORS, vary=["cost"]).simulate()
@@ -216,6 +217,7 @@ def test_leaving_out_a_household_agrees_with_refitting(shared_data):
     assert elpd(fit.loo()) == pytest.approx(-2779.7, abs=0.3)
 
 
+@pytest.mark.slow
 def test_leaving_out_a_bus_agrees_with_refitting(shared_data):
     def read(where="True"):
         roles = {"episode": "Bus_ID", "step": "period", "action": "decision", "actions": [0, 1]}

@@ -32,6 +32,7 @@ def reruns(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 def test_a_verdict_that_the_bins_made_is_flagged_from_both_sides(reruns):
     # In bins of 0.5, a quarter of the decisions seem to lose 2. In bins of 0.25, none do.
     rewards = {"other": "-action", "right": RIGHT}

@@ -29,6 +29,7 @@ def buses(shared_data):
     return lambda **options: birl.screen(log, REWARDS, discount=0.9999, threshold=1500, **options)
 
 
+@pytest.mark.slow
 def test_buses(buses, optimised):
     result = buses()
     table = result.table

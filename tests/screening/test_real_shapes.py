@@ -196,7 +196,8 @@ def test_the_estimate_takes_out_the_luck_of_a_placebo():
 
 
 def test_the_floor_takes_off_all_of_the_witnesss_optimism():
-    inputs, found, _ = source_of(screened(simulated(20, policy=UNIFORM)))
+    source = source_of(screened(simulated(20, policy=UNIFORM)))
+    inputs, found = source.inputs, source.found
     optimism, none = found.witness.optimism, Span(0, 0)
     hopeful, wary = (
         guard_ends(inputs.problem, found.drawn.races, witness, none).least

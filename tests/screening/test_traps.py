@@ -52,6 +52,7 @@ def test_a_huge_offset_or_penalty_hides_no_shortfall(length):
     assert (table["caty_best"] > exact / 2).all()
 
 
+@pytest.mark.slow
 def test_a_huge_penalty_does_not_loosen_the_solver_on_many_states(monkeypatch):
     mdp, reward = birl.envs.random_mdp(250, 2, successors=3)
     log = mdp.simulate(np.eye(2)[[0] * 250], episodes=100, horizon=100)
