@@ -158,7 +158,7 @@ def with_states(log: Log, states: pd.Index, moved: Int[np.ndarray, " state"]) ->
         log,
         states=states,
         state=moved[log.state],
-        next_state=np.append(moved, UNKNOWN)[log.next_state],
+        next_state=np.append(moved, [UNKNOWN])[log.next_state],
         endings=np.unique(moved[log.endings]),
     )
 

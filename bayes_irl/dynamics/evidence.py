@@ -146,7 +146,7 @@ def within_logs(
     logs = [with_states(log, wide.states[states], moved) for log in evidence.logs]
     space, legal = _without_dead_ends(space_of(*logs), evidence.legal[states], logs)
     space = replace(space, goes_on=space.goes_on & wide.goes_on[states])
-    outcomes = wide.outcome(np.append(states, UNKNOWN)[space.next_state], space.terminated)
+    outcomes = wide.outcome(np.append(states, [UNKNOWN])[space.next_state], space.terminated)
     behavior = None if evidence.behavior is None else logs[1]
     return Evidence(logs[0], behavior, space, legal, support_of(None, space)), states, outcomes
 

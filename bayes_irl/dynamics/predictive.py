@@ -30,7 +30,7 @@ def cut_offs(played: Episodes, horizon: int | None, rng: np.random.Generator) ->
     longest = int(played.length.max())
     never = (horizon or _LONGER * longest) if not len(cut) else longest
     later = np.searchsorted(cut, played.length)
-    borrowed = np.append(cut, never)[rng.integers(later, np.maximum(len(cut), later + 1))]
+    borrowed = np.append(cut, [never])[rng.integers(later, np.maximum(len(cut), later + 1))]
     return np.where(played.ended, borrowed, played.length)
 
 

@@ -24,8 +24,8 @@ class Sampler:
         probability: Float[np.ndarray, " entry"],
     ) -> None:
         self.value = value[probability > 0]
-        self.first = np.append(0, np.cumsum(np.bincount(row[probability > 0])))
-        self.edges = np.append(0, np.cumsum(probability[probability > 0]))
+        self.first = np.append([0], np.cumsum(np.bincount(row[probability > 0])))
+        self.edges = np.append([0], np.cumsum(probability[probability > 0]))
 
     def sample(self, row: Int[np.ndarray, " draw"], rng: np.random.Generator) -> np.ndarray:
         first, end = self.first[row], self.first[row + 1]

@@ -156,7 +156,7 @@ def _played(
         stage=stage,
         state=state,
         action=action,
-        next_state=np.append(problem.environment.evidence.space.next_state, UNKNOWN)[outcome],
+        next_state=np.append(problem.environment.evidence.space.next_state, [UNKNOWN])[outcome],
         terminated=outcome >= len(log.states),
         row=np.arange(len(state)),
         source="a simulation",

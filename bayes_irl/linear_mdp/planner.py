@@ -141,7 +141,7 @@ class LinearModel:
 
     def residuals(self, reward: StepReward, found: LinearValues) -> PerDecision:
         """How much better than expected each transition turned out."""
-        target = reward.arrival + self.discount * np.append(found.values, 0)[self.nodes.following]
+        target = reward.arrival + self.discount * np.append(found.values, [0])[self.nodes.following]
         return np.where(self.weight > 0, target - self.played(found.expected), 0)
 
     def noise(self, reward: StepReward, found: LinearValues) -> PerDecision:
@@ -208,7 +208,7 @@ class LinearChain:
 
     def evaluate(self, reward: StepReward) -> LinearValues:
         model, now = self.model, (self.policy * reward.pair).sum(axis=1)
-        later = model.discount * np.append(now, 0)[model.nodes.following]
+        later = model.discount * np.append(now, [0])[model.nodes.following]
         weights = self.weights(reward.arrival + later)
         parts = zip(model.stages, weights, strict=True)
         expected = np.concatenate(

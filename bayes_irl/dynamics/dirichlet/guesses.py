@@ -111,7 +111,7 @@ class ActionGuesses:
         position = self.common.position
         if position is None:
             return np.zeros(self.common.states)
-        running = np.append(0, np.cumsum(self.by_step.value))
+        running = np.append([0], np.cumsum(self.by_step.value))
         ends = np.searchsorted(self.by_step.key, [-position, position.max() - position + 1])
         return running[ends[1]] - running[ends[0]]
 

@@ -116,7 +116,9 @@ def expand(
     mask |= ~mask.any(axis=1, keepdims=True)
 
     logs = [with_states(log, states, moved) for log in logs]
-    endings = np.union1d(np.append(moved, UNKNOWN)[space.endings], reached.following[reached.ended])
+    endings = np.union1d(
+        np.append(moved, [UNKNOWN])[space.endings], reached.following[reached.ended]
+    )
     if UNKNOWN in endings:  # the log cannot tell the endings apart, so neither may the model
         endings, logs = endings[:1], [_with_unnamed_endings(log) for log in logs]
     fixed = space.declared and len(states) == len(space.states)
