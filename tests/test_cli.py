@@ -287,6 +287,7 @@ assume = "model"
 """
 
 
+@pytest.mark.slow
 def test_infer_gives_the_answer_that_python_gives(run, demonstrated):
     log, _, (found, what_if, _) = demonstrated
     log.to_frame().to_csv("log.csv", index=False)

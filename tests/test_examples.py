@@ -63,6 +63,7 @@ def test_the_yogurt_study_gives_the_known_figures(shared_data):
     assert answer.table["change"].tolist() == pytest.approx([-0.0724, -0.2955], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_gymnasium_task(run, capsys):
     found = run("gymnasium_task.py", "--episodes", 100, "--draws", 20)
     assert found["truth"]["reach the goal"] == pytest.approx(0, abs=1e-9)

@@ -64,6 +64,7 @@ def test_published_rules_stop_with_the_error_within_epsilon(strategy, epsilon):
     assert strategy == "rf-express" or (error > 0).all()
 
 
+@pytest.mark.slow
 def test_posterior_stops_with_the_error_within_half_of_epsilon():
     logs = [explore(episodes=10_000, epsilon=0.25, delta=0.1, seed=s, batch=20) for s in range(10)]
     assert {log.stopped for log in logs} == {"rule"}

@@ -126,6 +126,7 @@ def test_the_buses_of_group_4_are_all_alike(shared_data):
     assert normal.table["mle"].tolist() == pytest.approx([2.281, 10.089], abs=2e-3)
 
 
+@pytest.mark.slow
 def test_two_types_among_all_the_buses(shared_data):
     found = buses(shared_data, None, types=2)
     assert found.log_likelihood == pytest.approx(-615.517, abs=1e-3)

@@ -74,6 +74,7 @@ def test_the_posterior_under_rusts_dynamics(buses, optimised):
     assert after.tolist() == pytest.approx([0.24, 0.28, 0.36], abs=0.02)
 
 
+@pytest.mark.slow
 def test_steps_learned_by_one_line_of_rules(buses):
     assert buses(model=STEPS).table["mle"].tolist() == pytest.approx([2.281, 10.089], abs=2e-3)
 

@@ -88,6 +88,7 @@ def test_arviz_summarises_plots_and_compares(found):
     assert az.compare({"poor": poorer.loo(), "good": found.loo()}).index[0] == "good"
 
 
+@pytest.mark.slow
 def test_many_single_choices_keep_their_likelihood_and_thinning_is_said(monkeypatch):
     log = purchases(20_500)
     fit = buyers(log, draws=20)

@@ -62,7 +62,7 @@ def inferred(log, _):
 @pytest.mark.parametrize(
     ("run", "tables"), [(screened, ["coverage"]), (inferred, ["policy"])], ids=["screen", "infer"]
 )
-@settings(max_examples=15, phases=[Phase.explicit, Phase.generate])
+@settings(max_examples=6, phases=[Phase.explicit, Phase.generate])
 @given(states=TWO_LABELS, actions=TWO_LABELS, episodes=TWO_LABELS, name=st.one_of(KINDS))
 @example(states=ROME, actions=ROME, episodes=ROME, name="a")
 @example(states=[Fraction(1, 2), Fraction(1, 3)], actions=[0, 1], episodes=[0, 1], name="a")

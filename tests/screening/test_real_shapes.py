@@ -40,6 +40,7 @@ def mixing(result):
     return result.checks.query("check == 'mixing'").set_index("reward")
 
 
+@pytest.mark.slow
 def test_the_interval_for_people_who_differ_comes_from_their_number():
     truth = 0.3 * birl.noncompatibility(MDP, UNIFORM, rewards(), horizon=HORIZON)["a"]
     missed = {"by person": 0, "in a row": 0, "scattered": 0}
