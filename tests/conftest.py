@@ -59,3 +59,16 @@ def shared_data():
     if not REAL_LOGS.is_dir():
         pytest.skip("the real logs are not beside this checkout")
     return REAL_LOGS
+
+
+@pytest.fixture(scope="session")
+def bus_log(shared_data):
+    """Rust's group 4."""
+    return import_module("bayes_irl").read_log(
+        shared_data / "rust_bus" / "bus_engines.csv",
+        episode="Bus_ID",
+        step="period",
+        action="decision",
+        terminated=False,
+        where="group == 4",
+    )

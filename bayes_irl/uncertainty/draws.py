@@ -69,11 +69,6 @@ def draw_key(seed: SeedKey, stream: Any, index: Any) -> Array:
     return jax.random.fold_in(jax.random.fold_in(seed, stream), index)
 
 
-def random_key(seed: int, stream: Stream, index: int = 0) -> Array:
-    """`draw_key`, for a caller on the host."""
-    return draw_key(seed_key(seed), int(stream), index)
-
-
 class _Map(NamedTuple):
     """What is static about a map. It can be pickled."""
 

@@ -171,15 +171,8 @@ def test_refusals(options, message):
         ranked(small.simulated(), **options)
 
 
-def test_the_grid_of_bus_rewards(shared_data):
-    log = birl.read_log(
-        shared_data / "rust_bus" / "bus_engines.csv",
-        episode="Bus_ID",
-        step="period",
-        action="decision",
-        terminated=False,
-        where="group == 4",
-    )
+def test_the_grid_of_bus_rewards(bus_log):
+    log = bus_log
     transitions, level = np.zeros((90, 2, 90)), np.arange(90)
     for step, count in enumerate((1682, 2555, 55)):
         transitions[level, 0, np.minimum(level + step, 89)] += count / 4292

@@ -17,15 +17,8 @@ REWARDS = {
 
 
 @pytest.fixture(scope="module")
-def buses(shared_data):
-    log = birl.read_log(
-        shared_data / "rust_bus" / "bus_engines.csv",
-        episode="Bus_ID",
-        step="period",
-        action="decision",
-        terminated=False,
-        where="group == 4",
-    )
+def buses(bus_log):
+    log = bus_log
     return lambda **options: birl.screen(log, REWARDS, discount=0.9999, threshold=1500, **options)
 
 

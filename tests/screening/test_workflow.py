@@ -173,16 +173,9 @@ def test_a_power_of_the_prior_is_a_stronger_concentration():
     assert abs(weak.policy(2).mean - strong.policy(2).mean).min() > 0.03
 
 
-def test_the_buses_have_one_answer_and_an_exact_loo(shared_data):
+def test_the_buses_have_one_answer_and_an_exact_loo(bus_log):
     """Each bus is scored, row after row, by a fit that never saw it. The policy's κ may differ."""
-    log = birl.read_log(
-        shared_data / "rust_bus" / "bus_engines.csv",
-        episode="Bus_ID",
-        step="period",
-        action="decision",
-        terminated=False,
-        where="group == 4",
-    )
+    log = bus_log
     rewards = {"rust": "-0.002293*state*(decision == 0) - 10.075*(decision == 1)"}
     result = birl.screen(log, rewards, discount=0.9999, threshold=1500, draws=100)
     assert_one_answer(result)

@@ -16,7 +16,6 @@ from jaxtyping import Float, Int
 from bayes_irl.data.counts import Space, TransitionCounts
 from bayes_irl.data.labels import levels, sort_labels
 
-GUESSES = 4
 _SHORTLIST = 16
 _WIDEST = 2**40
 
