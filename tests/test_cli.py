@@ -95,10 +95,10 @@ def test_ctrl_c_in_the_last_group_leaves_the_old_files_of_every_group(run, monke
     monkeypatch.setattr(birl.Result, "report", report)
     write_study(world.frame().assign(who=["a"] * 120 + ["b"] * 120), 'by = "who"')
     os.mkdir("here")
-    Path("here/result_a.csv").write_text("old")
+    Path("here/result_a.csv").write_text(old := "reward,lower,upper,note")
     with pytest.raises(SystemExit, match="130"):
         run("screen study.toml --out here")
-    assert left == {"result_a.csv": "old"}
+    assert left == {"result_a.csv": old}
 
 
 def test_ctrl_c_inside_a_callback_stops_the_command(tmp_path):

@@ -30,7 +30,7 @@ def write_all(folder):
 def test_saving_on_a_full_disk_is_an_error_and_keeps_the_old_file(tmp_path, room):
     resource = pytest.importorskip("resource")
     result, path = birl.load(SAMPLE), tmp_path / "result.nc"
-    path.write_bytes(b"old")
+    path.write_bytes(old := INFERENCE.read_bytes())
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
     try:
@@ -38,7 +38,7 @@ def test_saving_on_a_full_disk_is_an_error_and_keeps_the_old_file(tmp_path, room
             result.save(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    assert contents(tmp_path) == {"result.nc": b"old"}
+    assert contents(tmp_path) == {"result.nc": old}
 
 
 @pytest.mark.parametrize("old", ["", "ac", "abc"])
@@ -76,7 +76,7 @@ def test_a_folder_in_the_way_is_kept_and_nothing_is_written(tmp_path):
 @pytest.mark.parametrize("sample", [SAMPLE, INFERENCE])
 def test_saving_keeps_an_old_files_mode(tmp_path, sample, mode):
     path = tmp_path / "kept.nc"
-    path.write_bytes(b"old")
+    path.write_bytes(SAMPLE.read_bytes())
     path.chmod(mode)
     birl.load(sample).save(path)
     assert path.stat().st_mode & 0o777 == mode
@@ -97,12 +97,11 @@ def test_a_new_file_of_decisions_is_its_owners_alone(tmp_path):
 @pytest.mark.parametrize("sample", [SAMPLE, INFERENCE])
 def test_a_log_is_never_replaced(tmp_path, sample, method):
     write, log = getattr(birl.load(sample), method), b"episode,state,action\n1,0,0\n"
-    (tmp_path / "log.csv").write_bytes(log)
-    (tmp_path / "link.nc").symlink_to("log.csv")
-    for name in ("log.csv", "link.nc"):
+    for name in ("log.csv", "log.nc", "log.html"):
+        (tmp_path / name).write_bytes(log)
         with pytest.raises(birl.InputError, match="may be a log"):
             write(tmp_path / name)
-    assert (tmp_path / "log.csv").read_bytes() == log
+    assert set(contents(tmp_path).values()) == {log}
 
 
 @pytest.mark.parametrize("method", ["save", "report"])

@@ -22,7 +22,6 @@ class FileKind(NamedTuple):
     """A kind of file that this library writes. `head` is a pattern for its first bytes."""
 
     name: str
-    suffixes: tuple[str, ...]
     head: bytes
 
 
@@ -33,17 +32,17 @@ def checked_path(path: Any) -> Path:
 
 
 def refuse_other_kinds(path: Any, kind: FileKind) -> None:
-    """A file that is not of this kind, by its name or by its contents, may be the user's log."""
+    """A file that does not begin as this kind does may be the user's log, whatever its name."""
     target = checked_path(path)
     with _writing(path):
-        if target.resolve().suffix.lower() in kind.suffixes or not target.is_file():
+        if not target.is_file():
             return
         with target.open("rb") as old:
             head = old.read(_HEAD_BYTES)
     if head and not re.match(kind.head, head, re.DOTALL):
         raise InputError(
             f"{path} already exists and is not {kind.name}: it may be a log, which would be lost. "
-            f"Give a name that ends in {kind.suffixes[0]}."
+            "Write elsewhere, or delete it first."
         )
 
 

@@ -119,7 +119,7 @@ def _demo(arguments: argparse.Namespace) -> None:
     from bayes_irl.results.exports import reserve, rows_of, write_files
 
     out = arguments.out
-    stems = [reserve(out, [None], [], stem)[None] for stem in ("result", "inference") if out]
+    stems = [reserve(out, [None], stem)[None] for stem in ("result", "inference") if out]
     _show(demo.STORY)
     _say("(The first run also compiles.)")
     log = demo.simulated_log()
@@ -163,7 +163,7 @@ def _study(arguments: argparse.Namespace) -> None:
     study, out = read(arguments.study, arguments.log), arguments.out
     for note in study.file.notes:
         _say(note)
-    stems = exports.reserve(out, study.experts, study.file.files, arguments.stem) if out else {}
+    stems = exports.reserve(out, study.experts, arguments.stem) if out else {}
     printed = arguments.format == "table"
     show = _show if printed else lambda _: None
     rows, written = [], []

@@ -37,11 +37,11 @@ def within(place: str) -> Iterator[None]:
 
 
 class StudyFile:
-    """`files` lists all that has been read so far, and `notes` what was assumed on the way."""
+    """`notes` lists what was assumed on the way."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self.files, self.notes = [self.path], list[str]()
+        self.notes: list[str] = []
         sections = self._parse()
         if not sections:
             raise InputError(f"{self.path.name} is empty. bayes-irl inspect drafts a study file.")
@@ -92,7 +92,6 @@ class StudyFile:
             if re.search(r"[\0-\x1f]", name):
                 raise InputError(f"{key} reads as {name!r}: a backslash starts an escape. Use /.")
             found += matching_files(name, self.path.parent)
-        self.files += found
         return found
 
     def logs(
@@ -106,7 +105,6 @@ class StudyFile:
             reading = checked(keys, schema.LogKeys)
             named, by = reading.pop("path", None), reading.pop("by", None)
             own = self.find(named) if log is None else matching_files(log)
-            self.files += own
             experts = birl.read_logs(_source(own), by=by or [], **reading)
         if by is None:
             experts = {None: next(iter(experts.values()))}

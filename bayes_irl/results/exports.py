@@ -6,7 +6,7 @@ import json
 import math
 import re
 import tempfile
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,19 @@ import pandas as pd
 
 from bayes_irl._util.checks import failures
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.files import replacing, together
+from bayes_irl._util.files import FileKind, refuse_other_kinds, replacing, together
 from bayes_irl.results.estimation import by_side, further_tables
+from bayes_irl.results.rendering import REPORT
 from bayes_irl.results.result import Result
+from bayes_irl.results.store import SAVED
 
 Row = dict[str, Any]
-_SUFFIXES = (".nc", ".csv", ".json", ".html")
+_KINDS = {
+    ".nc": SAVED,
+    ".csv": FileKind("a table of results", rb"[^\n]*(reward|quantity),[^\n]*lower,upper,"),
+    ".json": FileKind("a table of results", rb'\[\s+\{.*"lower": [^\n]*\s+"upper": '),
+    ".html": REPORT,
+}
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _LONGEST_NAME = 40  # characters, of up to four bytes each
 _FIGURES = ("quantity", "median", "lower", "upper", "mle", "se", "note")
@@ -107,12 +114,10 @@ def as_json(rows: list[Row]) -> str:
     return json.dumps(strict, indent=2, allow_nan=False) + "\n"
 
 
-def reserve(
-    folder: Path, groups: Iterable[Hashable], keep: Collection[Path], stem: str = "result"
-) -> dict[Hashable, Path]:
+def reserve(folder: Path, groups: Iterable[Hashable], stem: str = "result") -> dict[Hashable, Path]:
     """Each group's path, less the suffix. This fails before any work if it cannot be written.
 
-    Names differ even where case does not count, and no file would replace one of `keep`.
+    Names differ even where case does not count, and only earlier results are replaced.
     """
     stems: dict[Hashable, Path] = {}
     taken = set()
@@ -125,10 +130,9 @@ def reserve(
             name = f"{base}_{number}"
         taken.add(name.casefold())
         stems[group] = folder / name
-    inputs = [path for path in keep if path.exists()]
-    for path in (own.with_suffix(suffix) for own in stems.values() for suffix in _SUFFIXES):
-        if path.exists() and any(map(path.samefile, inputs)):
-            raise InputError(f"--out would replace {path}, which is an input. Use another folder.")
+    for own in stems.values():
+        for suffix, kind in _KINDS.items():
+            refuse_other_kinds(own.with_suffix(suffix), kind)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

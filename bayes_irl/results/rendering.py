@@ -21,7 +21,7 @@ from bayes_irl._util.checks import failed_names
 from bayes_irl._util.files import FileKind, refuse_other_kinds, replacing
 from bayes_irl._util.wording import WIDTH, figure, width
 
-REPORT = FileKind("a report", (".html", ".htm"), rb"\s*<!DOCTYPE html>.*default-src 'none'")
+REPORT = FileKind("a report", rb"\s*<!DOCTYPE html>.*default-src 'none'")
 _LEAST_ROOM = 6  # for a row's name
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bayes_irl", "results"),

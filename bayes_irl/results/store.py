@@ -31,7 +31,7 @@ from bayes_irl.results.verdicts import between, guarded_draws
 from bayes_irl.rewards.problem import least_noncompatibility
 from bayes_irl.uncertainty.intervals import Span
 
-SAVED = FileKind("a saved result", (".nc",), rb"\x89HDF.*bayes_irl")
+SAVED = FileKind("a saved result", rb"\x89HDF.*bayes_irl")
 _ATTRIBUTE = "bayes_irl"
 _COMPRESS_ABOVE = 10_000
 

@@ -14,7 +14,7 @@ from results.world import made_up
 
 import bayes_irl as birl
 from bayes_irl.inference.result import restored_inference
-from bayes_irl.results.exports import as_csv, as_json, reserve, rows_of
+from bayes_irl.results.exports import as_csv, as_json, reserve, rows_of, write_files
 from bayes_irl.results.store import read_file
 
 
@@ -38,16 +38,22 @@ def test_no_text_becomes_a_formula(name):
 
 def test_each_group_gets_a_safe_name_of_its_own(tmp_path):
     groups = ["a/b", "a b", "A b", "../..", "", "x" * 300, "x" * 301, 1.5, (1, 5), -1, 1, "a_b_2"]
-    stems = reserve(tmp_path, groups, keep=[]).values()
+    stems = reserve(tmp_path, groups).values()
     assert len({stem.name.casefold() for stem in stems}) == len(groups)
     assert all(stem.parent == tmp_path for stem in stems)
     assert all(re.fullmatch(r"result[\w-]{0,50}", stem.name) for stem in stems)
 
 
-def test_an_input_is_never_replaced(tmp_path):
-    (tmp_path / "result.csv").write_text("a log")
-    with pytest.raises(birl.InputError, match="which is an input"):
-        reserve(tmp_path, [None], keep=[tmp_path / "result.csv"])
+@pytest.mark.parametrize("suffix", [".csv", ".json", ".nc", ".html"])
+@pytest.mark.parametrize("sample", ["screening", "inference"])
+def test_out_replaces_earlier_results_and_nothing_else(tmp_path, sample, suffix):
+    result = birl.load(Path(__file__).parents[1] / sample / "samples/version_1.nc")
+    stem = reserve(tmp_path, [None])[None]
+    write_files(result, rows_of(result, "café"), stem)
+    assert reserve(tmp_path, [None]) == {None: stem}
+    stem.with_suffix(suffix).write_text("episode,state,action,reward,lower\n1,0,0,1,upper\n")
+    with pytest.raises(birl.InputError, match="may be a log"):
+        reserve(tmp_path, [None])
 
 
 def test_further_tables_and_a_sweep_reach_text_rows_report_and_file(tmp_path):
