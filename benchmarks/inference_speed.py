@@ -4,7 +4,7 @@
     python benchmarks/inference_speed.py [buses electricity few many million icu] --logs FOLDER
 
 FOLDER holds bus_engines.csv and electricity_long.csv, at any depth. Each fit runs in a fresh
-process with no compile cache. Times are CPU seconds, from after the imports.
+process with no compile cache. Times start after the imports, and CPU seconds are in brackets.
 """
 
 import argparse
@@ -34,8 +34,8 @@ def clocked(fit, runs=1):
     birl.infer, birl.read_log  # noqa: B018  (they load on first use)
     times = []
     for _ in range(runs):
-        start, said = time.process_time(), fit()
-        times.append(f"{time.process_time() - start:.1f} s")
+        start, cpu, said = time.perf_counter(), time.process_time(), fit()
+        times.append(f"{time.perf_counter() - start:.1f} s ({time.process_time() - cpu:.1f})")
     return f"{said}; {', then '.join(times)}; {peak_gigabytes():.2f} GB"
 
 

@@ -31,7 +31,7 @@ FEW_PEOPLE = 30
 
 _DRAW_NODES = 25  # for each person's integral in a draw
 _MANY_CLUSTERS = 5000  # their scores' variance is then as good as known
-_WIDER_DRAWS = 400, 200  # with all of it free, and with the shape alone
+_WIDER_DRAWS = 400, 200  # with hidden types, and without
 _IN_TAIL = 5  # draws beyond each end, at least
 
 
@@ -43,7 +43,7 @@ class Errors(NamedTuple):
 
 
 class Wider(NamedTuple):
-    """The wider model's draws, then those with only the shape free if that fits nearly as well."""
+    """The wider model's draws, then those without hidden types if that fits nearly as well."""
 
     draws: list[Draws]
 
@@ -269,7 +269,7 @@ class Analysis:
             wider_modes(self.problem, self.maximum, self.mode), counts, strict=False
         ):
             basis = mode.surface.rewhitened(mode.point, whitening(mode.root, mode.free), 0.1)
-            how: Any = {"rugged": False, "tolerance": 0.02, "progress": self.progress}
+            how: Any = {"rugged": False, "progress": self.progress}  # an executor may be shut by now
             found.append(bootstrap(mode, basis, self.resampling, count, **how))
         return Wider(found)
 

@@ -45,6 +45,7 @@ from bayes_irl.uncertainty.draws import SeedKey, Stream, draw_key, map_draws
 from bayes_irl.uncertainty.mcmc import Tuning, chain_checks, run_nuts
 
 _MOST_STEPS = 150
+_TOLERANCE = 0.004  # nats
 _MOST_STARTS = 3
 _FIRST_RADIUS = 4.0  # standard deviations
 
@@ -140,7 +141,6 @@ class _Bootstrap(NamedTuple):
     used: Any  # how many of the starts
     basis: Basis
     jitter: Basis
-    tolerance: Any
 
 
 def _refit(job: _Bootstrap, index: Array) -> Searched:
@@ -170,7 +170,7 @@ def _refit(job: _Bootstrap, index: Array) -> Searched:
             )
             return value - cost, guesses
 
-        found = search(objective, len(best.z), guesses, _MOST_STEPS, job.tolerance, _FIRST_RADIUS)
+        found = search(objective, len(best.z), guesses, _MOST_STEPS, _TOLERANCE, _FIRST_RADIUS)
         z = found.z.at[:size].set(start + job.basis @ found.z[:size])
         found = found._replace(z=z, gradient=None, carry=None)
         return jax.tree.map(
@@ -188,15 +188,13 @@ def bootstrap(
     draws: int,
     *,
     rugged: bool,
-    tolerance: float = 0.004,
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Draws:
     """On a `rugged` surface, each search starts a random step away from the mode and its rivals."""
     starts = np.vstack([mode.point, mode.rivals if rugged else mode.rivals[:0]])[:_MOST_STARTS]
     full, basis = np.resize(starts, (_MOST_STARTS, len(basis))), squared(basis)
-    limits = np.int64(len(starts)), basis, basis * rugged, np.float64(tolerance)
-    job = _Bootstrap(mode.surface, resampling, full, *limits)
+    job = _Bootstrap(mode.surface, resampling, full, np.int64(len(starts)), basis, basis * rugged)
     found = map_draws(_refit, job, range(draws), executor=executor, progress=progress)
     fault = (
         f"The search did not converge in {1 - found.converged.mean():.0%} of the draws, so the "

@@ -73,7 +73,7 @@ def _noiseless(wide: Estimate, probability: np.ndarray) -> bool:
 
 
 def wider_modes(problem: ChoiceProblem, maximum: Maximum, mode: Estimate) -> list[Estimate]:
-    """The wider model's mode, and that with only the shape set free if it fits nearly as well.
+    """The wider model's mode, and that without hidden types if it fits nearly as well.
 
     They are found from the written model's `mode`. There are none for an expert with no noise.
     """
@@ -87,9 +87,9 @@ def wider_modes(problem: ChoiceProblem, maximum: Maximum, mode: Estimate) -> lis
     )
     sd = 1 / model.priors.precision_root(start[0])[size:]
     root = block_diag(mode.root, np.diag(3 / sd))
-    narrow = best_of(
-        surface, start, root, np.append(mode.free, np.arange(extra) == extra - 1), 1e-3, 1
-    )
+    start[:, -2] = _SLIP
+    alike = np.append(mode.free, np.arange(extra) >= extra - 2)
+    narrow = best_of(surface, start, root, alike, 1e-3, 1)
 
     starts = np.repeat(start, 4 if extra > 2 else 2, axis=0)
     starts[:, size:] = np.random.default_rng(0).normal(size=(len(starts), extra)) * sd / 2
