@@ -399,8 +399,9 @@ def test_a_failed_check_is_printed_once_however_many_what_ifs_there_are(run, mon
 
 
 @pytest.mark.parametrize("vary", ["", 'vary = ["price"]'])
-def test_groups_are_fitted_apart_unless_a_parameter_varies(run, monkeypatch, demonstrated, vary):
-    log, _, (found, what_if, _) = demonstrated
+def test_groups_are_fitted_apart_unless_a_parameter_varies(run, monkeypatch, vary):
+    saved = read_file(Path(__file__).parent / "inference/samples/version_1.nc")
+    found, what_if = restored_inference(saved), saved.what_ifs["half"]
     groups = pd.concat({"a": found.table[1:], "b": found.table[1:]}, names=["group"])
     experts = []
 
@@ -411,12 +412,12 @@ def test_groups_are_fitted_apart_unless_a_parameter_varies(run, monkeypatch, dem
         return own
 
     monkeypatch.setattr(birl, "infer", infer)
-    log.to_frame()[:80].assign(who=["a"] * 40 + ["b"] * 40).to_csv("log.csv")
+    world.frame().assign(who=["a"] * 120 + ["b"] * 120).to_csv("log.csv")
     Path("study.toml").write_text(INFER.format(by='by = "who"', vary=vary))
     rows = json.loads(run("infer study.toml --format json")[1])
-    prices = [row["group"] for row in rows if row["quantity"] == "price"]
+    prices = [row["group"] for row in rows if row["quantity"] == found.table.index[1]]
     assert prices == ([None, "a", "b"] if vary else ["a", "b"])
-    assert [len(expert) for expert in experts] == ([2] if vary else [40, 40])
+    assert [len(expert) for expert in experts] == ([2] if vary else [120, 120])
 
 
 def test_the_command_starts_light_and_keeps_compiled_programs_in_the_cache_folder():
