@@ -19,6 +19,7 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data import numerals
+from bayes_irl.data.labels import plain
 from bayes_irl.data.numerals import composed, snapped
 from bayes_irl.data.syntax import (
     ARITHMETIC,
@@ -37,6 +38,7 @@ Columns = Mapping[str, np.ndarray]
 Orders = Mapping[str, tuple[str, ...]]
 
 _LONGEST = 20_000
+_TOO_DEEP = "the formula is too long or too deeply nested. Group it in brackets."
 
 
 class Formula:
@@ -55,7 +57,7 @@ class Formula:
         try:
             self.tree = Parser(text, self.refuse).parse()
         except (RecursionError, MemoryError):
-            self.refuse("the formula is too long or too deeply nested. Group it in brackets.")
+            self.refuse(_TOO_DEEP)
         self.names = names_in(self.tree)
 
     def evaluate(self, columns: Columns) -> Float[np.ndarray, "*cell"]:
@@ -102,7 +104,7 @@ class Formula:
             with np.errstate(all="ignore"):
                 return evaluator.number(self.tree)
         except RecursionError:
-            self.refuse("the formula is too long or too deeply nested. Group it in brackets.")
+            self.refuse(_TOO_DEEP)
 
     def part(self, tree: ast.expr) -> "Formula":
         """A formula made of pieces of this one's tree, which speaks for it in messages."""
@@ -119,8 +121,8 @@ class Formula:
 def describe(columns: Columns, shape: tuple[int, ...], cell: tuple[int, ...]) -> str:
     """One cell in words, such as " where state = 3, action = 'keep'"."""
     labels = {name: np.broadcast_to(column, shape)[cell] for name, column in columns.items()}
-    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in labels.items()}
-    return " where " + ", ".join(f"{k} = {v!r}" for k, v in plain.items()) if plain else ""
+    pairs = [f"{name} = {plain(label)!r}" for name, label in labels.items()]
+    return f" where {', '.join(pairs)}" if pairs else ""
 
 
 def substitute(text: str, values: Mapping[str, float | str]) -> str:

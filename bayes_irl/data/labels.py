@@ -36,7 +36,7 @@ def plain(value: Any) -> Any:
 
 def plain_labels(values: Iterable[Any]) -> list[Any]:
     """Values as they are compared with labels: 0.1 + 0.2 is 0.3."""
-    labels = [plain(value) if isinstance(value, np.generic) else value for value in values]
+    labels = list(map(plain, values))
     floats = iter(snapped(np.array([v for v in labels if type(v) is float])).tolist())
     return [next(floats) if type(label) is float else label for label in labels]
 

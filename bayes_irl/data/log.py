@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
+from pandas.api.types import union_categoricals
 
 from bayes_irl._util.errors import InputError
 
@@ -186,11 +187,6 @@ def missing_value(covariate: np.ndarray) -> float | None:
     return np.nan if covariate.dtype.kind == "f" else None
 
 
-def differs(first: np.ndarray, second: np.ndarray) -> Bool[np.ndarray, "*cell"]:
-    """Where two arrays differ. A missing value equals another."""
-    return (first != second) & ~(pd.isna(first) & pd.isna(second))
-
-
 def has_outcome(log: Log) -> Bool[np.ndarray, " decision"]:
     """Which rows give a transition. The others were cut off."""
     return log.terminated | (log.next_state != UNKNOWN)
@@ -201,9 +197,14 @@ def went_on(log: Log) -> Bool[np.ndarray, " decision"]:
     return ~has_outcome(log) & (not log.endings_show_later)
 
 
+def continues(key: np.ndarray) -> Bool[np.ndarray, " row"]:
+    """Whether the next row has the same key."""
+    return np.append(key[1:] == key[:-1], False)
+
+
 def last_rows(log: Log) -> Int[np.ndarray, " episode"]:
     """The position of each episode's last decision."""
-    return np.flatnonzero(np.append(log.episode[1:] != log.episode[:-1], True))
+    return np.flatnonzero(~continues(log.episode))
 
 
 def take(log: Log, keep: Bool[np.ndarray, " decision"]) -> Log:
@@ -267,15 +268,14 @@ def _joint_files(logs: Sequence[Log]) -> pd.Categorical | None:
     """Each decision's own file or source, so that `place` still names it."""
     if all(log.file is None and log.source == logs[0].source for log in logs):
         return None
-    numbers: dict[str, int] = {}
-    codes = []
-    for log in logs:
-        own, files = np.zeros(len(log), int), [log.source]
-        if log.file is not None:
-            own, used = pd.factorize(log.file.codes)
-            files = log.file.categories[used].tolist()
-        codes.append(np.array([numbers.setdefault(name, len(numbers)) for name in files], int)[own])
-    return pd.Categorical.from_codes(np.concatenate(codes), list(numbers))
+    return union_categoricals([
+        one_file(log.source, len(log)) if log.file is None else log.file.remove_unused_categories()
+        for log in logs
+    ])  # fmt: skip
+
+
+def one_file(name: str, rows: int) -> pd.Categorical:
+    return pd.Categorical.from_codes(np.zeros(rows, np.int8), [name])
 
 
 def _joint_clusters(logs: Sequence[Log]) -> pd.Index | None:
@@ -303,19 +303,6 @@ def index_of(labels: list, names: Sequence[Any]) -> pd.Index:
     if len(names) > 1:
         return pd.MultiIndex.from_tuples(labels, names=names)
     return pd.Index(labels, name=names[0], tupleize_cols=False)
-
-
-def constant_covariates(log: Log) -> list[str]:
-    """The covariates that have one value in each episode, whatever the action."""
-    return [name for name in log.covariates if not _changes(log, name).any()]
-
-
-def _changes(log: Log, name: str) -> Bool[np.ndarray, " decision"]:
-    """Where a covariate differs between the actions, or from the episode's decision before."""
-    values = log.covariates[name]
-    if values.shape[1] > 1:
-        return np.ones(len(log), bool)
-    return np.append(False, differs(values[1:, 0], values[:-1, 0]) & (np.diff(log.episode) == 0))
 
 
 def covariates_as_states(log: Log) -> Log:
@@ -374,8 +361,8 @@ def _refuse_what_no_state_holds(log: Log) -> None:
                 f"{place(log, np.argmax(absent))}: the covariate {name} is missing. Fill it in, or "
                 "drop its episode with where=."
             )
-        if (changes := _changes(log, name)).any():
+        if (changes := continues(log.episode) & ~continues(values[:, 0])).any():
             raise InputError(
-                f"{place(log, np.argmax(changes))}: the covariate {name} changes within an "
+                f"{place(log, np.argmax(changes) + 1)}: the covariate {name} changes within an "
                 f"episode. {needs} Make it a state column, with bins=, or use infer."
             )

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import bayes_irl as birl
 from bayes_irl.data.labels import join, unite
-from bayes_irl.data.log import concatenate, constant_covariates, covariates_as_states, place, take
-from bayes_irl.data.read import delimited
+from bayes_irl.data.log import concatenate, covariates_as_states, place, take
 
 NAN = np.nan
 TRIPS = """\
@@ -44,7 +43,6 @@ def test_a_long_table_gives_each_covariate_at_each_action():
     assert log.offered.tolist() == [[1, 1, 1], [1, 1, 0], [0, 1, 1]]
     assert log.weight.tolist() == [2, 2, 0.5]
     assert [place(log, 1, a)[-5:] for a in (None, 0, 1, 2)] == ["row 5", "row 5", "row 6", "row 5"]
-    assert constant_covariates(log) == ["income", "town"]
     assert (len(log.states), log.next_state.tolist(), log.notes) == (1, [0, 0, 0], ())
     assert list(log.to_frame())[:5] == ["person", "step", "mode", "terminated", "price_bus"]
 
@@ -115,13 +113,19 @@ def test_a_decision_with_no_mark_at_all_is_a_missing_action():
 
 
 @pytest.mark.parametrize("late", ["7", "7.5", '"1,007.5"', "NA", "-99"])
-def test_numbers_are_read_alike_wherever_an_odd_one_stands(late, monkeypatch):
-    monkeypatch.setattr(delimited, "_CHUNK_ROWS", 100)
-    text = "episode,action,x\n" + "".join(f"{i},0,{i}\n" for i in range(300)) + f"007,1,{late}\n"
+def test_numbers_are_read_alike_wherever_an_odd_one_stands(late):
+    numbers = np.arange(300).repeat(450).tolist()  # more rows than pandas parses at a time
+    text = "episode,action,x\n" + "".join(f"{i},0,{i}\n" for i in numbers) + f"007,1,{late}\n"
     log = birl.read_log(io.StringIO(text), state=[], covariates="x", terminated=False, missing=-99)
     assert len(log.episodes) == 301
     value = {"7": 7, "7.5": 7.5, '"1,007.5"': 1007.5}.get(late, NAN)
-    np.testing.assert_array_equal(log.covariates["x"][np.argsort(log.row), 0], [*range(300), value])
+    np.testing.assert_array_equal(log.covariates["x"][np.argsort(log.row), 0], [*numbers, value])
+
+
+def test_an_infinite_covariate_may_be_declared_missing():
+    frame = pd.DataFrame({"action": [0, 1], "ratio": [0.5, np.inf]})
+    log = birl.read_log(frame, state=[], covariates="ratio", missing=np.inf)
+    np.testing.assert_array_equal(log.covariates["ratio"][:, 0], [0.5, NAN])
 
 
 def test_a_word_among_many_numbers_is_an_error():

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_irl as birl
-from bayes_irl.data.read import delimited
 from bayes_irl.data.read.columns import label_column, number_column
 from bayes_irl.data.read.tables import read_table
 
@@ -146,12 +145,12 @@ def test_rows_are_the_lines_that_an_editor_shows(save):
     assert read_table(path, ["x"], optional=[]).rows.tolist() == [4, 7]
 
 
-def test_chunks_join_up_and_each_is_checked(save, monkeypatch):
-    monkeypatch.setattr(delimited, "_CHUNK_ROWS", 2)
-    text = "x,y\n" + "".join(f"{i % 3},0\n" for i in range(6))
-    assert number_column(read_table(save(text + "\n\n\n")), "x").tolist() == [0, 1, 2] * 2
-    with pytest.raises(birl.InputError, match="row 8: there are more cells"):
-        read_table(save(text + "1,5,0\n"))
+def test_chunks_join_up_and_each_is_checked(save):
+    text = "x,y\n" + "0,0\n1,0\n2,0\n" * 45_000  # more rows than pandas parses at a time
+    assert number_column(read_table(save(text + "\n\n\n")), "x").tolist() == [0, 1, 2] * 45_000
+    for more in ("0", ",a", "nan"):
+        with pytest.raises(birl.InputError, match="row 135002: there are more cells"):
+            read_table(save(f"{text}1,5,{more}\n"))
 
 
 @pytest.mark.parametrize(

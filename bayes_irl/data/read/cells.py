@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from pandas.api.types import union_categoricals
 
 from bayes_irl._util.errors import InputError, suggest
@@ -159,6 +159,9 @@ class Table:
         frame = self.frame.iloc[at].reset_index(drop=True)
         return replace(self, frame=frame, rows=self.rows[at], file=file)
 
+    def only(self, kept: Bool[np.ndarray, " row"]) -> "Table":
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
     def row_name(self, position: Any) -> str:
         return row_name(self.rows, self.file, position)
 
@@ -210,8 +213,7 @@ def without_blank_rows(table: Table, wanted: Wanted) -> Table:
     for name, cells in table.frame[names].items():
         blank &= np.asarray(cells.isna() if holds_numbers(cells) else cells == "")
         heading &= np.asarray(cells == table.header[places(table.header, name)[0]])
-    drop = blank | heading
-    return table.take(np.flatnonzero(~drop)) if drop.any() else table
+    return table.only(~(blank | heading))
 
 
 def stack(tables: Sequence[Table], source: str, wanted: Wanted) -> Table:

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
-from bayes_irl.data.log import UNKNOWN, differs, missing_value
+from bayes_irl.data.log import UNKNOWN, missing_value
 from bayes_irl.data.read.cells import Table
 from bayes_irl.data.read.columns import (
     Coded,
@@ -80,38 +80,38 @@ def by_decision(
         "Number the alternatives within each decision, and keep their names as a covariate.",
     )
     at = np.flatnonzero(kept)
-    rows = table if kept.all() else table.take(at)
+    rows = table.only(kept)
     cell = _cells(rows, decision[at], alternative, size)
-    offered = cell != UNKNOWN
     lost = _chosen_and_dropped(table, request, decision, kept)
     chosen = _chosen(rows, request, decision[at], cell, lost)
-    lost &= offered.any(axis=1) & (chosen == UNKNOWN)
+    lost &= chosen == UNKNOWN
     head = np.where(chosen == UNKNOWN, cell.max(axis=1), chosen)
+    head_of_row, stays = head[decision[at]], (head != UNKNOWN) & ~lost
 
     _, fields, notes = seen_in(rows, request, alternative)
-    _refuse_disagreement(rows, request, head[decision[at]], fields["weight"])
+    _refuse_disagreement(rows, request, head_of_row, fields["weight"])
     numbers = lookup(rows.rows, cell)
     if rows.file is not None:  # a decision has one file, so a row from another has no number
         numbers[rows.file.codes[cell] != rows.file.codes[head, None]] = UNKNOWN
     fields = {
         "covariates": {
-            name: _by_action(values[:, 0], cell, head, decision[at])
+            name: _by_action(values[:, 0], cell, head, head_of_row)
             for name, values in fields["covariates"].items()
         },
         "weight": None if fields["weight"] is None else fields["weight"][head],
-        "offered": offered,
+        "offered": cell != UNKNOWN,
         "action_row": numbers,
     }
     if lost.any():
         where = f"{rows.row_name(head[np.argmax(lost)])}; {lost.sum():,} in all"
         notes += (f"Decisions whose chosen row where= drops were left out ({where}).",)
-    if not (offered.any(axis=1) & ~lost).any():
+    if not stays.any():
         raise InputError(f'where, "{request.where}": no chosen row passes. Loosen it.')
     stands = np.zeros(size, int)
     stands[decision] = np.arange(len(table))
     stands = np.where(head == UNKNOWN, stands, at[head])
     action = alternative._replace(codes=lookup(alternative.codes, chosen))
-    return stands, offered.any(axis=1) & ~lost, SeenColumns(action, fields, notes)
+    return stands, stays, SeenColumns(action, fields, notes)
 
 
 def _cells(
@@ -201,8 +201,9 @@ def _by_action(
     values: np.ndarray,
     cell: Int[np.ndarray, "decision action"],
     head: Int[np.ndarray, " decision"],
-    decision: Int[np.ndarray, " row"],
+    head_of_row: Int[np.ndarray, " row"],
 ) -> np.ndarray:
     """A covariate at each action, or in one column if no decision's rows differ in it."""
-    varies = differs(values, values[head[decision]]).any()
+    chosen = values[head_of_row]
+    varies = ((values != chosen) & ~(pd.isna(values) & pd.isna(chosen))).any()
     return lookup(values, cell if varies else head[:, None], missing_value(values))

@@ -54,6 +54,10 @@ class DistinctCells(NamedTuple):
         codes = lookup(np.where(keep, np.cumsum(keep) - 1, UNKNOWN), self.codes)
         return self._replace(codes=codes, values=[self.values[i] for i in np.flatnonzero(keep)])
 
+    def available(self) -> "DistinctCells":
+        """Without the cells that say NA."""
+        return self.without([value in numerals.NOT_AVAILABLE for value in self.values])
+
 
 def lookup(values: np.ndarray, codes: Int[np.ndarray, " row"], fill: Any = UNKNOWN) -> np.ndarray:
     """`values[codes]`, with `fill` where a code is `UNKNOWN`."""
@@ -100,8 +104,7 @@ def _factorize(column: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Index]:
 
 def _python_values(seen: pd.Index) -> list[Any]:
     narrow = getattr(seen.dtype, "numpy_dtype", seen.dtype) == np.float32
-    values = seen.to_numpy("float32", na_value=np.nan) if narrow else seen.tolist()
-    return [plain(value) if isinstance(value, np.generic) else value for value in values]
+    return list(map(plain, seen.to_numpy("float32", na_value=np.nan) if narrow else seen.tolist()))
 
 
 def _hashable(cell: Any) -> Any:
@@ -134,13 +137,9 @@ def _one_reading(cells: DistinctCells, found: dict[str, list]) -> list:
     raise cells.error(i, f'which may mean {point[i]} or {comma[i]}. Pass decimal="." or ",".')
 
 
-def _available(cells: DistinctCells) -> DistinctCells:
-    return cells.without([value in numerals.NOT_AVAILABLE for value in cells.values])
-
-
 def cell_numbers(cells: DistinctCells) -> DistinctCells:
     """The cells as finite numbers, less those that say NA; an error for any other text."""
-    cells = _available(cells)
+    cells = cells.available()
     texts = cells.without([not isinstance(value, str) for value in cells.values])
     found = _readings(texts.values, cells.table)
     if not found:
@@ -166,10 +165,14 @@ def number_column(
     table: Table, name: str | Sequence[str], *, missing: Collection = ()
 ) -> Float[np.ndarray, " row"]:
     """A column as numbers, NaN where a cell is missing. Any other text is an error."""
-    if isinstance(name, str) and holds_numbers(column := table.frame[name]) and not missing:
+    if isinstance(name, str) and holds_numbers(column := table.frame[name]):
         values = column.to_numpy(float, na_value=np.nan)
-        if not np.isinf(values).any():
-            return numerals.snapped(values) if column.dtype.itemsize < 8 else values
+        values = numerals.snapped(values) if column.dtype.itemsize < 8 else values
+        stored = table.stored.get(name, {})
+        given = [_plain_number(stored.get(code, plain(code)), table) for code in missing]
+        absent = np.isin(values, [float(code) for code in given if isinstance(code, Real)])
+        if not np.isinf(values[~absent]).any():
+            return np.where(absent, np.nan, values)
     cells = cell_numbers(distinct_cells(table, name, missing))
     return lookup(np.array(cells.values, float), cells.codes, np.nan)
 
@@ -182,12 +185,8 @@ def covariate_column(
     A word among many numbers is taken for a slip, and is an error.
     """
     if holds_numbers(table.frame[name]):
-        values = number_column(table, name)
-        stored = table.stored.get(name, {})
-        given = [_plain_number(stored.get(code, plain(code)), table) for code in missing]
-        absent = np.isin(values, [float(code) for code in given if isinstance(code, Real)])
-        return np.where(absent, np.nan, values), ()
-    cells = _available(distinct_cells(table, name, missing)).values
+        return number_column(table, name, missing=missing), ()
+    cells = distinct_cells(table, name, missing).available().values
     numbers = sum(not numerals.is_word(cell) or cell in _INFINITE for cell in cells)
     if numbers == len(cells) or numbers > max(len(cells) / 2, _FEW_LABELS):
         return number_column(table, name, missing=missing), ()
@@ -207,7 +206,7 @@ def flag_codes(
     table: Table, name: str, mend: str = "", *, missing: Collection = ()
 ) -> Int[np.ndarray, " row"]:
     """A column of flags as 1, 0 or `UNKNOWN`. `mend` ends the error for any other cell."""
-    cells = _available(distinct_cells(table, name, missing))
+    cells = distinct_cells(table, name, missing).available()
     stored = table.stored.get(name, {})
     flags = [
         _FLAGS.get(str(v).casefold(), _plain_number(stored.get(v, v), table)) for v in cells.values
@@ -274,7 +273,7 @@ def _reconcile(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, 
     """A typed column as it is, unless it holds numbers of which some were stored as text."""
     texts = [value for value in cells.values if isinstance(value, str)]
     if 0 < len(texts) < len(cells.values):
-        present = _available(cells)
+        present = cells.available()
         numbers = [numerals.as_number(value) for value in present.values]
         if all(isinstance(number, Real) for number in numbers):
             return present._replace(values=numbers), _absences(cells)
@@ -288,7 +287,7 @@ def _absences(cells: DistinctCells) -> tuple[str, ...]:
 
 def _interpret(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, tuple[str, ...]]:
     """A text column's values, and notes on any reading that the user may not have meant."""
-    name, table, present = cells.names[0], cells.table, _available(cells)
+    name, table, present = cells.names[0], cells.table, cells.available()
     texts, notes = present.values, _absences(cells)
     if texts and all(text.casefold() in _BOOLEANS for text in texts):
         return present._replace(values=[_BOOLEANS[text.casefold()] for text in texts]), notes
@@ -302,7 +301,8 @@ def _interpret(cells: DistinctCells, identifiers: bool) -> tuple[DistinctCells, 
     if identifiers and len(set(numbers)) < len(numbers):
         if merges or any("e" in text.casefold() for text in texts):
             return cells, _doubts(name, cells.values, identifiers)
-        notes += _merged(name, texts, numbers)
+        if pair := numerals.twins(texts, dict(zip(texts, numbers, strict=True)).get):
+            notes += (f"{pair[0]!r} and {pair[1]!r} in column {name!r} were read as one.",)
     if commas and fractions and (merges or table.separator == ","):  # "1,2" may be a grid cell
         return cells, (
             f"Column {name!r} was read as text. If {next(iter(fractions))!r} is a number, "
@@ -370,12 +370,6 @@ def _doubts(name: str, values: Sequence[Any], identifiers: bool) -> tuple[str, .
     if words and 2 * len(words) < len(set(values)):
         notes.append(f"Column {name!r} was not read as numbers, because it holds {words[0]!r}.")
     return tuple(notes)
-
-
-def _merged(name: str, texts: Sequence[str], numbers: Sequence[float]) -> tuple[str, ...]:
-    """A note on two identifiers that spell one number."""
-    pair = numerals.twins(texts, dict(zip(texts, numbers, strict=True)).get)
-    return (f"{pair[0]!r} and {pair[1]!r} in column {name!r} were read as one.",) if pair else ()
 
 
 def _unpadded(text: str) -> object:

@@ -4,8 +4,9 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,8 +30,7 @@ from bayes_irl.data.read.cells import (
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _SPARE = 3  # cells read past the header's width, to catch rows that are too long
-_CHUNK_ROWS = 250_000
-_PADDED = re.compile(rb'0(?<![^\s,;|"]0)[0-9]+(?![^\s,;|"])')  # a cell such as 007
+_PADDED = re.compile(rb'0[0-9](?<![^\s,;|"]..)[0-9]*(?![^\s,;|"])')  # a cell such as 007
 _HEAD_CHARACTERS = 2_000_000
 _RESAVE = f"Save it as CSV UTF-8, or give {ENCODINGS}."
 
@@ -116,13 +116,9 @@ def read_delimited(text: str, source: str, wanted: Wanted) -> Table:
         header = ["", *header]
     chosen = choose_columns(header, wanted, source)
 
-    start = 0
-    for _ in range(above):
-        start = text.find("\n", start) + 1 or len(text)
-    body = text[start:].encode()
+    body = _Body("".join(text.split("\n", above)[above:]).encode(), separator, above, source)
     del text
-    numeric = _numeric_columns(head[line + 1 :], body, separator, chosen, wanted)
-    frame, rows = _read_body(body, separator, chosen, numeric, len(header), above, source)
+    frame, rows = body.read(chosen, len(header), body.numeric(head[line + 1 :], chosen, wanted))
     return Table(frame, rows, source, tuple(header), typed=False, separator=separator, notes=notes)
 
 
@@ -133,124 +129,113 @@ class _Numeric(NamedTuple):
     mark: str = "."
 
 
-def _numeric_columns(
-    head: Rows, body: bytes, separator: str, chosen: dict[str, int], wanted: Wanted
-) -> _Numeric:
-    """The measures, clues and identifiers whose first rows are numbers, and in no doubt."""
+class _Body(NamedTuple):
+    """A file's text under its header, in UTF-8, and the number of lines `above` it."""
 
-    def cells(name: str) -> list[str]:
-        texts = [row[chosen[name]] for row in head if len(row) > chosen[name]]
-        return [text for text in texts if text and text not in numerals.NOT_AVAILABLE]
+    text: bytes
+    separator: str
+    above: int
+    source: str
 
-    mark = wanted.decimal or "."
-    measures = [name for name in chosen if name in wanted.measures or not wanted.asks_for(name)]
-    if wanted.decimal is None and separator == ";":  # 1.234 may have a thousands' mark
-        readings = [list(numerals.readings(cells(name), ".,")) for name in measures]
-        mark = "," if [","] in readings else "."
-        measures = [name for name, marks in zip(measures, readings, strict=True) if marks == [mark]]
-    if mark == separator:
-        mark, measures = ".", []
-    kinds = {chosen[name]: "if" for name in measures if numerals.readings(cells(name), mark)}
-    identifiers = [name for name in wanted.identifiers if name in chosen]
-    whole = [name for name in identifiers if all(map(str.isdecimal, cells(name)))]
-    if whole and not _PADDED.search(body):
-        kinds |= {chosen[name]: "i" for name in whole}
-    return _Numeric(kinds, mark)
+    def error(self, line: int, message: str) -> InputError:
+        return InputError(f"{self.source}, row {self.above + line}: {message}")
 
+    def numeric(self, head: Rows, chosen: dict[str, int], wanted: Wanted) -> _Numeric:
+        """The measures, clues and identifiers whose first rows are numbers, and in no doubt."""
 
-def _read_body(
-    body: bytes,
-    separator: str,
-    chosen: dict[str, int],
-    numeric: _Numeric,
-    width: int,
-    above: int,
-    source: str,
-) -> tuple[pd.DataFrame, Int[np.ndarray, " row"]]:
-    spare = range(width, width + _SPARE)
-    try:
-        cells = _read_cells(body, separator, sorted({*chosen.values(), *spare}), numeric)
-        if as_text := sorted(numeric.kinds.keys() - cells.keys()):
-            cells |= _read_cells(body, separator, as_text, _Numeric({}))
-    except pd.errors.ParserError as error:
-        _line_numbers(body, separator, above, source)
-        raise InputError(f"{source} cannot be read as a table: {error}") from error
-    rows = above + 1 + np.arange(len(cells[spare[0]]))
-    if len(rows) != body.count(b"\n") + (body[-1:] not in (b"", b"\n")):
-        rows = _line_numbers(body, separator, above, source)
-    if separator == " ":
-        _refuse_short_rows(body, width, above, source)
-    too_long = np.logical_or.reduce([cells[i] != "" for i in spare])
-    if too_long.any():
-        raise InputError(
-            f"{source}, row {rows[too_long][0]}: there are more cells than the header's "
-            f"{width}. Put quotes round a cell that holds {separator!r}, or give each column a "
-            "heading, a column of row names too."
-        )
-    return pd.DataFrame({name: cells[i] for name, i in chosen.items()}), rows
+        def cells(name: str) -> list[str]:
+            texts = [row[chosen[name]] for row in head if len(row) > chosen[name]]
+            return [text for text in texts if text and text not in numerals.NOT_AVAILABLE]
 
+        mark = wanted.decimal or "."
+        measures = [name for name in chosen if name in wanted.measures or not wanted.asks_for(name)]
+        if wanted.decimal is None and self.separator == ";":  # 1.234 may have a thousands' mark
+            marks = {name: list(numerals.readings(cells(name), ".,")) for name in measures}
+            mark = "," if [","] in marks.values() else "."
+            measures = [name for name in measures if marks[name] == [mark]]
+        if mark == self.separator:
+            mark, measures = ".", []
+        kinds = {chosen[name]: "if" for name in measures if numerals.readings(cells(name), mark)}
+        identifiers = [name for name in wanted.identifiers if name in chosen]
+        whole = [name for name in identifiers if all(map(str.isdecimal, cells(name)))]
+        if whole and not _PADDED.search(self.text):
+            kinds |= {chosen[name]: "i" for name in whole}
+        return _Numeric(kinds, mark)
 
-def _read_cells(
-    body: bytes, separator: str, wanted: list[int], numeric: _Numeric
-) -> dict[int, Any]:
-    """Columns by position, less the `numeric` ones that turn out to hold something else.
-
-    Text is coded chunk by chunk, so only distinct cells stay as text.
-    """
-    parts: dict[int, list[np.ndarray]] = {i: [] for i in wanted}
-    texts: dict[int, list[str]] = {i: [] for i in wanted if i not in numeric.kinds}
-    header = separator.join(map(str, range(wanted[-1] + 1))).encode() + b"\n"
-    chunks = pd.read_csv(
-        io.BytesIO(header + body),
-        sep=separator,
-        decimal=numeric.mark,
-        usecols=wanted,
-        dtype=dict.fromkeys(map(str, texts), object),
-        na_values={str(i): ["", *numerals.NOT_AVAILABLE] for i in numeric.kinds},
-        keep_default_na=False,
-        index_col=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        low_memory=False,
-        chunksize=_CHUNK_ROWS,
-    )
-    for chunk in chunks:
-        for i in wanted:
-            column = chunk[str(i)].to_numpy()
-            if i in texts:
-                code, seen = pd.factorize(column)
-                column = (code + len(texts[i])).astype(np.int32)
-                texts[i].extend(map(tidy, seen))
-            parts[i].append(column)
-    cells = {}
-    for i in wanted:
-        if i in texts:
-            code, seen = pd.factorize(np.array(texts.pop(i), object))
-            joined = code[np.concatenate([np.empty(0, np.int32), *parts.pop(i)])]
-            cells[i] = pd.Categorical.from_codes(joined, pd.Index(seen, dtype=object))
-        elif parts[i] and all(part.dtype.kind in numeric.kinds[i] for part in parts[i]):
-            cells[i] = np.concatenate(parts.pop(i))
-    return cells
-
-
-def _line_numbers(body: bytes, separator: str, above: int, source: str) -> Int[np.ndarray, " row"]:
-    """The line on which each record starts, when quoted cells hold line breaks."""
-    ends = [0]
-    try:
-        ends.extend(end for _, end in _records(body.decode(), separator, strict=True))
-    except csv.Error as error:
-        raise InputError(
-            f"{source}, row {above + ends[-1] + 1}: a quote opens and is not closed at the end "
-            "of its cell. Close it or remove it."
-        ) from error
-    return above + 1 + np.array(ends[:-1], int)
-
-
-def _refuse_short_rows(body: bytes, width: int, above: int, source: str) -> None:
-    """Between spaces an empty cell cannot be seen, and would shift the cells after it."""
-    for row, end in _records(body.decode(), " "):
-        if any(row) and len(row) < width:
-            raise InputError(
-                f"{source}, row {above + end}: there are {len(row)} cells between the spaces, "
-                f"and {width} headings. Write NA in empty cells, or save the file with commas."
+    def read(
+        self, chosen: dict[str, int], width: int, numeric: _Numeric
+    ) -> tuple[pd.DataFrame, Int[np.ndarray, " row"]]:
+        """The chosen columns, and each row's line in the file."""
+        spare = range(width, width + _SPARE)
+        cells = self.columns(chosen.values(), numeric, spare)
+        if other := [i for i, kinds in numeric.kinds.items() if cells[i].dtype.kind not in kinds]:
+            cells |= self.columns(other, _Numeric({}))
+        lines = 1 + np.arange(len(cells[width]))
+        if len(lines) != self.text.count(b"\n") + (self.text[-1:] not in (b"", b"\n")):
+            lines = self.first_lines()
+        if self.separator == " ":
+            self.refuse_short_rows(width)
+        beyond = pd.concat([cells[i].dropna().astype(object) for i in spare])
+        if too_long := [at for at, cell in beyond.items() if tidy(str(cell))]:
+            raise self.error(
+                lines[min(too_long)],
+                f"there are more cells than the header's {width}. Put quotes round a cell that "
+                f"holds {self.separator!r}, or give each column a heading, a column of row names "
+                "too.",
             )
+        return pd.DataFrame({name: cells[i] for name, i in chosen.items()}), self.above + lines
+
+    def columns(
+        self, chosen: Collection[int], numeric: _Numeric, spare: Collection[int] = ()
+    ) -> dict[int, pd.Series]:
+        """Columns by position. pandas finds the types of the `numeric` and the `spare` ones."""
+        wanted, texts = {*chosen, *spare}, set(chosen) - numeric.kinds.keys()
+        header = self.separator.join(map(str, range(max(wanted) + 1))).encode() + b"\n"
+        blanks = {str(i): ["", *numerals.NOT_AVAILABLE] for i in numeric.kinds}
+        try:
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                frame = pd.read_csv(
+                    io.BytesIO(header + self.text),
+                    sep=self.separator,
+                    decimal=numeric.mark,
+                    usecols=sorted(wanted),
+                    dtype={str(i): object for i in texts},
+                    na_values=blanks | {str(i): [""] for i in spare},
+                    keep_default_na=False,
+                    index_col=False,
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                )
+        except pd.errors.ParserError as error:
+            self.first_lines()  # names the row of an open quote
+            raise InputError(f"{self.source} cannot be read as a table: {error}") from error
+        return {i: _tidied(frame[str(i)]) if i in texts else frame[str(i)] for i in wanted}
+
+    def first_lines(self) -> Int[np.ndarray, " row"]:
+        """The line on which each record starts, when quoted cells hold line breaks."""
+        ends = [0]
+        try:
+            ends.extend(end for _, end in _records(self.text.decode(), self.separator, strict=True))
+        except csv.Error as error:
+            raise self.error(
+                ends[-1] + 1,
+                "a quote opens and is not closed at the end of its cell. Close it or remove it.",
+            ) from error
+        return 1 + np.array(ends[:-1], int)
+
+    def refuse_short_rows(self, width: int) -> None:
+        """Between spaces an empty cell cannot be seen, and would shift the cells after it."""
+        for row, end in _records(self.text.decode(), " "):
+            if any(row) and len(row) < width:
+                raise self.error(
+                    end,
+                    f"there are {len(row)} cells between the spaces, and {width} headings. Write "
+                    "NA in empty cells, or save the file with commas.",
+                )
+
+
+def _tidied(cells: pd.Series) -> pd.Series:
+    """Text as categories, in order of appearance, so that each is tidied and read only once."""
+    codes, seen = pd.factorize(cells.to_numpy())
+    merged, texts = pd.factorize(np.array([tidy(text) for text in seen], object))
+    return pd.Series(pd.Categorical.from_codes(merged[codes], pd.Index(texts, dtype=object)))

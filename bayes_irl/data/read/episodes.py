@@ -1,9 +1,8 @@
-"""Rows into episodes: their steps, their order, their gaps, and which row leads to which."""
+"""Rows into episodes: their order, their gaps, and which row leads to which."""
 
-import datetime
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -12,148 +11,13 @@ from jaxtyping import Bool, Float, Int
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data import numerals
 from bayes_irl.data.labels import declared_labels, positions, widened
-from bayes_irl.data.log import UNKNOWN, Log, last_rows, row_name, taken, with_states
+from bayes_irl.data.log import UNKNOWN, Log, continues, last_rows, row_name, taken, with_states
 from bayes_irl.data.read.cells import Table, heading_key, holds_numbers
-from bayes_irl.data.read.columns import (
-    Coded,
-    DistinctCells,
-    cell_numbers,
-    distinct_cells,
-    lookup,
-    number_column,
-)
+from bayes_irl.data.read.clock import Clock, read_clock, stages, step_size
+from bayes_irl.data.read.columns import Coded, number_column
 
-_HOUR = 3_600_000_000
 _ROWS_QUESTIONED = 50_000  # of a column of text
 _FALLS_BY_CHANCE = 8
-
-
-class Clock(NamedTuple):
-    """Each row's step, date or time as a number.
-
-    `counts` says that these were whole step numbers, and `dated` that they are microseconds.
-    `origin` is the time of stage 0, if the episodes share one.
-    """
-
-    time: np.ndarray
-    known: Bool[np.ndarray, " row"]
-    counts: bool
-    dated: bool = False
-    origin: float | None = None
-
-
-def read_clock(table: Table, name: str, missing: Collection = (), origin: Any = None) -> Clock:
-    """The `step` column. `origin` is a value such as the column holds."""
-    column = table.frame[name]
-    if column.dtype.kind == "i" and not missing and isinstance(origin, int | None):
-        time = column.to_numpy(np.int64, na_value=0)
-        return Clock(time, column.notna().to_numpy(), counts=True, origin=origin)
-    cells = distinct_cells(table, name, missing)
-    cells = cells.without([value in numerals.NOT_AVAILABLE for value in cells.values])
-    time, counts, dated = _as_numbers(cells)
-    if origin is not None:
-        try:
-            time, counts, dated = _as_numbers(cells._replace(values=[*cells.values, origin]))
-            (origin,) = time[len(cells.values) :]
-        except ValueError:
-            raise InputError(
-                f'origin= must be "first" or a value of {name}, such as {cells.values[0]!r}, not '
-                f"{origin!r}."
-            ) from None
-    return Clock(lookup(time, cells.codes, 0), cells.codes >= 0, counts, dated, origin)
-
-
-def _as_numbers(cells: DistinctCells) -> tuple[np.ndarray, bool, bool]:
-    """The time of each distinct cell, and a clock's `counts` and `dated`."""
-    if numerals.are_times(cells.values) and not cells.table.stored.get(cells.names[0]):
-        time, dated = _times(cells)
-        return time, False, dated
-    values = cell_numbers(_numbered(cells)).values
-    whole = all(value == int(value) and abs(value) < 2**62 for value in values)
-    return np.array(values, np.int64 if whole else float), whole, False
-
-
-def _numbered(cells: DistinctCells) -> DistinctCells:
-    """Named steps, such as a survey's waves, by their stored codes or their place in the order."""
-    table, (name,) = cells.table, cells.names
-    order = table.categories(name, ordered=True)
-    named = any(isinstance(numerals.as_number(label), str) for label in order)
-    numbers = table.stored.get(name) or {label: i for i, label in enumerate(order) if named}
-    return cells._replace(values=[numbers.get(v, v) for v in cells.values]) if numbers else cells
-
-
-def _times(cells: DistinctCells) -> tuple[Int[np.ndarray, " value"], bool]:
-    """Months, if the dates are monthly, or else microseconds; and whether they date each row."""
-    values = cells.values
-    if all(isinstance(value, pd.Period) for value in values):
-        return np.array([value.ordinal for value in values]), False
-    if all(isinstance(value, datetime.timedelta) for value in values):
-        return pd.to_timedelta(values).as_unit("us").asi8, False
-    texts = [str(value) for value in values]
-    if (times := numerals.clock_times(texts)) is not None:
-        return times.as_unit("us").asi8, False
-    try:
-        dates = numerals.dates(texts)
-    except numerals.BadDateError as error:
-        raise cells.error(*error.args) from None
-    local = numerals.dates(texts, local=True) if any(map(numerals.has_offset, texts)) else dates
-    if (local - local.normalize()).nunique() > 1:
-        return dates.as_unit("us").asi8, True
-    if ((local.day == local.day.max()) | local.is_month_end).all():
-        return np.asarray(12 * local.year + local.month, np.int64), False
-    return local.as_unit("us").asi8, False  # whole days apart, wherever the clocks stand
-
-
-def step_size(intervals: np.ndarray, clock: Clock) -> float | None:
-    """The time that one step takes, from the intervals between an episode's rows.
-
-    Step numbers count in ones. Other times count in their shortest interval, if that is also the
-    usual one and the rest are multiples of it. Uneven times have no size of step.
-    """
-    if not len(intervals) or (clock.counts and (len(intervals) == 1 or intervals.min() == 1)):
-        return 1
-    if clock.dated:
-        intervals = _without_clock_changes(intervals)
-    ratio = intervals / intervals.min()
-    steps = np.rint(ratio)
-    multiples = steps.max() < 1e9 and np.abs(ratio - steps).max() < 1e-4
-    return intervals.min() if multiples and 2 * np.sum(steps == 1) >= len(steps) else None
-
-
-def stages(
-    table: Table, clock: Clock, at: Int[np.ndarray, " row"], size: float | None
-) -> Int[np.ndarray, " row"]:
-    """The number of steps from the clock's origin to each of these rows."""
-    if size is None:
-        raise InputError(
-            f"{table.source}: the steps are unevenly spaced, so they cannot be counted from "
-            'origin=. Number the steps, or give origin="first".'
-        )
-    steps = (clock.time[at] - clock.origin) / size
-    slack = 1e-4 + (_HOUR / size if clock.dated and size >= 4 * _HOUR else 0)
-    if (early := steps < -slack).any():
-        raise table.error(
-            at[np.argmax(early)],
-            "this step comes before origin=. Give an earlier origin, or drop the row with where=.",
-        )
-    if (between := abs(steps - np.rint(steps)) > slack).any():
-        raise table.error(
-            at[np.argmax(between)],
-            "this is not a whole number of steps after origin=. Give the step of stage 0, or "
-            'origin="first".',
-        )
-    return np.rint(steps).astype(np.int64)
-
-
-def _without_clock_changes(intervals: Int[np.ndarray, " interval"]) -> Int[np.ndarray, " interval"]:
-    """A schedule by the local clock, such as 09:00 each day, is an hour off when clocks change."""
-    for usual in (intervals.min(), intervals.min() + _HOUR):
-        off = (intervals + usual // 2) % usual - usual // 2
-        fits_days = max(usual, 24 * _HOUR) % min(usual, 24 * _HOUR) == 0
-        is_rare = 2 * np.count_nonzero(off) <= len(off)
-        if usual >= 4 * _HOUR and fits_days and is_rare and np.isin(abs(off), (0, _HOUR)).all():
-            return intervals - off
-    return intervals
 
 
 class Order(NamedTuple):
@@ -193,14 +57,14 @@ class CodedRows(NamedTuple):
         )
 
 
-def continues(key: np.ndarray) -> Bool[np.ndarray, " row"]:
-    """Whether the next row has the same key."""
-    return np.append(key[1:] == key[:-1], False)
-
-
 def follows(episode: np.ndarray, tick: np.ndarray) -> Bool[np.ndarray, " row"]:
     """Whether the next row is the same episode's next step."""
     return continues(episode) & np.append(np.diff(tick) == 1, False)
+
+
+def next_states(episode: np.ndarray, tick: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """The next row's state, or `UNKNOWN` at a gap or at the episode's end."""
+    return np.where(follows(episode, tick), np.roll(state, -1), UNKNOWN)
 
 
 def order_rows(
@@ -231,7 +95,8 @@ def order_rows(
         if reused:
             at = _sorted(np.flatnonzero(kept), key, time)
             same = continues(key[at])
-            _refuse_repeats(table, episode, at[_pair(same & continues(time[at]))])
+            if (twice := same & continues(time[at])).any():
+                _refuse_repeats(table, episode, at[_pair(twice)])
         intervals = np.diff(time[at])[same[:-1]]
         size = step_size(intervals, clock)
         tick = np.zeros(len(at), np.int64)
@@ -273,7 +138,7 @@ def question_order(table: Table, names: Sequence[str], episode: Coded, order: Or
         falls, rises = np.sum(rise < 0), np.sum(rise > 0)
         is_step = heading_key(name) in ("step", "timestep", "time_step")
         if falls and is_step:
-            doubts = [(name, at[np.argmax(rise < 0) + np.arange(2)])]
+            doubts = [(name, at[_pair(rise < 0)])]
             break
         if rises and rises == inner.sum():
             return
@@ -283,7 +148,7 @@ def question_order(table: Table, names: Sequence[str], episode: Coded, order: Or
             counts = gaps.all() and 2 * np.sum(gaps == 1) > len(gaps)
             dated = not numeric and numerals.are_times(rows.frame[name].iloc[:50].tolist())
             if counts or dated or (not rises and falls >= _FALLS_BY_CHANCE):
-                doubts.append((name, at[np.argmax(rise < 0) + np.arange(2)]))
+                doubts.append((name, at[_pair(rise < 0)]))
     if doubts:
         name, (before, after) = doubts[0]
         raise table.error(
@@ -310,27 +175,26 @@ def _interleaved(key: np.ndarray) -> bool:
     return not pd.Index(runs).is_unique
 
 
-def _pair(flags: np.ndarray) -> np.ndarray:
-    """The first flagged position and the one after it, or nothing."""
-    return np.argmax(flags) + np.arange(2 * flags.any())
+def _refuse_repeats(table: Table, episode: Coded, pair: Int[np.ndarray, "2"]) -> NoReturn:
+    label = episode.labels[episode.codes[pair]].tolist()[0]
+    raise table.error(
+        pair[1],
+        f"this step appears twice in episode {label!r}, here and in "
+        f"{table.row_name(pair[0])}. Drop one row, or name more columns in episode="
+        + ("." if table.file is None else ', such as "file", which is the name of the file.'),
+    )
 
 
-def _refuse_repeats(table: Table, episode: Coded, pair: np.ndarray) -> None:
-    if len(pair):
-        label = episode.labels[episode.codes[pair]].tolist()[0]
-        raise table.error(
-            pair[1],
-            f"this step appears twice in episode {label!r}, here and in "
-            f"{table.row_name(pair[0])}. Drop one row, or name more columns in episode="
-            + ("." if table.file is None else ', such as "file", which is the name of the file.'),
-        )
+def _pair(flags: Bool[np.ndarray, " row"]) -> Int[np.ndarray, "2"]:
+    """The first flagged position and the one after it."""
+    return np.argmax(flags) + np.arange(2)
 
 
 def link(rows: CodedRows, source: str, *, shared_origin: bool) -> Log:
     """The decisions among some rows, each with its outcome."""
     episode, state, action = rows.episode.codes, rows.state.codes, rows.action.codes
     decides, onward = (state >= 0) & (action >= 0), follows(episode, rows.tick)
-    after = np.where(onward, np.roll(state, -1), UNKNOWN)
+    after = next_states(episode, rows.tick, state)
     # An ending flagged on the final observation belongs to the decision that led there.
     ends = rows.ends | (onward & np.roll(rows.ends & (action < 0), -1))
     notes = _notes(rows, decides, onward, after)
@@ -340,7 +204,7 @@ def link(rows: CodedRows, source: str, *, shared_origin: bool) -> Log:
     first, numbered, tick = np.flatnonzero(opens), np.cumsum(opens) - 1, rows.tick[decides]
     if not shared_origin:
         tick -= tick[first][numbered]
-    carried = taken(rows.carried, decides)
+    carried = taken(rows.carried, np.flatnonzero(decides))
     for column in carried["binned"].values():
         column.next_value[following == UNKNOWN] = np.nan
     return Log(
@@ -369,7 +233,8 @@ def _clusters(
     if rows.cluster is None:
         return None
     codes, labels = rows.cluster.codes[decides], rows.cluster.labels
-    if len(pair := _pair(continues(rows.episode.codes[decides]) & ~continues(codes))):
+    if (changes := continues(rows.episode.codes[decides]) & ~continues(codes)).any():
+        pair = _pair(changes)
         before, after = labels[codes[pair]].tolist()
         raise InputError(
             f"{source}, {row_name(rows.row, rows.file, np.flatnonzero(decides)[pair[1]])}: "

@@ -6,47 +6,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
-from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.formula import Formula
-from bayes_irl.data.labels import declared_labels, levels, positions, spelt_as
-from bayes_irl.data.log import NO_COLUMN, UNKNOWN, Binned, Log, place, row_name, taken
-from bayes_irl.data.read.bins import binned, checked_bins
+from bayes_irl.data.labels import levels
+from bayes_irl.data.log import NO_COLUMN, UNKNOWN, Binned, Log, continues, place, row_name, taken
+from bayes_irl.data.read.bins import checked_bins
 from bayes_irl.data.read.cells import Table, heading_key
 from bayes_irl.data.read.choices import SeenColumns, by_decision, seen_in
-from bayes_irl.data.read.columns import (
-    Coded,
-    combine,
-    distinct_cells,
-    label_column,
-    lookup,
-    number_column,
-    refuse_twins,
-)
+from bayes_irl.data.read.clock import Clock, read_clock
+from bayes_irl.data.read.columns import Coded, number_column
+from bayes_irl.data.read.conditions import holds, orders_of
 from bayes_irl.data.read.episodes import (
-    Clock,
     CodedRows,
     Order,
-    continues,
     counted,
     declare_endings,
-    follows,
     link,
+    next_states,
     order_rows,
     question_order,
-    read_clock,
 )
-from bayes_irl.data.read.request import (
-    TIMES,
-    Request,
-    holds,
-    open_source,
-    orders_of,
+from bayes_irl.data.read.request import TIMES, Request, open_source, request_of
+from bayes_irl.data.read.roles import (
+    identifiers,
+    refuse_absent,
     refuse_na,
     refuse_strays,
-    request_of,
+    role_labels,
 )
 
 Names = str | Sequence[str]
@@ -187,7 +176,7 @@ class _Keys(NamedTuple):
 
 
 def _keys(table: Table, request: Request) -> _Keys:
-    episodes = _identifiers(table, request.episode, request)
+    episodes = identifiers(table, request.episode, request)
     refuse_strays(table, request, episodes)
     clock = None
     if request.step:
@@ -198,19 +187,18 @@ def _keys(table: Table, request: Request) -> _Keys:
         kept = holds(request.where, "where", table, request, {})
     if not kept.any():
         raise InputError(f'where, "{request.where}": no row of {table.source} passes. Loosen it.')
-    groups = _identifiers(table, request.by, request)
-    _require(table, request.episode, kept & (episodes.codes < 0))
-    _require(table, request.by, kept & (groups.codes < 0))
+    groups = identifiers(table, request.by, request)
+    refuse_absent(table, request.episode, kept & (episodes.codes < 0))
+    refuse_absent(table, request.by, kept & (groups.codes < 0))
     if clock is not None:
-        _require(table, request.step, kept & ~clock.known)
+        refuse_absent(table, request.step, kept & ~clock.known)
     return _Keys(episodes, groups, clock, kept)
 
 
 def _one_row_each(table: Table, request: Request, keys: _Keys) -> tuple[Table, _Keys, SeenColumns]:
     """A long table's chosen rows, and what the others say."""
     episodes, groups, clock, kept = keys
-    rows = table if kept.all() else table.take(np.flatnonzero(kept))
-    alternative = _labels(rows, [request.action], request, "actions")
+    alternative = role_labels(table.only(kept), [request.action], request, "actions")
     shared = [episodes.codes, groups.codes] + ([] if clock is None else [clock.time])
     at, kept, seen = by_decision(table, request, shared, kept, alternative)
     if clock is not None:
@@ -256,23 +244,6 @@ def _across_files(table: Table, request: Request, episodes: Coded, order: Order)
     return (f"{text}. If these are two episodes, {mend}.",)
 
 
-def _identifiers(table: Table, names: list[str], request: Request) -> Coded:
-    if not names:
-        return Coded(np.zeros(len(table), int), pd.Index([0], name="episode"))
-    return combine(
-        [label_column(table, [n], missing=request.missing_in(n), identifiers=True) for n in names]
-    )
-
-
-def _require(table: Table, names: list[str], absent: Bool[np.ndarray, " row"]) -> None:
-    if absent.any():
-        raise table.error(
-            np.argmax(absent),
-            f"{' or '.join(map(str, names))} is missing. Fill it in on every row, or delete the "
-            "row if it holds units, a total or a remark.",
-        )
-
-
 def _code(
     table: Table, request: Request, episodes: Coded, order: Order, long: SeenColumns | None
 ) -> tuple[CodedRows, tuple[str, ...]]:
@@ -281,9 +252,9 @@ def _code(
     pairs = [[name, *request.next_state[i : i + 1]] for i, name in enumerate(request.state)]
     state = Coded(np.zeros(len(kept), int), pd.Index([0], name=NO_COLUMN))
     if request.state:
-        state = _labels(kept, pairs, request, "states")
+        state = role_labels(kept, pairs, request, "states")
     if long is None:
-        action = _labels(kept, [[name] for name in request.action], request, "actions")
+        action = role_labels(kept, [[name] for name in request.action], request, "actions")
         if request.actions is None and len(request.action) == 1:
             refuse_na(kept, action)
         _, carried, notes = seen_in(kept, request, action)
@@ -293,13 +264,14 @@ def _code(
     following = state.codes[len(kept) :] if request.next_state else None
     state = state._replace(codes=state.codes[: len(kept)])
     if isinstance(request.terminated, str):
-        derived = _next_columns(state, following, follows(episode.codes, order.tick))
-        ends = _ends(table, request, order, derived)
+        after = next_states(episode.codes, order.tick, state.codes)
+        after = after if following is None else following
+        ends = _ends(table, request, order, state._replace(codes=after))
     else:
         ends = order.last & bool(request.terminated)
-    cluster = _identifiers(kept, request.cluster, request) if request.cluster else None
+    cluster = identifiers(kept, request.cluster, request) if request.cluster else None
     if cluster is not None:
-        _require(kept, request.cluster, (cluster.codes < 0) & (action.codes >= 0))
+        refuse_absent(kept, request.cluster, (cluster.codes < 0) & (action.codes >= 0))
     carried["binned"] = {
         name: _unbinned(kept, [name, *rest], request)
         for name, *rest in pairs
@@ -319,69 +291,15 @@ def _unbinned(table: Table, names: list[str], request: Request) -> Binned:
     return Binned(checked_bins(names[0], request.bins[names[0]]), values[0], following)
 
 
-def _labels(table: Table, columns: list[list[str]], request: Request, kind: str) -> Coded:
-    """States or actions. A state column shares its labels with its next-state column."""
-    names, declared = [names[0] for names in columns], getattr(request, kind)
-    if declared is not None:
-        declared = declared_labels(declared, names, kind)
-    parts = []
-    for i, shared in enumerate(columns):
-        missing = request.missing_in(*shared)
-        if shared[0] in request.bins:
-            parts.append(binned(distinct_cells(table, shared, missing), request.bins[shared[0]]))
-        else:
-            as_text = declared is not None and levels(declared)[i].inferred_type == "string"
-            unused = declared is None and len(columns) == 1
-            parts.append(
-                label_column(table, shared, missing=missing, as_text=as_text, unused=unused)
-            )
-    seen = combine(parts)
-    if declared is None:
-        for part in parts:
-            refuse_twins(table, part, f"list both in {kind}=")
-        return seen._replace(notes=seen.notes + _unused(table, seen))
-    codes = lookup(positions(spelt_as(seen.labels, declared), declared), seen.codes)
-    outside = (seen.codes >= 0) & (codes < 0)
-    if outside.any():
-        at = int(np.argmax(outside))
-        label = seen.labels[seen.codes[[at]]].tolist()[0]
-        raise table.error(
-            at % len(table),
-            f"{label!r} is not among the declared {kind}. {suggest(label, declared.tolist())} "
-            f"Or add it to {kind}=, or to missing=.",
-        )
-    return Coded(codes, declared)
+def _ends(table: Table, request: Request, order: Order, after: Coded) -> Bool[np.ndarray, " row"]:
+    """Where `terminated` holds. It may read `next_<column>`, as a reward's formula does.
 
-
-def _unused(table: Table, column: Coded) -> tuple[str, ...]:
-    name = column.labels.name
-    if name is None or not table.categories(name):
-        return ()
-    unused = column.labels.delete(np.unique(column.codes[column.codes >= 0])).tolist()
-    text = ", ".join(map(repr, unused[:3])) + (", ..." if len(unused) > 3 else "")
-    note = f"Column {name!r} has categories that no row uses ({text}). They count as declared."
-    return (note,) if unused else ()
-
-
-def _next_columns(
-    state: Coded, following: Int[np.ndarray, " row"] | None, onward: Bool[np.ndarray, " row"]
-) -> dict[str, Coded]:
-    """`next_<column>` for each state column, as a reward's formula sees it."""
-    if following is None:
-        following = np.where(onward, np.roll(state.codes, -1), UNKNOWN)
-    return {f"next_{level.name}": Coded(following, level) for level in levels(state.labels)}
-
-
-def _ends(
-    table: Table, request: Request, order: Order, derived: dict[str, Coded]
-) -> Bool[np.ndarray, " row"]:
-    """Evaluated on the whole table, so that a label which `where` drops is not taken for a slip."""
-    spread = {}
-    for name, column in derived.items():
-        codes = np.full(len(table), UNKNOWN)
-        codes[order.position] = column.codes
-        spread[name] = column._replace(codes=codes)
-    return holds(request.terminated, "terminated", table, request, spread)[order.position]
+    It sees the whole table, so that a label which `where` drops is not taken for a slip.
+    """
+    codes = np.full(len(table), UNKNOWN)
+    codes[order.position] = after.codes
+    derived = {f"next_{level.name}": Coded(codes, level) for level in levels(after.labels)}
+    return holds(request.terminated, "terminated", table, request, derived)[order.position]
 
 
 def _endings_show_later(table: Table, request: Request, rows: CodedRows) -> bool:

@@ -1,29 +1,17 @@
-"""The arguments of `read_log`, checked; the table that they point to; and the rows that count."""
+"""The arguments of `read_log`, checked, and the table that they point to."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
 
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.data import numerals
 from bayes_irl.data.formula import Formula
-from bayes_irl.data.labels import check_plain, declared_labels, levels, plain, spelt_as
-from bayes_irl.data.log import UNKNOWN
-from bayes_irl.data.numerals import as_number
+from bayes_irl.data.labels import check_plain, declared_labels, levels, plain
 from bayes_irl.data.read.cells import Table, no_column
-from bayes_irl.data.read.columns import (
-    Coded,
-    combine,
-    flag_column,
-    label_column,
-    lookup,
-    number_column,
-)
 from bayes_irl.data.read.tables import FILE, check_decimal, is_table, read_table, refuse_encoding
 from bayes_irl.data.read.trajectories import read_trajectories
 
@@ -41,7 +29,6 @@ TIMES = re.compile(
     r"|year|quarter|month|week|day)(_?(no|nr|num|number|index|idx|id))?$"
 )
 """The headings of columns that may show the order of the rows."""
-_MEND = "Delete the row if it holds units, a total or a remark"
 
 
 def listed(values: Any) -> Any:
@@ -85,7 +72,7 @@ class Request:
     order_unstated: bool
     terminated: Any
     where: str | None
-    states: Any
+    states: Any  # as given, until `open_source` makes each an index of labels, or None
     actions: Any
     bins: Mapping[str, Any]
     missing: Any
@@ -99,6 +86,13 @@ class Request:
             return [code for name in names for code in self.missing.get(name, ())]
         spared = (*self.episode, *self.step, *self.by, *self.cluster)
         return [] if names[0] in spared else self.missing
+
+    def declared(self, name: str) -> pd.Index | None:
+        """One column of the declared states or actions."""
+        for labels in (self.states, self.actions):
+            if labels is not None and name in labels.names:
+                return levels(labels)[labels.names.index(name)]
+        return None
 
 
 def request_of(arguments: dict[str, Any]) -> Request:
@@ -138,6 +132,10 @@ def open_source(source: Any, request: Request) -> tuple[Table, Request]:
         )
     _check(request)
     r = request
+    if r.states is not None:
+        r = replace(r, states=declared_labels(r.states, r.state, "states"))
+    if r.actions is not None:
+        r = replace(r, actions=declared_labels(r.actions, r.action, "actions"))
     # Where choices need not follow one another, the default column of episodes may be absent.
     may_stand_alone = r.episode == ["episode"] and (r.chosen or not r.state)
     columns = [
@@ -236,148 +234,3 @@ def _check(request: Request) -> None:
             request.bins[following], request.bins.get(name, ())
         ):
             raise InputError(f"{following!r} takes the bins of {name!r}. Give bins for that alone.")
-
-
-def holds(
-    text: str, what: str, table: Table, request: Request, derived: Mapping[str, Coded]
-) -> Bool[np.ndarray, " row"]:
-    """Where a condition is true. `derived` adds columns that the table does not have."""
-    if text in table.frame:
-        return flag_column(table, text, missing=request.missing_in(text))
-    formula = Formula(text, what, orders_of(table, request, table.frame))
-    columns = {}
-    for name in sorted(formula.names):
-        if name in table.frame:
-            columns[name] = _column(table, name, request)
-            if _declared(request, name) is None:
-                _refuse_other_spellings(formula, table, name, columns[name])
-        elif name in derived:
-            columns[name] = derived[name]
-        else:
-            known = [heading for heading in (*table.header, *derived) if heading != ""]
-            formula.refuse(f"{table.source} has no column {name!r}. {suggest(name, known)}")
-    if not columns:
-        return np.full(len(table), bool(formula.test({})))
-    # Evaluate once for each distinct combination of cells, a missing cell being one more value.
-    shifted = [Coded(c.codes + 1, pd.RangeIndex(len(c.labels) + 1)) for c in columns.values()]
-    case, distinct = pd.factorize(combine(shifted).codes)
-    example = np.zeros(len(distinct), int)
-    example[case] = np.arange(len(case))
-    try:
-        return formula.test({name: _values(c, example) for name, c in columns.items()})[case]
-    except InputError as error:
-        for name, column in columns.items():
-            at_fault = name in table.frame and f": {name} holds text" in str(error)
-            if at_fault and any(map(_spells_number, column.labels)):
-                number_column(table, name, missing=request.missing_in(name))  # names the odd row
-        raise
-
-
-def _refuse_other_spellings(formula: Formula, table: Table, name: str, column: Coded) -> None:
-    """A test for 'keep' would pass over the rows that say KEEP, unless it names that too."""
-    quoted = [label for tested, label in formula.labels() if tested == name]
-    meant = {numerals.folded(label): label for label in quoted}
-    for code, label in enumerate(column.labels if quoted else ()):
-        alike = isinstance(label, str) and numerals.folded(label) in meant
-        if alike and numerals.composed(label) not in quoted and (column.codes == code).any():
-            raise table.error(
-                np.argmax(column.codes == code),
-                f"{name} is {label!r} here, and {formula.what}= tests for "
-                f"{meant[numerals.folded(label)]!r}. Correct the cell, or test for both.",
-            )
-
-
-def _spells_number(label: object) -> bool:
-    return not isinstance(as_number(label), str)
-
-
-def orders_of(table: Table, request: Request, names: Iterable[str]) -> dict[str, tuple[str, ...]]:
-    """The text labels, from low to high, of each ordered categorical or declared column."""
-    orders = {name: table.categories(name, ordered=True) for name in names}
-    for kind, columns in (("states", request.state), ("actions", request.action)):
-        if len(columns) == 1 and (labels := getattr(request, kind)) is not None:
-            orders[columns[0]] = declared_labels(labels, columns, kind).tolist()
-    return {
-        name: tuple(map(str, order))
-        for name, order in orders.items()
-        if order and all(isinstance(label, str | pd.Interval) for label in order)
-    }
-
-
-def _column(table: Table, name: str, request: Request) -> Coded:
-    """A state column and its next column are both numbers or both text, as in the log."""
-    pairs = zip(request.state, request.next_state, strict=False)
-    names = next((pair for pair in pairs if name in pair), (name,))
-    missing = request.missing_in(*names)
-    if table.frame[name].dtype == float and len(names) == 1 and not missing:  # quick for prices
-        return Coded(*pd.factorize(table.frame[name]))
-    column = label_column(table, names, missing=missing, unused=True)
-    column = column._replace(codes=column.codes.reshape(len(names), -1)[names.index(name)])
-    declared = _declared(request, names[0])
-    if declared is None or column.labels.dtype.kind in "biuf":
-        return column
-    moved, labels = pd.factorize(spelt_as(column.labels, declared))
-    return Coded(lookup(moved, column.codes), labels)
-
-
-def _declared(request: Request, name: str) -> pd.Index | None:
-    """One column of the declared states or actions."""
-    for kind, columns in (("states", request.state), ("actions", request.action)):
-        if name in columns and (labels := getattr(request, kind)) is not None:
-            return levels(declared_labels(labels, columns, kind))[columns.index(name)]
-    return None
-
-
-def _values(column: Coded, rows: np.ndarray) -> np.ndarray:
-    """None stands for a missing cell. As NaN it would make floats of large integers."""
-    codes, labels = column.codes[rows], column.labels
-    if labels.inferred_type == "decimal":
-        labels = pd.Index([int(x) if x == x.to_integral() else float(x) for x in labels], object)
-    if labels.dtype.kind in "biuf" and (codes != UNKNOWN).all():
-        return labels.to_numpy()[codes]
-    return lookup(labels.to_numpy(object), codes, None)
-
-
-def refuse_strays(table: Table, request: Request, episode: Coded) -> None:
-    """Refuse a row that is a whole episode by itself and does not look like the others."""
-    if table.typed or len(table) < 3:
-        return
-    lone = np.append(np.bincount(episode.codes[episode.codes >= 0]) == 1, False)[episode.codes]
-    empty = np.logical_and.reduce(
-        [np.asarray(table.frame[name] == "") for name in (*request.state, *request.action)]
-    )
-    if request.state and (lone & empty).any():
-        raise table.error(np.argmax(lone & empty), f"there is no state and no action. {_MEND}.")
-    undeclared = [
-        *request.episode,
-        *(request.state if request.states is None else ()),
-        *(request.action if request.actions is None else ()),
-    ]
-    for position in (0, len(table) - 1):
-        for name in undeclared if lone[position] or not request.episode else ():
-            cell = table.frame[name].iloc[position]
-            if cell not in request.missing_in(name) and _only_word(table, name, cell):
-                raise table.error(
-                    position,
-                    f"{name} is {cell!r}, and a number in every other row. {_MEND}; if it is a "
-                    "state or an action, declare the labels with states= or actions=.",
-                )
-
-
-def _only_word(table: Table, name: str, cell: str) -> bool:
-    cells = table.frame[name]
-    if not numerals.is_word(cell) or (cells == cell).sum() > 1:
-        return False
-    others = [other for other in cells.unique() if other not in (cell, "")]
-    return bool(others) and not any(numerals.is_word(o) or numerals.is_padded(o) for o in others)
-
-
-def refuse_na(table: Table, column: Coded) -> None:
-    """Among a text file's actions, NA is probably a missing value, but may not be."""
-    doubtful = [] if table.typed else sorted(numerals.NOT_AVAILABLE.intersection(column.labels))
-    if doubtful:
-        raise table.error(
-            np.argmax(column.codes == column.labels.get_loc(doubtful[0])),
-            f"{column.labels.name} is {doubtful[0]!r}. If that means missing, pass "
-            f'missing="{doubtful[0]}"; if it is a label, declare it with actions=.',
-        )

@@ -22,6 +22,7 @@ import pandas as pd
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory, read_unpacked
+from bayes_irl.data.log import one_file
 from bayes_irl.data.read import formats
 from bayes_irl.data.read.cells import (
     ENCODINGS,
@@ -156,8 +157,7 @@ def _with_file_column(table: Table) -> Table:
     if FILE in table.frame:
         note = f"{FILE!r} is the files' own column of that name, and not their names."
         return table if table.file is None else replace(table, notes=(*table.notes, note))
-    alone = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [table.source])
-    names = alone if table.file is None else table.file
+    names = one_file(table.source, len(table)) if table.file is None else table.file
     return replace(table, frame=table.frame.assign(**{FILE: names}), header=(*table.header, FILE))
 
 
