@@ -66,7 +66,7 @@ def _open(source: Path, reading: dict[str, Any]) -> tuple[Table, dict[str, Any]]
         roles = {role: role for role in ("episode", "state", "action", "terminated")}
         return made.table, roles
     named = [name for key in _NEEDED for name in listed(reading.get(key))]
-    table, guessed = read_table(source, named), {}
+    table, guessed = read_table(source, named), dict[str, Any]()
     headings = [str(heading) for heading in table.frame]
     for role, names in USUAL_NAMES.items():
         found = [headings[at] for name in names for at in places(headings, name)]
