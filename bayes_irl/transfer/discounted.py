@@ -12,9 +12,7 @@ from bayes_irl._util.arguments import number, numbers, probabilities
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.dynamics.known import MDP, arrays_of, known_kernel
-from bayes_irl.dynamics.layout import dense_kernel
-from bayes_irl.planning.host import Strategy, look_ahead, plan
-from bayes_irl.planning.kernel import Kernel
+from bayes_irl.planning.host import OPTIMAL, Strategy, look_ahead, plan
 from bayes_irl.rewards.problem import check_length
 from bayes_irl.rewards.task import plain_task
 
@@ -59,22 +57,13 @@ class DiscountedMDP:
         return len(arrays_of(self.mdp).space.next_state)
 
     @cached_property
-    def kernel(self) -> Kernel:
-        """Dense if small, so that all models of one shape share a compiled program."""
-        small = math.prod(self.shape) <= _SMALL
-        return dense_kernel(self._by_outcome()) if small else known_kernel(self.mdp)
-
-    @cached_property
     def transitions(self) -> Float[np.ndarray, "state action next_state"]:
         """The probability of going on to each state. What a row lacks of 1 ends the process."""
-        return self._by_outcome()[..., : len(self.live)] * self.live[:, None, None]
-
-    def _by_outcome(self) -> Float[np.ndarray, "state action outcome"]:
         self.check_room(self.outcomes)
         _, entries, probability, _ = arrays_of(self.mdp)
         table = np.zeros((math.prod(self.shape), self.outcomes))
         table[entries.row, entries.outcome] = probability
-        return table.reshape(*self.shape, -1)
+        return table[:, : len(self.live)].reshape(*self.shape, -1) * self.live[:, None, None]
 
     def check_room(self, columns: int) -> None:
         """Refuse dense tables with this many numbers for each pair, if they would not fit."""
@@ -98,14 +87,10 @@ class DiscountedMDP:
         """The values of a policy, or the optimal ones."""
         batch = rewards.reshape(*self.shape, -1) * self.live[:, None, None]
         states, actions, count = batch.shape
-        # Compiling takes seconds. With blocks of one width, and the optimum written as a policy
-        # whose decisions are all free, a small problem compiles once.
+        # Compiling takes seconds. With blocks of one width, a small problem compiles once.
         width = _BLOCK if max(states * actions, count) <= _SMALL else count
         blocks = np.pad(batch, ((0, 0), (0, 0), (0, -count % width)))
-        strategy = Strategy(
-            policy=np.zeros((1, states, actions)) if policy is None else policy[None],
-            free=np.full((1, states), float(policy is None)),
-        )
+        strategy = OPTIMAL if policy is None else Strategy(policy=policy[None])
         parts = [
             self._plan(block, strategy, temperature)
             for block in np.split(blocks, blocks.shape[2] // width, axis=2)
@@ -115,8 +100,9 @@ class DiscountedMDP:
 
     def _plan(self, rewards: np.ndarray, strategy: Strategy, temperature: float | None) -> Solution:
         task = plain_task(rewards, self.outcomes, discount=self.discount, temperature=temperature)
-        values = plan(task, self.kernel, strategy)
-        ahead = look_ahead(task, self.kernel, values, strategy).action_values
+        kernel = known_kernel(self.mdp)
+        values = plan(task, kernel, strategy)
+        ahead = look_ahead(task, kernel, values, strategy).action_values
         return Solution(values[0] * self.live[:, None], ahead * self.live[:, None, None])
 
     def tie(self, reward: Pairs) -> float:

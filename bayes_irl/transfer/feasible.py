@@ -63,57 +63,50 @@ class Cone:
         """A policy's discounted feature counts, from a uniform start."""
         return self.model.solve(self.features, policy).values.mean(axis=0)
 
+    def _minimum(
+        self,
+        cost: Float[np.ndarray, " variable"],
+        bounds: Any,
+        rows: Float[Any, "row variable"],
+        most: Float[np.ndarray, " row"] | float = 0,
+    ) -> Float[np.ndarray, " variable"]:
+        """The cheapest x with `rows` x ≤ `most`. It begins with weights that keep the ties."""
+        return linear_program(
+            cost,
+            A_ub=rows,
+            b_ub=np.full(rows.shape[0], most),
+            A_eq=np.pad(self.tied, ((0, 0), (0, len(cost) - self.size))),
+            b_eq=np.zeros(len(self.tied)),
+            bounds=bounds,
+        )
+
     def furthest(self, direction: Weights, least: float = 0) -> Weights:
         """The feasible weights between `least` and 1 that go furthest in a direction."""
-        return linear_program(
-            -direction,
-            A_ub=-self.ahead,
-            b_ub=np.zeros(len(self.ahead)),
-            A_eq=self.tied,
-            b_eq=np.zeros(len(self.tied)),
-            bounds=(least, 1),
-        )
+        return self._minimum(-direction, (least, 1), -self.ahead)
 
     def widest(self) -> Weights:
         """Weights in [0, 1] with the largest smallest gap; if that is 0, the largest total gap."""
         if not len(self.ahead):
             return np.zeros(self.size)
-        *weights, gap = linear_program(
-            np.append(np.zeros(self.size), -1),
-            A_ub=_with_column(-self.ahead, 1),
-            b_ub=np.zeros(len(self.ahead)),
-            A_eq=_with_column(self.tied, 0),
-            b_eq=np.zeros(len(self.tied)),
-            bounds=[(0, 1)] * self.size + [(0, None)],
-        )
+        cost, bounds = np.append(np.zeros(self.size), -1), [(0, 1)] * self.size + [(0, None)]
+        *weights, gap = self._minimum(cost, bounds, _with_column(-self.ahead, 1))
         return np.array(weights) if gap > _ZERO else self.furthest(self.ahead.sum(axis=0))
 
     def interior(self) -> Weights:
         """Weights that give a gap to every action that any feasible weights give one."""
         gaps = len(self.ahead)
-        found = linear_program(
-            np.append(np.zeros(self.size), -np.ones(gaps)),
-            A_ub=sparse.hstack([sparse.csr_array(-self.ahead), sparse.eye_array(gaps)]),
-            b_ub=np.zeros(gaps),
-            A_eq=np.pad(self.tied, ((0, 0), (0, gaps))),
-            b_eq=np.zeros(len(self.tied)),
-            bounds=[(0, _FAR)] * self.size + [(0, 1)] * gaps,
-        )
-        return found[: self.size]
+        cost = np.append(np.zeros(self.size), -np.ones(gaps))
+        rows = sparse.hstack([sparse.csr_array(-self.ahead), sparse.eye_array(gaps)])
+        return self._minimum(cost, [(0, _FAR)] * self.size + [(0, 1)] * gaps, rows)[: self.size]
 
     def nearest(self, reward: Pairs) -> Weights:
         """Feasible weights whose reward is nearest to this one in the largest difference."""
         scale = abs(reward).max() or 1.0
         marks, wanted = self.features.reshape(-1, self.size), reward.ravel() / scale
         sides = _with_column(np.vstack([marks, -marks]), -1)
-        found = linear_program(
-            np.append(np.zeros(self.size), 1),
-            A_ub=np.vstack([sides, _with_column(-self.ahead, 0)]),
-            b_ub=np.concatenate([wanted, -wanted, np.zeros(len(self.ahead))]),
-            A_eq=_with_column(self.tied, 0),
-            b_eq=np.zeros(len(self.tied)),
-            bounds=(None, None),
-        )
+        rows = np.vstack([sides, _with_column(-self.ahead, 0)])
+        most = np.concatenate([wanted, -wanted, np.zeros(len(self.ahead))])
+        found = self._minimum(np.append(np.zeros(self.size), 1), (None, None), rows, most)
         return scale * found[:-1]
 
     def wander(self, rng: np.random.Generator) -> Weights:

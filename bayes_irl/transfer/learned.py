@@ -7,21 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from jaxtyping import Bool, Float
 
+from bayes_irl._util.arviz_data import by_chain, to_arviz
 from bayes_irl.dynamics.known import MDP
 from bayes_irl.transfer.bounds import Pruning, q_error, reward_error
 from bayes_irl.transfer.discounted import DiscountedMDP, Moves, Pairs, Visits
 from bayes_irl.transfer.feasible import ChoiceFunction, FeasibleSet
-from bayes_irl.transfer.posterior import (
-    CHAINS,
-    LoggedExpert,
-    PairDraws,
-    RowErrors,
-    draws_for,
-    high_end,
-    row_errors,
-)
+from bayes_irl.transfer.posterior import LoggedExpert, draws_for, high_end, row_errors
+
+PairDraws = Float[np.ndarray, "state action draw"]
 
 
 class Logged(NamedTuple):
@@ -158,7 +154,7 @@ class Learned:
         """A bound, with posterior probability 1 - δ, on the error that covers every reward."""
         return high_end(self._worst_errors, self._setting.delta)
 
-    def _row_errors(self, values: Float[np.ndarray, " state"]) -> RowErrors:
+    def _row_errors(self, values: Float[np.ndarray, " state"]) -> Float[Any, "3 state action draw"]:
         draws = draws_for(self._setting.delta)
         return row_errors(self._used, self._estimate, values, draws, self._seed)
 
@@ -174,7 +170,7 @@ class Learned:
     def _worst_errors(self) -> Float[np.ndarray, " draw"]:
         """Draws of the Q error that covers every reward in [0, 1]."""
         discount = self._setting.discount
-        variation = self._row_errors(np.zeros(len(self._moves))).variation
+        variation, _, _ = self._row_errors(np.zeros(len(self._moves)))
         errors = self._with_doubts(discount * variation, np.ones(1)) / (1 - discount)
         return self._setting.target.solve(errors).action_values.max(axis=(0, 1))
 
@@ -190,27 +186,17 @@ class Learned:
     @cached_property
     def idata(self) -> Any:
         """ArviZ data: draws of this reward's `error` and of the `worst_error`, beside both ε."""
-        import xarray as xr
-
-        from bayes_irl._util.arviz_data import to_arviz
-
-        own, worst = np.reshape([self._own_errors(), self._worst_errors], (2, CHAINS, -1))
-        axes = "chain", "draw"
+        drawn = {"error": ((), self._own_errors()), "worst_error": ((), self._worst_errors)}
+        bounds = {
+            "epsilon_frequentist": self.epsilon_frequentist,
+            "epsilon_posterior": self.epsilon_posterior,
+            "delta": self._setting.delta,
+        }
+        counts = {"count": (("state", "action", "next_state"), self._moves)}
         groups = {
-            "posterior": xr.Dataset(
-                {"error": (axes, own), "worst_error": (axes, worst)},
-                {"chain": range(CHAINS), "draw": range(own.shape[1])},
-            ),
-            "observed_data": xr.Dataset(
-                {"count": (("state", "action", "next_state"), self._moves)}
-            ),
-            "constant_data": xr.Dataset(
-                {
-                    "epsilon_frequentist": self.epsilon_frequentist,
-                    "epsilon_posterior": self.epsilon_posterior,
-                    "delta": self._setting.delta,
-                }
-            ),
+            "posterior": by_chain(drawn, {}),
+            "observed_data": xr.Dataset(counts),
+            "constant_data": xr.Dataset(bounds),
         }
         return to_arviz(xr.DataTree.from_dict(groups))
 

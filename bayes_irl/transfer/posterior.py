@@ -16,20 +16,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
-from scipy.special import bdtr
+from scipy import stats
 
+from bayes_irl._util.arviz_data import CHAINS
 from bayes_irl._util.errors import InputError
 from bayes_irl.transfer.bounds import log_level
 from bayes_irl.transfer.discounted import Moves, Pairs, Visits
 from bayes_irl.uncertainty.draws import Stream, draw_key, map_draws, seed_key
-from bayes_irl.uncertainty.intervals import high_quantile
 from bayes_irl.uncertainty.rows import DirichletRows
 
-CHAINS = 4
 _LEAST_PER_CHAIN, _LEAST_DELTA = 100, 1e-4
 _SURE = 0.95
-
-PairDraws = Float[np.ndarray, "state action draw"]
 
 
 def draws_for(delta: float) -> int:
@@ -47,9 +44,7 @@ def high_end(draws: Float[np.ndarray, " draw"], delta: float) -> float:
 
     The draws' own quantile would not do: a rule that looks after each round stops on a low one.
     """
-    size = len(draws)
-    beyond = size - np.searchsorted(bdtr(np.arange(size), size, 1 - delta), _SURE)
-    return float(high_quantile(draws, (beyond + 0.5) / (size + 1)))
+    return float(np.sort(draws)[int(stats.binom.ppf(_SURE, len(draws), 1 - delta))])
 
 
 def _with_unseen(key: Array, counts: Int[Array, "*row part"]) -> Float[Array, "*row part_and_one"]:
@@ -70,23 +65,16 @@ def _drawn_errors(shared: tuple, index: Array) -> Float[Array, "3 state action"]
     return jnp.stack([deficit.clip(0).sum(axis=-1), *drifts])
 
 
-class RowErrors(NamedTuple):
-    """The largest total variation between P̂ and P, and the least and the greatest (P̂ - P)V."""
-
-    variation: PairDraws
-    least: PairDraws
-    most: PairDraws
-
-
 def row_errors(
     moves: Moves,
     estimate: Float[np.ndarray, "state action next_state"],
     values: Float[np.ndarray, " state"],
     draws: int,
     seed: int,
-) -> RowErrors:
+) -> Float[np.ndarray, "3 state action draw"]:
+    """The largest total variation between P̂ and P, and the least and the greatest (P̂ - P)V."""
     drawn = map_draws(_drawn_errors, (seed_key(seed), moves, estimate, values), range(draws))
-    return RowErrors(*np.moveaxis(drawn, 0, -1))
+    return np.moveaxis(drawn, 0, -1)
 
 
 def variation_scale(moves: Moves) -> Pairs:
