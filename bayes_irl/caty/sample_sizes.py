@@ -21,12 +21,22 @@ class SampleSize(NamedTuple):
     behavior_is_rate: bool
 
 
-def _checked(epsilon: float, delta: float, **sizes: int | None) -> None:
-    number(epsilon, "epsilon", least=1e-20, most=1e20)
-    number(delta, "delta", least=1e-100, most=1, strict=True)
-    for name, size in sizes.items():
-        if size is not None or name == "horizon":
-            whole_number(size, name, most=1e9 if name == "horizon" else 1e50)
+def _checked(epsilon: float, delta: float, horizon: int) -> tuple[float, float, int]:
+    """As Python's numbers, whose powers do not overflow as NumPy's do."""
+    return (
+        number(epsilon, "epsilon", least=1e-20, most=1e20),
+        number(delta, "delta", least=1e-100, most=1, strict=True),
+        whole_number(horizon, "horizon", most=1e9),
+    )
+
+
+def _size(value: int | None, name: str) -> int:
+    return whole_number(value, name, most=1e50)
+
+
+def prefers_bpi(rewards: int, states: int, delta: float) -> bool:
+    """The paper's rule (section 5.3.1) for one run per reward, and not one run for all."""
+    return rewards * math.log(rewards / delta) <= states + math.log(1 / delta)
 
 
 def _expert_episodes(
@@ -52,23 +62,18 @@ def online_sample_size(
 
     With `features` and no `states`, the MDP itself is linear.
     """
-    _checked(
-        epsilon,
-        delta,
-        horizon=horizon,
-        states=states,
-        actions=actions,
-        rewards=rewards,
-        features=features,
-    )
+    epsilon, delta, horizon = _checked(epsilon, delta, horizon)
+    actions = None if actions is None else _size(actions, "actions")
+    rewards = None if rewards is None else _size(rewards, "rewards")
+    features = None if features is None else _size(features, "features")
     if states is None and features is not None:
         rate = horizon**5 * features * (features + math.log(1 / delta)) / epsilon**2
         expert = _expert_episodes(epsilon, delta, horizon, rewards, features)
         return SampleSize(expert, math.ceil(rate), True)
-    states = whole_number(states, "states")
-    pairs = states * whole_number(actions, "actions")
+    states = _size(states, "states")
+    pairs = states * _size(actions, "actions")
     expert = _expert_episodes(epsilon, delta, horizon, rewards, features or pairs)
-    if rewards and rewards * math.log(rewards / delta) <= states + math.log(1 / delta):
+    if rewards and prefers_bpi(rewards, states, delta):
         rate = horizon**3 * pairs * rewards * math.log(rewards / delta) / epsilon**2
         return SampleSize(expert, math.ceil(rate), True)
     # RF-Express's own theorem. Its ε is twice its value error, on rewards half as wide as ours.
@@ -93,8 +98,9 @@ def offline_sample_size(
     `least_visit` is the least probability with which an episode of the behavior policy visits
     a (stage, state, action) that it visits at all.
     """
-    _checked(epsilon, delta, horizon=horizon, states=states, actions=actions, rewards=rewards)
-    states, actions = whole_number(states, "states"), whole_number(actions, "actions")
+    epsilon, delta, horizon = _checked(epsilon, delta, horizon)
+    states, actions = _size(states, "states"), _size(actions, "actions")
+    rewards = None if rewards is None else _size(rewards, "rewards")
     least_visit = number(least_visit, "least_visit", least=1e-100, most=1)
     triples = states * actions * horizon
     # Every row within this L1 distance keeps every return within ε/2. A listed reward needs that

@@ -136,17 +136,9 @@ class Visits:
         self.outcome[state, action, slot], self._layout = outcome, None
 
     @property
-    def totals(self) -> Float[np.ndarray, "#stage state action"]:
-        return self.count.sum(axis=-1)
-
-    @property
-    def start(self) -> Float[np.ndarray, " state"]:
-        return self.starts / self.starts.sum()
-
-    @property
     def frequencies(self) -> Float[np.ndarray, "#stage state action slot"]:
         """A pair that was never played leads elsewhere: to any state alike."""
-        totals, elsewhere = self.totals[..., None], np.eye(self.count.shape[-1])[-1]
+        totals, elsewhere = self.count.sum(axis=-1, keepdims=True), np.eye(self.count.shape[-1])[-1]
         return np.where(totals > 0, self.count / np.maximum(totals, 1), elsewhere)
 
     @property
@@ -160,4 +152,5 @@ class Visits:
 
     def optimal_return(self, task: Task) -> Float[np.ndarray, " reward"]:
         """Backward induction on the frequencies (Lazzati et al. 2025, Eq. 13)."""
-        return self.start @ plan(task, kernel_of(self.layout, self.frequencies.ravel()))[0]
+        values = plan(task, kernel_of(self.layout, self.frequencies.ravel()))[0]
+        return self.starts / self.starts.sum() @ values

@@ -1,33 +1,32 @@
 """The exploration phase of CATY-IRL (Lazzati et al. 2025, Algorithm 1), and the log it gives."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from bayes_irl._util.arguments import choice, number
-from bayes_irl._util.errors import InputError, suggest
+from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl.caty.sample_sizes import prefers_bpi
 from bayes_irl.data.counts import Space
-from bayes_irl.data.labels import positions
-from bayes_irl.data.log import Log, take
-from bayes_irl.exploration.collection import Collection, Explorer, Stop, Visits
+from bayes_irl.data.log import Log
+from bayes_irl.exploration.collection import Collection, Explorer, Visits
 from bayes_irl.exploration.optimism import (
-    BPIUCBVI,
     RFExpress,
     UniformPlay,
-    prefers_bpi,
     reward_range,
+    run_for_each_reward,
+    upper_values,
 )
-from bayes_irl.exploration.rflin import RFLin, feature_function
+from bayes_irl.exploration.rflin import RFLin, feature_function, linear_values
 from bayes_irl.exploration.sampling import PosteriorSampling
 from bayes_irl.linear_mdp.features import PairFunction
-from bayes_irl.linear_mdp.planner import StepReward
 from bayes_irl.linear_mdp.rollouts import join, label_values, numbered_log
 from bayes_irl.rewards.masks import legal_mask, support_of
 from bayes_irl.rewards.problem import RewardProblem, pose
@@ -36,16 +35,12 @@ from bayes_irl.uncertainty.intervals import PerReward
 from bayes_irl.uncertainty.options import Options
 
 STRATEGIES = ("posterior", "caty", "rf-express", "bpi-ucbvi", "rflin", "uniform")
-_REFUSED = {
-    "posterior": ("bonus_scale", "has no bonus"),
-    "rflin": ("legal", "plays every action"),
-    "uniform": ("bonus_scale", "has no bonus"),
-}
 _NO_RULE = "has no stopping rule"
 _UNUSED = {  # these only get a note, so that one set of options can serve several strategies
     "rflin": {"epsilon": _NO_RULE},
     "uniform": {"epsilon": _NO_RULE, "delta": _NO_RULE, "batch": "makes no plans"},
 }
+_NOT_USED = '{}= was not used in exploring, because "{}" {}.'
 _CUT_OFF = "The environment cut off {:,} episodes before the horizon. Raise its max_episode_steps."
 _OPTIMISTIC = ("bpi-ucbvi", "rflin")  # their estimate is an upper bound
 _CAUSES = {"rule": "its rule", "budget": "the budget", "interrupt": "an interrupt"}
@@ -75,61 +70,15 @@ class Guarantee(NamedTuple):
         return same.any(axis=1) & (self.choices == other.choices)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class OnlineEstimator:
-    """Line 2 of Algorithm 2 (Lazzati et al. 2025, Eqs. 12-14)."""
+Estimator = Callable[[Log, RewardProblem], PerReward]
+"""A strategy's own J* of each reward: line 2 of Algorithm 2 (Lazzati et al. 2025)."""
 
-    strategy: str
-    stages: int  # how many have dynamics of their own
-    delta: float
-    scale: float
-    runs: Mapping[str, range]  # BPI-UCBVI's episodes for each reward
-    rflin: RFLin | None
-    space: Space  # the numbering that RFLin's features take
-    guarantee: Guarantee
 
-    def __call__(self, log: Log, problem: RewardProblem) -> PerReward:
-        rewards = range(len(problem.names))
-        if self.strategy == "bpi-ucbvi":
-            return np.array([self._upper_value(log, problem, reward) for reward in rewards])
-        if self.rflin is not None:
-            return self._linear_values(
-                replace(self.rflin, episodes=len(log.episodes)), log, problem
-            )
-        visits = Visits(problem.space, self.stages)
-        visits.add(log)
-        return visits.optimal_return(problem.task)
-
-    def _upper_value(self, log: Log, problem: RewardProblem, reward: int) -> float:
-        name = str(problem.names[reward])
-        if name not in self.runs:
-            raise InputError(
-                f"bpi-ucbvi explores for one reward at a time, and did not for {name!r}. "
-                f"{suggest(name, self.runs)} Or explore again, or pass online=False."
-            )
-        run, delta = self.runs[name], self.delta / len(self.runs)
-        explorer = BPIUCBVI(problem.space, problem.task, reward, delta, self.scale)
-        explorer.visits.add(take(log, (run.start <= log.episode) & (log.episode < run.stop)))
-        return float(explorer.solve()[1].upper)
-
-    def _linear_values(
-        self, rflin: RFLin, log: Log, problem: RewardProblem
-    ) -> Float[np.ndarray, " reward"]:
-        task, space, own = problem.task, problem.space, self.space
-        # The expert's log may have put the labels in another order.
-        renumbered = replace(log, action=positions(space.actions, own.actions)[log.action])
-        model, unit = rflin.model(renumbered, positions(space.states, own.states))
-        nodes, action = model.nodes, positions(own.actions, space.actions)
-        model = replace(model, legal=task.allowed[0][action, nodes.state[:, None]])
-        pairs = task.pair[nodes.stage[:, None] % len(task.pair), action, nodes.state[:, None]]
-        outcome = task.group[log.action, log.state], space.outcome(log.next_state, log.terminated)
-        arrivals, found = task.arrival[log.stage % len(task.arrival), *outcome], []
-        for reward, ends in enumerate(reward_range(task).T):
-            pair = pairs[..., reward] + np.ptp(ends) * rflin.bonus(model.leverage, len(unit))
-            limits = np.outer(ends, np.arange(rflin.horizon, 0, -1))
-            values = model.solve(StepReward(pair, arrivals[:, reward], limits)).values
-            found.append(values[nodes.here[log.stage == 0]].mean())
-        return np.array(found)
+def _on_frequencies(stages: int, log: Log, problem: RewardProblem) -> PerReward:
+    """Eq. 13, where so many `stages` have dynamics of their own."""
+    visits = Visits(problem.space, stages)
+    visits.add(log)
+    return visits.optimal_return(problem.task)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -146,15 +95,15 @@ class ExploredLog(Log):
     stopped: str
     epsilon: float
     estimates: pd.Series
-    _estimator: OnlineEstimator
+    _estimator: Estimator
+    _guarantee: Guarantee
+    _scale: float
 
     def __repr__(self) -> str:
         reached = f", at epsilon {self.epsilon:.3g}" if self.epsilon < math.inf else ""
         lines = [super().__repr__(), f"Stopped by {_CAUSES[self.stopped]}{reached}."]
-        if self._estimator.scale != 1:
-            lines.append(
-                f"Bonuses were scaled by {self._estimator.scale:g}: there is no PAC claim."
-            )
+        if self._scale != 1:
+            lines.append(f"Bonuses were scaled by {self._scale:g}: there is no PAC claim.")
         return "\n".join(lines)
 
     def optimal_returns(self, problem: RewardProblem) -> tuple[PerReward, list[str]]:
@@ -165,12 +114,12 @@ class ExploredLog(Log):
             raise InputError(f"behavior was explored with horizon={self.horizon}. Use it, {mend}")
         if self.strategy in _OPTIMISTIC and not plain:
             raise InputError(f"{self.strategy} knows no discount or entropy. Drop it, {mend}")
-        covered = plain & self._estimator.guarantee.covers(Guarantee.of(self, problem))
+        covered = plain & self._guarantee.covers(Guarantee.of(self, problem))
         notes = [f"{self._warning()} {'' if known else _OTHER}".strip() for known in covered]
         return self._estimator(self, problem), notes
 
     def _warning(self) -> str:
-        if self._estimator.scale != 1:
+        if self._scale != 1:
             return "The bonuses were scaled, so there is no PAC claim."
         if self.stopped == "rule":
             return ""
@@ -221,19 +170,24 @@ def explore(
     space, horizon = collection.simulator.space, collection.horizon
     problem = _pose({"none": 0} if rewards is None else rewards, space, legal, horizon)
     strategy, task = _choose(strategy, rewards, features, space, delta), problem.task
-    given = {"epsilon": epsilon is not None, "legal": legal is not None}
-    given |= {"bonus_scale": scale != 1, "delta": delta != 0.05, "batch": batch is not None}
-    notes = _unused(strategy, {option for option in given if given[option]})
-    if epsilon is None or "epsilon" in _UNUSED.get(strategy, {}):
+    if scale != 1 and strategy in ("posterior", "uniform"):
+        raise InputError(f'"{strategy}" has no bonus. Drop bonus_scale=, or use another strategy.')
+    if legal is not None and strategy == "rflin":
+        raise InputError('"rflin" plays every action. Drop legal=, or use another strategy.')
+    given = {"epsilon": epsilon is not None, "delta": delta != 0.05, "batch": batch is not None}
+    unused = _UNUSED.get(strategy, {})
+    notes = [_NOT_USED.format(name, strategy, unused[name]) for name in unused if given[name]]
+    if epsilon is None or "epsilon" in unused:
         collection.check_budget()
 
     stages = horizon if strategy == "rf-express" or collection.simulator.by_stage else 1
     span = 2 if rewards is None else np.ptp(reward_range(task), axis=0).max()
-    rflin, runs = None, dict[str, range]()
     explorer: Explorer = UniformPlay(task.allowed)
+    estimator: Estimator = partial(_on_frequencies, stages)
     if strategy == "rflin":
-        sizes = len(space.actions), horizon, collection.budget
-        explorer = rflin = RFLin(_features(features, space, horizon), *sizes, delta, scale)
+        function = _features(features, space, horizon)
+        explorer = RFLin(function, len(space.actions), horizon, collection.budget, delta, scale)
+        estimator = partial(linear_values, function, space, delta, scale)
     elif strategy == "rf-express":
         explorer = RFExpress(space, task, delta, scale, span)
     elif strategy == "posterior":
@@ -241,7 +195,8 @@ def explore(
         explorer = PosteriorSampling(visits, task, delta, collection.rng, reward_free)
     with collection.bar:
         if strategy == "bpi-ucbvi":
-            runs, stop = _run_for_each_reward(collection, problem, delta, scale)
+            runs, stop = run_for_each_reward(collection, problem, delta, scale)
+            estimator = partial(upper_values, runs, delta, scale)
         else:
             stop = collection.run(explorer, collection.budget)
 
@@ -251,33 +206,19 @@ def explore(
     if rewards is None or strategy not in ("posterior", "bpi-ucbvi"):
         span = np.inf if strategy in ("uniform", "rflin") else span
         guarantee = guarantee._replace(spans=np.array([span]), sums=None)
-    estimator = OnlineEstimator(
-        strategy=strategy, stages=stages, delta=delta, scale=scale, runs=runs,
-        rflin=rflin and replace(rflin, parts=[]), space=space, guarantee=guarantee,
-    )  # fmt: skip
     estimates = np.zeros(0) if rewards is None else estimator(log, problem)
     if cut := played.cut_off.sum():
-        notes += (_CUT_OFF.format(cut),)
+        notes.append(_CUT_OFF.format(cut))
     return ExploredLog(
-        **vars(replace(log, declared_states=True, declared_actions=True, notes=notes)),
+        **vars(replace(log, declared_states=True, declared_actions=True, notes=tuple(notes))),
         strategy=strategy,
         horizon=horizon,
         stopped=stop.cause,
         epsilon=stop.epsilon,
         estimates=pd.Series(estimates, problem.names[: len(estimates)], name="optimal_return"),
         _estimator=estimator,
-    )
-
-
-def _unused(strategy: str, given: set[str]) -> tuple[str, ...]:
-    """A note on each given option that the strategy has no use for, unless it is refused."""
-    refused, reason = _REFUSED.get(strategy, ("", ""))
-    if refused in given:
-        raise InputError(f'"{strategy}" {reason}. Drop {refused}=, or use another strategy.')
-    return tuple(
-        f'{option}= was not used in exploring, because "{strategy}" {reason}.'
-        for option, reason in _UNUSED.get(strategy, {}).items()
-        if option in given
+        _guarantee=guarantee,
+        _scale=scale,
     )
 
 
@@ -325,23 +266,3 @@ def _features(features: Any, space: Space, horizon: int) -> PairFunction:
 
 def _on_labels(function: PairFunction, labels: np.ndarray, states: Any, actions: Any) -> Any:
     return function(labels[states], actions)
-
-
-def _run_for_each_reward(
-    collection: Collection, problem: RewardProblem, delta: float, scale: float
-) -> tuple[dict[str, range], Stop]:
-    """BPI-UCBVI's runs. Each has an equal share of the episodes that are left."""
-    names, space = list(map(str, problem.names)), collection.simulator.space
-    if collection.budget < len(names):
-        raise InputError(
-            f"bpi-ucbvi runs once for each reward. Give episodes={len(names)} or more."
-        )
-    runs, stops, spent = dict.fromkeys(names, range(0)), [], 0
-    for reward, name in enumerate(names):
-        explorer = BPIUCBVI(space, problem.task, reward, delta / len(names), scale)
-        stops.append(collection.run(explorer, (collection.budget - spent) // (len(names) - reward)))
-        runs[name] = range(spent, spent := spent + stops[-1].episodes)
-        if stops[-1].cause == "interrupt":
-            break
-    cause = max((stop.cause for stop in stops), key=["rule", "budget", "interrupt"].index)
-    return runs, Stop(spent, cause, max(stop.epsilon for stop in stops))

@@ -16,10 +16,14 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.data.counts import Space
-from bayes_irl.exploration.collection import NextPolicy, Visits
+from bayes_irl.data.log import Log, take
+from bayes_irl.exploration.collection import Collection, NextPolicy, Stop, Visits
 from bayes_irl.linear_mdp.rollouts import Rollouts
 from bayes_irl.planning.task import Task
+from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.uncertainty.intervals import PerReward
 
 _TIE = 1e-12
 
@@ -159,11 +163,6 @@ def reward_range(task: Task) -> Float[np.ndarray, "2 reward"]:
     return np.array(ends)
 
 
-def prefers_bpi(rewards: int, states: int, delta: float) -> bool:
-    """The paper's rule (section 5.3.1) for one run per reward, and not one run for all."""
-    return rewards * math.log(rewards / delta) <= states + math.log(1 / delta)
-
-
 class UniformPlay:
     growth = 1.0
 
@@ -226,3 +225,41 @@ class BPIUCBVI(_Counting):
     def advise(self, target: float) -> NextPolicy:
         policy, bracket = self.solve()
         return NextPolicy(policy, 2 * float(bracket.gap))
+
+
+def run_for_each_reward(
+    collection: Collection, problem: RewardProblem, delta: float, scale: float
+) -> tuple[dict[str, range], Stop]:
+    """BPI-UCBVI's runs. Each has an equal share of the episodes that are left."""
+    names, space = list(map(str, problem.names)), collection.simulator.space
+    if collection.budget < len(names):
+        raise InputError(
+            f"bpi-ucbvi runs once for each reward. Give episodes={len(names)} or more."
+        )
+    runs, stops, spent = dict.fromkeys(names, range(0)), [], 0
+    for reward, name in enumerate(names):
+        explorer = BPIUCBVI(space, problem.task, reward, delta / len(names), scale)
+        stops.append(collection.run(explorer, (collection.budget - spent) // (len(names) - reward)))
+        runs[name] = range(spent, spent := spent + stops[-1].episodes)
+        if stops[-1].cause == "interrupt":
+            break
+    cause = max((stop.cause for stop in stops), key=["rule", "budget", "interrupt"].index)
+    return runs, Stop(spent, cause, max(stop.epsilon for stop in stops))
+
+
+def upper_values(
+    runs: dict[str, range], delta: float, scale: float, log: Log, problem: RewardProblem
+) -> PerReward:
+    """BPI-UCBVI's J* of each reward, from that reward's own episodes (Eq. 12)."""
+    found = []
+    for reward, name in enumerate(map(str, problem.names)):
+        if name not in runs:
+            raise InputError(
+                f"bpi-ucbvi explores for one reward at a time, and did not for {name!r}. "
+                f"{suggest(name, runs)} Or explore again, or pass online=False."
+            )
+        explorer = BPIUCBVI(problem.space, problem.task, reward, delta / len(runs), scale)
+        run = runs[name]
+        explorer.visits.add(take(log, (run.start <= log.episode) & (log.episode < run.stop)))
+        found.append(explorer.solve()[1].upper)
+    return np.array(found)

@@ -13,8 +13,11 @@ from jaxtyping import Bool, Float
 
 from bayes_irl._util.arguments import number
 from bayes_irl._util.errors import InputError
+from bayes_irl.data.counts import Space
+from bayes_irl.data.labels import positions
 from bayes_irl.data.log import Log
 from bayes_irl.exploration.collection import Collection, NextPolicy
+from bayes_irl.exploration.optimism import reward_range
 from bayes_irl.linear_mdp.features import PairFunction, States, call, read_features
 from bayes_irl.linear_mdp.planner import (
     Features,
@@ -26,6 +29,8 @@ from bayes_irl.linear_mdp.planner import (
     with_constant,
 )
 from bayes_irl.linear_mdp.rollouts import Rollouts, join, label_values, labelled_log
+from bayes_irl.rewards.problem import RewardProblem
+from bayes_irl.uncertainty.intervals import PerReward
 from bayes_irl.uncertainty.options import Options
 
 
@@ -88,6 +93,30 @@ class RFLin:
             return greedy(novelty(model.stages[index].leverage(features)) + later, True) > 0
 
         return NextPolicy(rule)
+
+
+def linear_values(
+    features: PairFunction, own: Space, delta: float, scale: float, log: Log, problem: RewardProblem
+) -> PerReward:
+    """RFLin's J* of each reward, with its bonus (Lazzati et al. 2025, Eq. 14).
+
+    `own` is the numbering that `features` takes. The expert's log may have changed the order.
+    """
+    task, space = problem.task, problem.space
+    rflin = RFLin(features, len(own.actions), task.horizon or 1, len(log.episodes), delta, scale)
+    renumbered = replace(log, action=positions(space.actions, own.actions)[log.action])
+    model, unit = rflin.model(renumbered, positions(space.states, own.states))
+    nodes, action = model.nodes, positions(own.actions, space.actions)
+    model = replace(model, legal=task.allowed[0][action, nodes.state[:, None]])
+    pairs = task.pair[nodes.stage[:, None] % len(task.pair), action, nodes.state[:, None]]
+    outcome = task.group[log.action, log.state], space.outcome(log.next_state, log.terminated)
+    arrivals, found = task.arrival[log.stage % len(task.arrival), *outcome], []
+    for reward, ends in enumerate(reward_range(task).T):
+        pair = pairs[..., reward] + np.ptp(ends) * rflin.bonus(model.leverage, len(unit))
+        limits = np.outer(ends, np.arange(rflin.horizon, 0, -1))
+        values = model.solve(StepReward(pair, arrivals[:, reward], limits)).values
+        found.append(values[nodes.here[log.stage == 0]].mean())
+    return np.array(found)
 
 
 def feature_function(features: Any, actions: int) -> PairFunction:

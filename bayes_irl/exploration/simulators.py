@@ -1,6 +1,7 @@
 """Where episodes come from: a known `MDP`, or a Gymnasium environment's `reset` and `step`."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -140,8 +141,16 @@ class GymnasiumSimulator:
         return Space(self.states.labels, self.actions.labels, every, every >= 0, declared=True)
 
     def _state(self, observation: Any) -> Any:
-        # A copy, since an environment may change its observation in place.
-        return np.array(observation) if self.states is None else self.states.number(observation)
+        if self.states is not None:
+            return self.states.number(observation)
+        with suppress(ValueError):  # its parts differ in shape
+            state = np.array(observation)  # a copy, since the environment may change it in place
+            if state.dtype != object:
+                return state
+        raise InputError(
+            f"The environment's observation {observation!r} is not an array of numbers. Wrap the "
+            "environment in gymnasium.wrappers.FlattenObservation."
+        )
 
     def _episode(self, policy: Offered) -> Rollouts:
         states, actions = [self._state(self.env.reset(seed=self.seed)[0])], []

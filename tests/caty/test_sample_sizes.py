@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from bayes_irl import InputError
@@ -23,6 +24,14 @@ def test_a_list_of_rewards_never_needs_more_than_all_rewards():
     assert 40 * behavior(states=1000, rewards=1) < behavior(states=1000)
     assert behavior(states=1000, rewards=1) < behavior(states=1000, rewards=50)
     assert behavior(states=3, rewards=50) == behavior(states=3)
+
+
+def test_numpys_integers_do_not_overflow():
+    plain, narrow = (
+        online_sample_size(epsilon=0.1, delta=0.1, horizon=kind(100), features=kind(4))
+        for kind in (int, np.int32)
+    )
+    assert narrow == plain
 
 
 @pytest.mark.parametrize("change", [{"states": None}, {"horizon": None}, {"epsilon": 1e-200}])

@@ -215,6 +215,13 @@ def test_no_table_over_states_is_built():
     assert table["caty_best"].item() == pytest.approx(2, abs=0.03)
 
 
+@pytest.mark.parametrize("observation", [{"x": 0.5}, (np.zeros(2), 1)])
+def test_an_observation_that_is_no_array_is_refused(observation):
+    env = gym.wrappers.TransformObservation(Vast(), lambda _: observation, None)
+    with pytest.raises(birl.InputError, match="FlattenObservation"):
+        explore_linear(env, features=ONE_HOT, horizon=HORIZON, episodes=2)
+
+
 def test_rflin_reaches_what_uniform_play_does_not():
     mdp, options = birl.envs.double_chain(15).mdp, {"horizon": 8, "episodes": 300, "batch": 5}
     log = birl.explore(mdp, strategy="rflin", bonus_scale=0, **options)
