@@ -147,8 +147,6 @@ def optimal_policy(
     """
     if not isinstance(mdp, MDP):
         raise InputError(f"mdp must be an MDP, such as a problem's .mdp, not {type(mdp).__name__}.")
-    if horizon is None and discount is None:
-        raise InputError("Give horizon=, discount= or both.")
     horizon, discount = check_length(horizon, discount)
     check_stages(mdp, horizon)
     space = arrays_of(mdp).space

@@ -63,7 +63,7 @@ def test_the_cliff_walker_takes_the_thirteen_steps_along_the_edge():
 
 def test_bad_arguments_are_refused():
     mdp, reward = envs.chain()
-    with pytest.raises(InputError, match="horizon=, discount= or both"):
+    with pytest.raises(InputError, match="Say how far ahead"):
         envs.optimal_policy(mdp, reward)
     with pytest.raises(InputError, match=r"\(6, 10\)"):
         envs.optimal_policy(mdp, reward.T, discount=0.9)

@@ -11,6 +11,7 @@ from jaxtyping import Bool
 from bayes_irl._util.arguments import whole_number
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl.caty.estimates import check_start
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.labels import levels, positions, unite
 from bayes_irl.data.log import UNKNOWN, Log, check_origin, concatenate, has_outcome, place, take
@@ -219,16 +220,11 @@ def _read_logs(
             f"The expert's states have shape {shapes[0]}, and those of behavior {shapes[-1]}. "
             "Give both as the environment does."
         )
-    for log in logs:
-        check_origin(log, horizon)
+    check_start(logs[0], horizon)
+    check_origin(logs[-1], horizon)
     logs = tuple(_numbered(replace(log, declared_states=False), actions) for log in logs)
     within = [take(log, log.stage < (horizon or np.inf)) for log in unite(*logs)]
     expert = within[0]
-    if not (expert.stage == 0).any():
-        raise InputError(
-            f"{expert.source}: no episode has a decision at stage 0, so the expert's start is "
-            'unknown. Read the log with origin="first", or with a later origin.'
-        )
     last = expert.stage == expert.stage.max()
     if horizon and expert.stage.max() + 1 < horizon and not expert.terminated[last].all():
         raise InputError(

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.arguments import number
 from bayes_irl._util.checks import Check, make_check
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
+from bayes_irl._util.threads import one_blas_thread
 from bayes_irl._util.wording import figure
 from bayes_irl.data.formula import Formula
 from bayes_irl.data.log import concatenate
@@ -95,7 +95,7 @@ def screen_linear(
     check_names(rewards)
     check_memory(8.0 * settings.draws * (3000 + 30 * len(rewards)), "Drawing", "Lower draws=.")
     sources = {"expert": expert} | ({} if behavior is None else {"behavior": behavior})
-    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
+    with one_blas_thread():
         inputs = read_inputs(sources, features, actions, legal, horizon, discount)
         if horizon:
             episodes = len(inputs.logs[-1].episodes)

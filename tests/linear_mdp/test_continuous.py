@@ -167,6 +167,8 @@ def test_episodes_that_join_late_do_not_shrink_the_shortfall():
         assert table[column].item() == pytest.approx(true_shortfalls(**LENGTH)[0], rel=0.2)
     with pytest.raises(birl.InputError, match="start at different steps"):
         screen(read(frame))
+    with pytest.raises(birl.InputError, match="no episode shows stage 0"):
+        screen(read(frame.query("step >= 3"), origin=0))
 
 
 def test_a_linear_family_and_named_features_are_their_formulas(frame):
