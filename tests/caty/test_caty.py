@@ -86,6 +86,16 @@ def test_the_certificate_holds_and_shrinks(length):
     assert widths[3] < widths[2] / 4 < widths[1]
 
 
+def test_screen_takes_an_explored_log():
+    """It stands here to share the programs of the test above."""
+    truth = birl.noncompatibility(MDP, POLICY, rewards(), horizon=HORIZON)
+    threshold = (truth.min() + truth.max()) / 2
+    behavior = birl.explore(MDP, horizon=HORIZON, episodes=2000, strategy="uniform")
+    table = screened(simulated(5000), behavior=behavior, threshold=threshold, draws=100).table
+    verdicts = table["verdict"][[truth.idxmin(), truth.idxmax()]]
+    assert verdicts.tolist() == ["compatible", "incompatible"]
+
+
 def test_sample_sizes_have_the_corrected_constants():
     sizes = {"epsilon": 0.1, "delta": 0.1, "horizon": 1, "states": 5, "actions": 5, "rewards": 1}
     online = birl.caty.online_sample_size(**sizes)

@@ -234,12 +234,6 @@ def test_linear_rewards_and_labels_in_another_order(strategy, expert):
     assert table["highest_optimal_return"].item() == pytest.approx(log.estimates["true"])
 
 
-def test_screen_takes_the_log(expert):
-    behavior = explore(batch=50)
-    result = birl.screen(expert, REWARDS, threshold=0.1, horizon=2, behavior=behavior, draws=100)
-    assert result.table["verdict"].tolist() == ["compatible", "incompatible"]
-
-
 def test_caty_follows_the_papers_rule():
     # With S = 2 and δ = 0.05, |R| ln(|R| / δ) is 3.0 and then 7.4, against S + ln(1 / δ) = 5.0.
     def chosen(**options):
