@@ -20,6 +20,7 @@ from .inference.ranking import rank as rank
 from .inference.result import Inference as Inference
 from .results import plots as plots
 from .results.estimation import WhatIf as WhatIf
+from .results.followups import CompatibleSet as CompatibleSet
 from .results.result import Result as Result
 from .rewards.families import linear_rewards as linear_rewards
 from .rewards.families import read_rewards as read_rewards
@@ -27,7 +28,6 @@ from .rewards.families import reward_grid as reward_grid
 from .rewards.problem import Entropy as Entropy
 from .screening.calibration import calibrate as calibrate
 from .screening.combination import combine as combine
-from .screening.compatible_set import CompatibleSet as CompatibleSet
 from .screening.compatible_set import compatible_set as compatible_set
 from .screening.distance import distance as distance
 from .screening.exact import noncompatibility as noncompatibility

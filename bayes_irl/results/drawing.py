@@ -1,32 +1,22 @@
-"""What the plots have in common: figures that pyplot never sees, colours, rows and scales."""
-
-from __future__ import annotations
+"""What the plots have in common: figures that pyplot never sees, colours, legends and labels."""
 
 import io
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from bayes_irl._util.wording import figure, width
-
-if TYPE_CHECKING:
-    from bayes_irl.results.result import Result
+from bayes_irl._util.wording import width
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 BLUE, INK, GREY = PALETTE[0], "#222222", "#b4b4b4"
 COLOURS = {"compatible": BLUE, "undecided": PALETTE[4], "incompatible": PALETTE[1], "trivial": GREY}
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for all text that users wrote
-MOST_NAMED = 40
 _LONGEST = 44
-_LINEAR_SPAN = 8  # in thresholds; a wider axis turns logarithmic
 # Fonts for Chinese, Japanese and Korean that come with Linux, macOS and Windows.
 _EAST_ASIAN_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans CJK SC", "Source Han Sans", "WenQuanYi Zen Hei"),
@@ -79,9 +69,13 @@ def new_panels(
     return made, panels
 
 
-def legend(made: Figure, handles: list[Any], columns: int = 4) -> None:
+def legend(made: Figure, *first: Any, columns: int = 4) -> None:
+    """The `first` handles, and then all that was drawn with a label, each label once."""
+    drawn = [handle for axes in made.axes for handle in axes.get_legend_handles_labels()[0]]
+    handles = {handle.get_label(): handle for handle in (*first, *drawn)}
     style: dict[str, Any] = {"ncols": columns, "frameon": False, "fontsize": "small"}
-    for text in made.legend(handles=handles, loc="outside lower center", **style).get_texts():
+    box = made.legend(handles.values(), handles.keys(), loc="outside lower center", **style)
+    for text in box.get_texts():
         text.set(**PLAIN)
 
 
@@ -108,32 +102,3 @@ def name_cells(axes: Axes, side: str, labels: Any, most: int = 12) -> None:
     slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     crowded = side == "x" and len(names) * max(map(width, names)) > 60
     getattr(axes, f"set_{side}ticks")(at, names, **PLAIN, **(slant if crowded else {}))
-
-
-def name_of_c(result: Result) -> str:
-    relative = result.settings.scale == "relative"
-    return "noncompatibility C" + (" (1 is random play)" if relative else "")
-
-
-def scale_for_c(axes: Axes, values: Float[np.ndarray, "..."], threshold: float) -> float:
-    """Fit the x axis to the finite values, and return its right edge, where infinity is drawn."""
-    largest = max(values.max(where=np.isfinite(values), initial=0), threshold) or 1.0
-    edge = 1.12 * largest
-    if largest > _LINEAR_SPAN * threshold > 0:
-        edge = 1.1 * largest * (largest / threshold) ** 0.05
-        axes.set_xscale("symlog", linthresh=threshold)
-        decades = np.arange(np.ceil(np.log10(threshold / 2)), np.log10(edge))
-        steps = (1, 2, 5) if len(decades) <= 3 else (1,)
-        ticks = np.outer(10 ** decades[:: len(decades) // 8 + 1], steps).ravel()
-        axes.set_xticks([0, *ticks[ticks <= edge]])
-        axes.minorticks_off()
-    else:
-        axes.xaxis.set_major_locator(MaxNLocator(7))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
-    axes.set_xlim(-0.015 * (edge if axes.get_xscale() == "linear" else 2 * threshold), edge)
-    return edge
-
-
-def label_x(axes: Axes, text: str) -> None:
-    bent = axes.get_xscale() != "linear"
-    axes.set_xlabel(text + (", on a log scale beyond the threshold" if bent else ""))

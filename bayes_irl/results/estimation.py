@@ -248,7 +248,7 @@ def _report(estimation: Estimation, what_ifs: Mapping[str, WhatIf]) -> Iterator[
 
     about, checks = dict(estimation.about), estimation.checks
     yield f"The reward is {about['reward']}."
-    yield from caution(checks)
+    yield caution(checks)
     yield Text(f"{about['expert']}. Conditions: {about['conditions']}.", "aside")
     yield from section(
         "The parameters",

@@ -33,6 +33,11 @@ def _few_figures(axes: Axes) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(round(value, 12), 4)))
 
 
+def _interval(axes: Axes, at: Any, lower: Any, median: Any, upper: Any, colour: str = BLUE) -> None:
+    axes.hlines(at, lower, upper, colour, lw=5, capstyle="round", label="lower to upper")
+    axes.plot(median, at, "o", color=INK, mfc="white", ms=5, label="median")
+
+
 def _shown_actions(table: pd.DataFrame) -> list[str]:
     """The rarer of two actions; of many, the commonest and the one that fits worst."""
     chosen = (table["logged"] * table["decisions"]).groupby(table["action"], sort=False).sum()
@@ -86,7 +91,7 @@ def choices(estimation: Estimation) -> Figure:
         Patch(color=GREY, label=f"{level} predicted range"),
         *(Patch(color=c, label=f"action {short(action)}") for action, c in colours.items()),
     ]
-    drawing.legend(made, handles)
+    drawing.legend(made, *handles)
     return made
 
 
@@ -98,10 +103,8 @@ def people(estimation: Estimation) -> Figure | None:
     tree = estimation.tree
     if "posterior_predictive" not in tree.children:
         return None
-    person, logged = (
-        tree["constant_data"]["person"].to_numpy(),
-        tree["observed_data"]["action"].to_numpy(),
-    )
+    person = tree["constant_data"]["person"].to_numpy()
+    logged = tree["observed_data"]["action"].to_numpy()
     decisions = np.bincount(person)
     if np.median(decisions) < _LEAST_DECISIONS:
         return None
@@ -109,21 +112,17 @@ def people(estimation: Estimation) -> Figure | None:
     every = np.vstack([logged, drawn.reshape(-1, len(logged))])
     labels = tree["constant_data"]["action_label"].to_numpy().tolist()
     actions, levels = _shown_actions(estimation.choices), np.linspace(0, 1, 101)
+    share = f"{100 * (1 - 2 * estimation.delta):g}% of the replicates"
     made, panels = drawing.new_panels(len(actions), 2 if len(actions) == 4 else 3, 2.3)
     for axes, action in zip(panels, actions, strict=True):
         shares = [np.bincount(person, own) / decisions for own in every == labels.index(action)]
         ranked = np.quantile(shares, levels, axis=1)
         band = np.quantile(ranked[:, 1:], [estimation.delta, 1 - estimation.delta], axis=1)
-        axes.fill_between(100 * levels, *band, color=BLUE, alpha=0.3, lw=0)
-        axes.plot(100 * levels, ranked[:, 0], color=INK, lw=1.2)
+        axes.plot(100 * levels, ranked[:, 0], color=INK, lw=1.2, label="logged")
+        axes.fill_between(100 * levels, *band, color=BLUE, alpha=0.3, lw=0, label=share)
         axes.set_title(f"action {short(action)}", fontsize="medium", loc="left", **PLAIN)
         axes.set(xlabel="percentile of the people", ylabel="share of their decisions")
-    level = f"{100 * (1 - 2 * estimation.delta):g}%"
-    handles = [
-        Line2D([], [], color=INK, lw=1.2, label="logged"),
-        Patch(color=BLUE, alpha=0.3, label=f"{level} of the replicates"),
-    ]
-    drawing.legend(made, handles)
+    drawing.legend(made)
     return made
 
 
@@ -142,27 +141,18 @@ def parameters(estimation: Estimation) -> Figure:
             continue
         draws = tree["posterior"][name].to_numpy().ravel()
         counts, edges = np.histogram(draws, 30, tuple(np.quantile(draws, [0.002, 0.998])))
-        axes.stairs(counts / counts.max(), edges, fill=True, color=GREY, lw=0)
+        axes.stairs(counts / counts.max(), edges, fill=True, color=GREY, lw=0, label="posterior")
         if "prior" in tree.children:
             prior = tree["prior"][name].to_numpy().ravel()
             heights = np.histogram(prior, edges[::5])[0] / 5 / counts.max()
-            axes.stairs(heights, edges[::5], baseline=None, color=PALETTE[1], lw=1.5)
+            axes.stairs(heights, edges[::5], baseline=None, color=PALETTE[1], lw=1.5, label="prior")
             low, high = np.quantile(prior, [estimation.delta, 1 - estimation.delta])
             words = f"prior: {figure(low, 2)} to {figure(high, 2)}"
             axes.set_title(words, fontsize="small", color=PALETTE[1])
-        axes.hlines(-0.08, row["lower"], row["upper"], BLUE, lw=5)
-        axes.plot(row["median"], -0.08, "o", color=INK, mfc="white", ms=5)
-        axes.axvline(row["mle"], color=INK, ls="--", lw=1)
+        _interval(axes, -0.08, row["lower"], row["median"], row["upper"])
+        axes.axvline(row["mle"], color=INK, ls="--", lw=1, label="maximum likelihood")
         _few_figures(axes)
-    handles = [
-        Patch(color=GREY, label="posterior"),
-        Line2D([], [], color=BLUE, lw=5, label="lower to upper"),
-        Line2D([], [], color=INK, marker="o", mfc="white", ls="", label="median"),
-        Line2D([], [], color=INK, ls="--", lw=1, label="maximum likelihood"),
-    ]
-    if "prior" in tree.children:
-        handles.insert(1, Line2D([], [], color=PALETTE[1], lw=1.5, label="prior"))
-    drawing.legend(made, handles, len(handles))
+    drawing.legend(made, columns=5)
     return made
 
 
@@ -182,23 +172,13 @@ def intervals(table: pd.DataFrame, from_zero: bool = False) -> Figure:
         if len(own) > rows:
             axes.set_title(f"{rows} of {len(own):,}, in order", fontsize="small")
             own = own.sort_values("median").iloc[np.linspace(0, len(own) - 1, rows, dtype=int)]
-        axes.hlines(range(len(own)), own["lower"], own["upper"], BLUE, lw=5)
-        axes.plot(own["median"], range(len(own)), "o", color=INK, mfc="white", ms=5)
+        _interval(axes, range(len(own)), own["lower"], own["median"], own["upper"])
         drawing.name_rows(axes, own.index)
         axes.set_xlim(left=0 if from_zero else None)
         axes.set_ylabel(short(own.index.name or ""), **PLAIN)
         axes.set_xlabel(short(name), **PLAIN)
         _few_figures(axes)
     return made
-
-
-def _interval(axes: Axes, at: int, row: Any, side: str, colour: str) -> None:
-    axes.hlines(at, row[f"{side}_lower"], row[f"{side}_upper"], colour, lw=5, capstyle="round")
-    axes.plot(row[side], at, "o", color=INK, mfc="white", ms=5)
-    axes.annotate(
-        figure(row[side]), (row[side], at), (0, 6), textcoords="offset points", ha="center",
-        fontsize="small",
-    )  # fmt: skip
 
 
 def what_if(found: WhatIf, measure: str) -> Figure:
@@ -209,20 +189,22 @@ def what_if(found: WhatIf, measure: str) -> Figure:
     for name, level, change in zip(outcomes, panels[::2], panels[1::2], strict=True):
         rows = found.table[found.table.index.get_level_values("outcome").isin([name])]
         if curves:
-            lines = _curves(level, change, rows.droplevel("outcome"))
+            _curves(level, change, rows.droplevel("outcome"))
         else:
             _bars(level, change, rows.iloc[0])
         level.set_title(short(name), fontsize="medium", loc="left", **PLAIN)
     if curves:
-        drawing.legend(made, lines)
+        drawing.legend(made)
     made.suptitle(f"What if {short(found.change)}?\n({measure})", size="medium", **PLAIN)
     return made
 
 
 def _bars(level: Axes, change: Axes, row: pd.Series) -> None:
-    _interval(level, 0, row, "before", GREY)
-    _interval(level, 1, row, "after", BLUE)
-    _interval(change, 0, row, "change", BLUE)
+    for axes, at, side in ((level, 0, "before"), (level, 1, "after"), (change, 0, "change")):
+        lower, median, upper = row[[f"{side}_lower", side, f"{side}_upper"]]
+        _interval(axes, at, lower, median, upper, GREY if side == "before" else BLUE)
+        style: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": "small"}
+        axes.annotate(figure(median), (median, at), (0, 6), **style)
     change.axvline(0, color=INK, ls="--", lw=1)
     for axes, names in ((level, ["before", "after"]), (change, ["change"])):
         drawing.name_rows(axes, names)
@@ -231,25 +213,22 @@ def _bars(level: Axes, change: Axes, row: pd.Series) -> None:
         _few_figures(axes)
 
 
-def _curves(level: Axes, change: Axes, rows: pd.DataFrame) -> list[Line2D]:
+def _curves(level: Axes, change: Axes, rows: pd.DataFrame) -> None:
     """Curves along the index's last level, one for each value of the levels before it."""
     *others, along = range(rows.index.nlevels)
     names = short(tuple(rows.index.names[:-1]))
     parts = rows.groupby(level=others, sort=False) if others else [((), rows)]
-    lines = [Line2D([], [], color=INK, ls=":", label="before")]
     for (key, own), colour in zip(parts, cycle(PALETTE)):
         x = own.index.get_level_values(along)
         x = x if x.dtype.kind in "iuf" else x.map(short)
-        level.plot(x, own["before"], color=INK, ls=":")
+        level.plot(x, own["before"], color=INK, ls=":", label="before")
+        label = f"after, {names} = {short(key)}" if others else "after"
         for axes, side in ((level, "after"), (change, "change")):
             axes.fill_between(x, own[f"{side}_lower"], own[f"{side}_upper"], fc=colour, alpha=0.25)
-            axes.plot(x, own[side], color=colour, marker="o", ms=3)
-        label = f"after, {names} = {short(key)}" if others else "after"
-        lines.append(Line2D([], [], color=colour, marker="o", ms=3, label=label))
+            axes.plot(x, own[side], color=colour, marker="o", ms=3, label=label)
     change.axhline(0, color=INK, ls="--", lw=1)
     change.set_title("change", fontsize="medium", loc="left")
     for axes in (level, change):
         axes.set_xlabel(short(rows.index.names[along]), **PLAIN)
         for text in axes.get_xticklabels():
             text.set(**PLAIN)
-    return lines

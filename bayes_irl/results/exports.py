@@ -97,7 +97,7 @@ def as_csv(rows: list[Row]) -> str:
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
     rows, text = _aligned(rows), io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow(rows[0])
+    csv.writer(text, lineterminator="\n").writerow(map(cell, rows[0]))
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(cell, row.values()) for row in rows)
     return text.getvalue()

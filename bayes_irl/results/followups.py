@@ -1,20 +1,26 @@
-"""What a screen's follow-up questions return: `explain`, `more_episodes` and `calibrate`."""
+"""What `explain`, `more_episodes`, `calibrate` and `compatible_set` return."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jaxtyping import Float
 
+from bayes_irl._util.arguments import choice
+from bayes_irl._util.errors import InputError
 from bayes_irl._util.wording import figure
 from bayes_irl.caty.sample_sizes import SampleSize
 from bayes_irl.data.labels import levels, sort_labels
 from bayes_irl.results.record import Settings
-from bayes_irl.results.rendering import Block, Shown, Tabular
+from bayes_irl.results.rendering import Block, Notes, Shown, Tabular
 from bayes_irl.results.verdicts import difference
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SHOWN = 5
 _NEVER = "never logged there"
@@ -76,6 +82,11 @@ def pair_frame(
     return pd.DataFrame(values, pd.MultiIndex.from_frame(index))
 
 
+def gain_frame(labels: tuple[pd.Index, pd.Index], gain: np.ndarray) -> pd.DataFrame:
+    """The uncovered pairs from which the worst case gains, the greatest gain first."""
+    return pair_frame(labels, gain > 0, {"gain": gain}).sort_values("gain", ascending=False)
+
+
 def _by_column(
     states: pd.Index, actions: np.ndarray, loss: np.ndarray, visits: np.ndarray
 ) -> pd.DataFrame:
@@ -127,7 +138,7 @@ def explain(
         shortfall=float(loss.sum()),
         losses=losses.sort_values("loss", ascending=False),
         witness=policy if len(stages) > 1 else policy.droplevel(0),
-        uncovered=pair_frame(labels, gain > 0, {"gain": gain}).sort_values("gain", ascending=False),
+        uncovered=gain_frame(labels, gain),
         by_column=_by_column(states, actions, loss, columns["visits"]),
     )
 
@@ -205,9 +216,9 @@ class Calibration(Shown):
         """`table`, averaged over the rewards."""
         return self.table.groupby(["method", "episodes"], observed=True).mean()
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A Matplotlib figure of the error, both ends' misses and the width, by the log's size."""
-        from bayes_irl.results.plots import calibration  # Matplotlib is slow to import
+        from bayes_irl.results.followup_plots import calibration  # Matplotlib is slow to import
 
         return calibration(self.summary(), self.settings.delta)
 
@@ -215,3 +226,52 @@ class Calibration(Shown):
         sizes = self.runs["repeat"].nunique(), self.runs["reward"].nunique()
         shown = self.summary().dropna(axis=1, how="all")
         return [Tabular(shown), _LEGEND.format(*sizes, self.settings.delta)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompatibleSet(Shown):
+    """The settings of a reward's parameters that the log does not rule out.
+
+    Attributes:
+        table: For each parameter: its `best` value, the ends `lower` and `upper`, and a `note`.
+            The ends lie 1% of their distance beyond the furthest settings that survived, which is
+            the search's tolerance. They are NaN if every setting is ruled out.
+        points: The settings that the search screened, with each one's `estimate` and `lower` for
+            C, and whether it is `ruled_out`.
+    """
+
+    table: pd.DataFrame
+    points: pd.DataFrame
+    _ranges: Float[np.ndarray, "2 axis"]
+    _reach: Float[np.ndarray, "point axis"]  # the set is their convex hull
+    _settings: Settings
+    _notes: Sequence[str]
+
+    def plot(self, x: str | None = None, y: str | None = None) -> "Figure":
+        """The set over two parameters. Any other parameters may take any value in their ranges.
+
+        Args:
+            x: The parameter on the horizontal axis; by default the first.
+            y: The parameter on the vertical axis; by default the next.
+        """
+        from bayes_irl.results.followup_plots import region  # Matplotlib is slow to import
+
+        names = self.table.index.tolist()
+        if len(names) < 2:
+            raise InputError("The plot is for two parameters. With one, read its range in table.")
+        x = next(name for name in names if name != y) if x is None else choice(x, "x", names)
+        others = [name for name in names if name != x]
+        y = others[0] if y is None else choice(y, "y", others)
+        pair = [names.index(x), names.index(y)]
+        best, reach = self.table["best"].iloc[pair], self._reach[:, pair]
+        return region(self.points, best, reach, self._ranges[:, pair], self._headline())
+
+    def _headline(self) -> str:
+        settings, some = self._settings, len(self._reach)
+        what = "The parameters that are not" if some else "Every setting in these ranges is"
+        return (
+            f"{what} ruled out at threshold {figure(settings.threshold)} (delta {settings.delta:g})"
+        )
+
+    def _blocks(self) -> list[Block]:
+        return [self._headline(), Tabular(self.table), Notes(self._notes)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +15,13 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.wording import figure
 from bayes_irl.data.labels import sort_labels
 from bayes_irl.results import drawing
-from bayes_irl.results.drawing import COLOURS, GREY, INK, MOST_NAMED, PLAIN, short
+from bayes_irl.results.drawing import COLOURS, GREY, INK, PLAIN, short
 from bayes_irl.results.record import record_of
 from bayes_irl.results.verdicts import kinds
 
@@ -31,18 +30,13 @@ if TYPE_CHECKING:
 
 __all__ = ["checks", "coverage", "estimates", "grid", "losses", "thresholds"]
 
+_MOST_NAMED = 40
+_LINEAR_SPAN = 8  # in thresholds; a wider axis turns logarithmic
 _MOST_BARS = 10
 _MARKERS = {"compatible": "o", "undecided": "s", "incompatible": "X", "trivial": "D"}
 _MOST_STATES = 400  # with more, a state is thinner than a pixel
 _MOST_COLUMNS = 12
 _UNLOGGED = "#f6d9a8"
-_CALIBRATION_PANELS = {
-    "error": "mean absolute error",
-    "width": "width of the interval",
-    "miss_lower": "lower end above the truth",
-    "miss_upper": "upper end below the truth",
-}
-_METHOD_MARKERS = "vs^oDPX*"  # so that the lines also differ in grey print
 
 Seen = Int[np.ndarray, "label action"]
 Playable = Bool[np.ndarray, "label action"]
@@ -52,11 +46,11 @@ def _rows(result: Result, rewards: Any, each: float) -> tuple[Figure, Axes, pd.D
     """Axes with a row for each chosen reward, and the table's rows with their `position`."""
     table = result.table.assign(position=np.arange(len(result.table)))
     if rewards is not None:
-        names = [rewards] if isinstance(rewards, str) else rewards
+        names = rewards if pd.api.types.is_list_like(rewards) else [rewards]
         table = table.iloc[[record_of(result).position(name) for name in names]]
     if not len(table):
         raise InputError("rewards is empty. Name at least one, or leave it out.")
-    many = len(table) > MOST_NAMED
+    many = len(table) > _MOST_NAMED
     made, axes = drawing.new_axes(
         6 if many else 1.3 + max(each * min(len(table), 10), len(table) / 4)
     )
@@ -67,9 +61,38 @@ def _rows(result: Result, rewards: Any, each: float) -> tuple[Figure, Axes, pd.D
     return made, axes, table.sort_values("estimate", kind="stable")
 
 
-def _threshold(axes: Axes, result: Result) -> Line2D:
+def _name_of_c(result: Result) -> str:
+    relative = result.settings.scale == "relative"
+    return "noncompatibility C" + (" (1 is random play)" if relative else "")
+
+
+def _scale_for_c(axes: Axes, values: Float[np.ndarray, "..."], threshold: float) -> float:
+    """Fit the x axis to the finite values, and return its right edge, where infinity is drawn."""
+    largest = max(values.max(where=np.isfinite(values), initial=0), threshold) or 1.0
+    edge = 1.12 * largest
+    if largest > _LINEAR_SPAN * threshold > 0:
+        edge = 1.1 * largest * (largest / threshold) ** 0.05
+        axes.set_xscale("symlog", linthresh=threshold)
+        decades = np.arange(np.ceil(np.log10(threshold / 2)), np.log10(edge))
+        steps = (1, 2, 5) if len(decades) <= 3 else (1,)
+        ticks = np.outer(10 ** decades[:: len(decades) // 8 + 1], steps).ravel()
+        axes.set_xticks([0, *ticks[ticks <= edge]])
+        axes.minorticks_off()
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(7))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
+    axes.set_xlim(-0.015 * (edge if axes.get_xscale() == "linear" else 2 * threshold), edge)
+    return edge
+
+
+def _label_x(axes: Axes, text: str) -> None:
+    bent = axes.get_xscale() != "linear"
+    axes.set_xlabel(text + (", on a log scale beyond the threshold" if bent else ""))
+
+
+def _threshold(axes: Axes, result: Result) -> None:
     threshold = result.settings.threshold
-    return axes.axvline(threshold, color=INK, ls="--", lw=1, label=f"threshold {threshold:g}")
+    axes.axvline(threshold, color=INK, ls="--", lw=1, label=f"threshold {threshold:g}")
 
 
 def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
@@ -79,9 +102,10 @@ def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
     """
     made, axes, table = _rows(result, rewards, 0.5)
     values = table[["lower", "upper", "estimate", "caty_best", "caty_worst"]].to_numpy()
-    edge = drawing.scale_for_c(axes, values, result.settings.threshold)
+    edge = _scale_for_c(axes, values, result.settings.threshold)
     lower, upper, estimate, best, worst = np.minimum(values, edge).T
-    row, named = np.arange(len(table)), len(table) <= MOST_NAMED
+    row, named = np.arange(len(table)), len(table) <= _MOST_NAMED
+    _threshold(axes, result)
     colours = kinds(table).map(COLOURS).tolist()
     thick, dot, below = (5, 5, 0.24) if named else (min(240 / len(table), 4), 1.5, 0)
     axes.hlines(row, lower, upper, colours, lw=thick, capstyle="round")
@@ -95,18 +119,15 @@ def estimates(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
     axes.plot(estimate, row, marker="o", ms=dot, mfc="white", mew=dot / 5, **marks)
     endless = row[np.isinf(table["upper"].to_numpy())]
     axes.plot([edge] * len(endless), endless, marker=">", ms=1.4 * dot, **marks)
-    drawing.label_x(axes, drawing.name_of_c(result))
+    _label_x(axes, _name_of_c(result))
     handles: list[Any] = [
         *(Line2D([], [], color=c, lw=5, label=name) for name, c in COLOURS.items() if c in colours),
-        _threshold(axes, result),
         Line2D([], [], marker="o", mfc="white", label="estimate", **marks),
         Line2D([], [], color=INK, lw=1, marker="|", label="CATY, best to worst"),
     ]
-    if named:
-        handles.insert(-1, Patch(color=GREY, alpha=0.5, label="distribution of C"))
     if len(endless):
         handles.append(Line2D([], [], marker=">", label="no upper bound", **marks))
-    drawing.legend(made, handles)
+    drawing.legend(made, *handles)
     return made
 
 
@@ -117,36 +138,35 @@ def _ridge(axes: Axes, row: int, draws: Float[np.ndarray, " draw"], edge: float)
     counts, ends = np.histogram(scale.transform(draws[draws <= edge]), 120, tuple(span))
     tops = row - 0.05 - 0.42 * counts / max(counts.max(), 1)
     ends = scale.inverted().transform(ends)
-    axes.stairs(tops, ends, baseline=row - 0.05, fill=True, color=GREY, alpha=0.5, lw=0, zorder=0)
+    style: dict[str, Any] = {"fill": True, "color": GREY, "alpha": 0.5, "lw": 0, "zorder": 0}
+    axes.stairs(tops, ends, baseline=row - 0.05, label="distribution of C", **style)
 
 
 def thresholds(result: Result, rewards: Sequence[Any] | None = None) -> Figure:
     """The verdict that each reward would get at any other threshold."""
     made, axes, table = _rows(result, rewards, 0.35)
     values = table[["lower", "upper"]].to_numpy()
-    edge = drawing.scale_for_c(axes, values, result.settings.threshold)
+    edge = _scale_for_c(axes, values, result.settings.threshold)
     lower, upper = np.minimum(values, edge).T
     spans = {"incompatible": (0, lower), "undecided": (lower, upper), "compatible": (upper, edge)}
     spans |= {"trivial": (0, edge * table["trivial"].to_numpy())} if table["trivial"].any() else {}
-    row, height = np.arange(len(table)), 0.7 if len(table) <= MOST_NAMED else 1
+    row, height = np.arange(len(table)), 0.7 if len(table) <= _MOST_NAMED else 1
     for verdict, ends in spans.items():
         left, right = (np.repeat(np.broadcast_to(end, row.shape), 4).astype(float) for end in ends)
         right[::4], right[3::4] = left[::4], left[3::4]  # one outline, pinched between the rows
         sides = (row[:, None] + height / 2 * np.array([-1, -1, 1, 1])).ravel()
-        axes.fill_betweenx(sides, left, right, color=COLOURS[verdict], lw=0)
+        axes.fill_betweenx(sides, left, right, color=COLOURS[verdict], lw=0, label=verdict)
     axes.set_xlim(0, edge)
-    drawing.label_x(axes, "threshold on C")
-    handles = [Patch(color=COLOURS[verdict], label=verdict) for verdict in spans]
-    drawing.legend(made, [*handles, _threshold(axes, result)])
+    _label_x(axes, "threshold on C")
+    _threshold(axes, result)
+    drawing.legend(made)
     return made
 
 
 def losses(result: Result, reward: Any) -> Figure:
     """The decisions at which the expert loses most under one reward, on the mean model."""
-    explanation, parts = (
-        result.explain(reward),
-        record_of(result).labels_of("explanation")[0].nlevels,
-    )
+    explanation = result.explain(reward)
+    parts = record_of(result).labels_of("explanation")[0].nlevels
     rows = explanation.losses.query("loss > 0").head(_MOST_BARS)
     made, axes = drawing.new_axes(1.3 + 0.27 * max(len(rows), 2))
     amounts = rows["loss"].to_numpy()
@@ -195,7 +215,7 @@ def grid(result: Result, x: str | None = None, y: str | None = None) -> Figure:
     made, axes = drawing.new_axes(float(np.clip(1.8 + 0.35 * len(ys), 3, 6)))
     greys = ListedColormap(colormaps["Greys"](np.linspace(0.04, 0.8, 64)))
     image = axes.imshow(values, greys, aspect="auto", origin="lower", interpolation="nearest")
-    made.colorbar(image, label=f"{drawing.name_of_c(result)}, estimate")
+    made.colorbar(image, label=f"{_name_of_c(result)}, estimate")
     for verdict in cells["verdict"].unique():
         own, marker = (cells["verdict"] == verdict).to_numpy(), _MARKERS[verdict]
         style: dict[str, Any] = {"ms": min(9, 170 / max(len(xs), len(ys))), "mec": "w", "mew": 0.6}
@@ -206,7 +226,7 @@ def grid(result: Result, x: str | None = None, y: str | None = None) -> Figure:
     axes.set_ylabel(short(y), **PLAIN)
     if len(cells) < len(points):
         axes.set_title("Each cell shows the best of several rewards", fontsize="medium")
-    drawing.legend(made, list(axes.lines))
+    drawing.legend(made)
     return made
 
 
@@ -332,28 +352,4 @@ def _summarise(made: Figure, counts: xr.Dataset, seen: Seen, tables: list[tuple]
         made.suptitle(title, fontsize="medium")
     legal = all(table[2].all() for table in tables)
     illegal = [] if legal else [Patch(color=GREY, label="illegal")]
-    drawing.legend(made, [Patch(color=_UNLOGGED, label=label), *illegal])
-
-
-def calibration(summary: pd.DataFrame, delta: float) -> Figure:
-    """The methods' errors, misses and widths. `summary` is indexed by method and episodes."""
-    made = drawing.new_figure(5.6)
-    panels, sizes = made.subplots(2, 2, sharex=True), summary.index.unique("episodes")
-    for axes, (column, title) in zip(panels.flat, _CALIBRATION_PANELS.items(), strict=True):
-        styles = cycle(zip(("#999999", *drawing.PALETTE, INK), _METHOD_MARKERS, strict=True))
-        for method, rows in summary[column].groupby("method", observed=True):
-            colour, marker = next(styles)
-            label = short(method)
-            axes.plot(sizes, rows, color=colour, marker=marker, ms=5, lw=1.4, label=label)
-        axes.set_xscale("log")
-        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-        axes.set_ylabel(title)
-        if column.startswith("miss"):
-            allowed = axes.axhline(delta, color=INK, ls="--", lw=0.8, label=f"δ = {delta:g}")
-            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-            axes.set_xlabel("episodes in the expert's log")
-        elif ((summary[column] > 0) & np.isfinite(summary[column])).any():
-            axes.set_yscale("log", nonpositive="mask")
-    drawing.legend(made, [*panels[0, 0].lines, allowed], columns=6)
-    return made
+    drawing.legend(made, Patch(color=_UNLOGGED, label=label), *illegal)

@@ -9,7 +9,6 @@ import xarray as xr
 from bayes_irl._util.arguments import choice, number
 from bayes_irl._util.checks import Check
 from bayes_irl._util.errors import InputError, suggest
-from bayes_irl.dynamics.model import check_model
 from bayes_irl.rewards.problem import Objective, check_objective, check_suboptimality
 from bayes_irl.uncertainty.options import Options
 
@@ -40,10 +39,6 @@ class Settings(Options):
         With a least suboptimality above 0, either end can make an end of C's interval wrong.
         """
         return self.delta / 2 if self.suboptimality[0] > 0 else self.delta
-
-
-def describe_model(model: Any) -> str:
-    return repr(check_model(model))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

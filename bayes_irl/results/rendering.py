@@ -40,11 +40,10 @@ class Text:
 
 @dataclass
 class Tabular:
-    """A frame, with its numbers to `digits` significant digits. `left` names columns of words."""
+    """A frame, with its numbers to `digits` significant digits."""
 
     frame: pd.DataFrame
     digits: int = 3
-    left: Sequence[str] = ("verdict", "note")
 
     @property
     def levels(self) -> int:
@@ -56,13 +55,18 @@ class Tabular:
         return ["" if name is None else str(name) for name in names]
 
     @property
+    def left(self) -> list[bool]:
+        """Which columns hold labels or words."""
+        return [at < self.levels or x in ("verdict", "note") for at, x in enumerate(self.head)]
+
+    @property
     def rows(self) -> list[list[str]]:
         """Each row's labels, then its cells."""
         index = self.frame.index
         labels = index.tolist() if isinstance(index, pd.MultiIndex) else zip(index.tolist())
         values = self.frame.itertuples(index=False, name=None)
         return [
-            [*map(str, own), *(cell(value, self.digits) for value in row)]
+            [*map(str, own), *(_cell(value, self.digits) for value in row)]
             for own, row in zip(labels, values, strict=True)
         ]
 
@@ -141,14 +145,14 @@ def section(title: str, *blocks: Block) -> list[Block]:
     return [Text(title, "heading"), *blocks]
 
 
-def caution(checks: pd.DataFrame) -> list[Block]:
+def caution(checks: pd.DataFrame) -> Block:
     """What a report says under its answer if any of these checks failed."""
     failed = failed_names(checks)
     advice = "Read the warnings below before you rely on this answer."
-    return [Text(f"{failed} {advice}", "caution")] if failed else []
+    return Text(f"{failed} {advice}", "caution") if failed else ""
 
 
-def cell(value: Any, digits: int = 3) -> str:
+def _cell(value: Any, digits: int) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if pd.isna(value) is True:
@@ -185,7 +189,6 @@ def _table_lines(table: Tabular) -> list[str]:
     room = WIDTH - sum(widths[1:]) - 2 * len(widths[1:])
     if room >= _LEAST_ROOM:
         widths[0] = min(widths[0], room)
-    left = [at < table.levels or name in table.left for at, name in enumerate(table.head)]
     lines, above = [], None
     for row in rows:
         repeated = _shared_labels(above, row, table.levels - 1)
@@ -193,7 +196,7 @@ def _table_lines(table: Tabular) -> list[str]:
         if width(cells[0]) > widths[0]:
             lines.append(fill(cells[0], WIDTH))
             cells[0] = ""
-        lines.append("  ".join(map(_padded, cells, widths, left)).rstrip())
+        lines.append("  ".join(map(_padded, cells, widths, table.left)).rstrip())
     return lines
 
 

@@ -15,7 +15,7 @@ from jaxtyping import Bool
 
 from bayes_irl import __version__
 from bayes_irl._util.arguments import choice, number
-from bayes_irl._util.arviz_data import merged, to_arviz
+from bayes_irl._util.arviz_data import by_chain, merged, to_arviz
 from bayes_irl._util.checks import Check, check_table
 from bayes_irl._util.errors import InputError
 from bayes_irl.dynamics.likelihood import PersonLikelihood, loo_of
@@ -26,14 +26,13 @@ from bayes_irl.results.store import SavedScreen, write_file
 from bayes_irl.results.text import blocks, report
 from bayes_irl.results.verdicts import (
     Shortfalls,
-    check_estimates,
+    check_agreement,
+    check_monte_carlo,
     drawn_noncompatibility,
     epsilons,
     guarded_draws,
-    make_pac,
     make_table,
     p_smaller,
-    posterior_group,
     reward_coordinate,
 )
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward
@@ -93,8 +92,23 @@ class Result(HoldsRecord, Shown):
 
     @cached_property
     def pac(self) -> pd.Series:
-        """Both ε, the thresholds Δ - ε (strict) and Δ + ε (lenient), and whom each accepts."""
-        return make_pac(self.table, *self._record.epsilons, self.settings.threshold)
+        """Both ε, the thresholds Δ - ε (strict) and Δ + ε (lenient), and whom each accepts.
+
+        The strict one accepts no incompatible reward, and the lenient one rejects no compatible
+        one (Lazzati et al. 2025, section 5.2).
+        """
+        table, threshold = self.table, self.settings.threshold
+        entries: dict[str, object] = {}
+        for kind, epsilon in zip(("posterior", "caty"), self._record.epsilons, strict=True):
+            strict, lenient = threshold - epsilon, threshold + epsilon
+            entries |= {
+                f"epsilon_{kind}": epsilon,
+                f"strict_{kind}": strict,
+                f"lenient_{kind}": lenient,
+                f"accepted_strict_{kind}": table.index[table["caty_worst"] <= strict].tolist(),
+                f"accepted_lenient_{kind}": table.index[table["caty_best"] <= lenient].tolist(),
+            }
+        return pd.Series(entries, name="pac")
 
     @cached_property
     def checks(self) -> pd.DataFrame:
@@ -239,7 +253,8 @@ def assemble(
     Groups of one name are merged. `errors` stands in for the two ε that `found` gives.
     """
     table = make_table(names, found, settings, unit=unit, trivial=trivial)
-    checks = [*checks, *check_estimates(found, table, settings)]
+    checks = [*checks, *check_agreement(found, table, settings)]
+    checks += check_monte_carlo(found.guard, table, settings)
     said: list[list[str]] = [[] for _ in names]
     failed = [
         (check.message, True if check.reward is None else np.arange(len(names)) == check.reward)
@@ -251,18 +266,17 @@ def assemble(
             said[reward].append(sentence)
 
     drawn = drawn_noncompatibility(found, settings)
-    guarded = {"noncompatibility": guarded_draws(found.guard, table, settings, drawn["plain"])}
+    guarded = guarded_draws(found.guard, table, settings, drawn["plain"])
     returns = {"optimal_return": optimal_return, "expert_return": expert_return}
+    posterior = {"noncompatibility": guarded} | drawn | returns
+    guard = {"floor": found.guard.least, "ceiling": found.guard.most}
     coords = {"reward": reward_coordinate(names)}
-    guard = {
-        "floor": (("guard_draw", "reward"), found.guard.least),
-        "ceiling": (("guard_draw", "reward"), found.guard.most),
-    }
     own = {
-        "posterior": posterior_group(names, guarded | drawn | returns),
+        "posterior": by_chain({key: (("reward",), x) for key, x in posterior.items()}, coords),
         "table": xr.Dataset({key: ("reward", table[key].to_numpy()) for key in table}, coords),
-        "guard": xr.Dataset(guard, coords),
+        "guard": xr.Dataset({k: (("guard_draw", "reward"), x) for k, x in guard.items()}, coords),
     }
+    versions = {name: version(name) for name in ("numpy", "jax", "numpyro", "arviz")}
     record = Record(
         names=names,
         labels=labels,
@@ -271,11 +285,6 @@ def assemble(
         checks=checks,
         epsilons=errors or epsilons(found, settings),
         tree=merged([*own.items(), *groups]),
-        about=about | {"versions": _versions()},
+        about=about | {"versions": {"bayes_irl": __version__} | versions},
     )
     return Result(record, source)
-
-
-def _versions() -> dict[str, str]:
-    others = ("numpy", "jax", "numpyro", "arviz")
-    return {"bayes_irl": __version__} | {name: version(name) for name in others}

@@ -27,8 +27,7 @@ from bayes_irl.data.stored import plain_index, read_index, restored_log, stored_
 from bayes_irl.dynamics.model import restored_model, stored_model
 from bayes_irl.results.estimation import Estimation, WhatIf
 from bayes_irl.results.record import Record, Settings
-from bayes_irl.results.verdicts import between, guarded_draws
-from bayes_irl.rewards.problem import least_noncompatibility
+from bayes_irl.results.verdicts import guarded_draws, noncompatibility_of
 from bayes_irl.uncertainty.intervals import Span
 
 SAVED = FileKind("a saved result", rb"\x89HDF.*bayes_irl")
@@ -243,7 +242,7 @@ def _from_version_1(plain: Json, file: xr.DataTree) -> Json:
         return _inference_from_version_1(plain, file)
     settings = msgspec.convert(plain["settings"], Settings)
     if "estimate" not in file["table"]:
-        file["table"] = _with_estimate(file, settings.suboptimality)
+        file["table"] = _with_estimate(file, settings)
     _guard_the_draws(file, settings)
     needed = ["posterior", "guard", *(("coverage", "explanation") if plain["labels"] else ())]
     checks = [[check[name] for name in Check._fields] for check in plain["checks"]]
@@ -251,12 +250,13 @@ def _from_version_1(plain: Json, file: xr.DataTree) -> Json:
     return {"kind": "screen", "record": plain | {"checks": checks, "tree": tree}}
 
 
-def _with_estimate(file: xr.DataTree, suboptimality: tuple[float, float]) -> xr.Dataset:
-    """The table of an early screen, with an estimate made from the draws that it holds."""
+def _with_estimate(file: xr.DataTree, settings: Settings) -> xr.Dataset:
+    """An early screen's estimate lies between its floors, which err low, and its plain draws."""
     table, floor = file["table"].to_dataset(), file["guard"]["floor"].to_numpy()
-    floor = least_noncompatibility(floor, floor, suboptimality)
-    estimate = between(floor, table["posterior"].to_numpy()[None])
-    estimate = np.clip(estimate, table["lower"].data, table["upper"].data)
+    low = np.median(noncompatibility_of(floor, settings), axis=0)
+    estimate = np.clip(
+        (low + table["posterior"].data) / 2, table["lower"].data, table["upper"].data
+    )
     return table[["verdict"]].assign(estimate=("reward", estimate)).assign(table.data_vars)
 
 

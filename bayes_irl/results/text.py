@@ -11,7 +11,6 @@ import pandas as pd
 
 from bayes_irl._util.checks import failed_names, failures
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.wording import WIDTH as WIDTH
 from bayes_irl._util.wording import figure
 from bayes_irl.results.record import Settings, record_of
 from bayes_irl.results.rendering import (
@@ -226,7 +225,7 @@ def _report(result: Result) -> Iterator[Block]:
     formulas, versions = about.pop("rewards", {}), about.pop("versions", {})
     yield from findings(result)
     yield _next_step(result)
-    yield from caution(result.checks)
+    yield caution(result.checks)
     source = f"From {about['expert']}. " if "expert" in about else ""
     yield Text(f"{source}Conditions: {_conditions(settings)}.", "aside")
 
@@ -274,7 +273,7 @@ def _plots(result: Result) -> Iterator[tuple[Any, ...]]:
         yield "Over the parameters", caption, plots.grid(result)
     caption = "Read along a row for the verdict that each threshold would give."
     yield "At other thresholds", caption, plots.thresholds(result)
-    groups = record_of(result).tree.children if record_of(result).labels is not None else {}
+    groups = record_of(result).tree.children
     if "explanation" in groups and (doubted := _doubted(result)):
         yield (
             "Where the expert loses",

@@ -1,4 +1,4 @@
-"""From shortfalls to the guarded distribution of C, verdicts, PAC thresholds and their checks."""
+"""From shortfalls to the guarded distribution of C, verdicts, the PAC errors and their checks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from jaxtyping import Bool, Float
 from scipy.special import bdtr
 
-from bayes_irl._util.arviz_data import by_chain
 from bayes_irl._util.checks import Check, make_check
 from bayes_irl._util.wording import figure
 from bayes_irl.results.record import Settings
@@ -19,24 +17,35 @@ from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward, Span, high_quantile, low_quantile
 
 _OUTER = 0.25  # the share of the guarded distribution that the floors give, and the ceilings too
+_NOTABLE = 0.1  # a difference in C below this share of C, or of the threshold, is not reported
+_AGREEMENT_TAIL = 0.005
+_ANYTHING = Span(np.array(0.0), np.array(np.inf))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shortfalls:
     """Every estimate of the shortfall, in the scale that was asked for. None is negative."""
 
+    estimate: PerReward
     drawn: PerDraw
     cases: Span  # in each draw, over the uncovered pairs' dynamics
     guard: Span  # floors and ceilings, in some of the draws
     caty: Span
-    certified_least: Span  # a range for the true least shortfall over the uncovered dynamics
-    certified_most: Span  # and one for the true greatest
-    estimate: PerReward | None = None  # by default, `between` the floors and the draws
+    certified_least: Span = _ANYTHING  # a range for the true least shortfall over those dynamics
+    certified_most: Span = _ANYTHING  # and one for the true greatest
+
+    @property
+    def certified(self) -> Span:
+        return Span(self.certified_least.least, self.certified_most.most)
 
 
 def vacuous(rewards: int) -> Span:
     """The range that always holds."""
     return Span(np.zeros(rewards), np.full(rewards, np.inf))
+
+
+def noncompatibility_of(shortfall: np.ndarray, settings: Settings) -> np.ndarray:
+    return least_noncompatibility(shortfall, shortfall, settings.suboptimality)
 
 
 def noncompatibility_span(shortfall: Span, settings: Settings) -> Span:
@@ -80,15 +89,16 @@ def seed_interval(guard: Span, settings: Settings, sign: int) -> Span:
     return guarded_interval(guard, settings, min((rank + 1 + sign / 2) / (draws + 1), 0.5))
 
 
-def between(floor: PerDraw, drawn: PerDraw) -> PerReward:
-    """An estimate from floors, which err low, and from plain draws, which err high."""
-    return (np.median(floor, axis=0) + np.median(drawn, axis=0)) / 2
+def quoted(found: Shortfalls, settings: Settings) -> dict[str, PerReward]:
+    """The table's `estimate`, `lower` and `upper`."""
+    lower, upper = settled_interval(found.guard, settings)
+    estimate = np.clip(noncompatibility_of(found.estimate, settings), lower, upper)
+    return {"estimate": estimate, "lower": lower, "upper": upper}
 
 
 def drawn_noncompatibility(found: Shortfalls, settings: Settings) -> dict[str, PerDraw]:
     best, worst = noncompatibility_span(found.cases, settings)
-    plain = least_noncompatibility(found.drawn, found.drawn, settings.suboptimality)
-    return {"plain": plain, "best": best, "worst": worst}
+    return {"plain": noncompatibility_of(found.drawn, settings), "best": best, "worst": worst}
 
 
 def guarded_quantiles(guard: Span, table: Any, settings: Settings, draws: int) -> PerDraw:
@@ -119,10 +129,8 @@ def guarded_quantiles(guard: Span, table: Any, settings: Settings, draws: int) -
 def guarded_draws(guard: Span, table: Any, settings: Settings, plain: PerDraw) -> PerDraw:
     """`guarded_quantiles` in the order of the `plain` draws, which pairs them across rewards."""
     shuffled = generator(0, Stream.GUARD).permutation(len(plain))  # ties fall alike for all
-    order, drawn = (
-        shuffled[np.argsort(plain[shuffled], axis=0, kind="stable")],
-        np.empty_like(plain),
-    )
+    order = shuffled[np.argsort(plain[shuffled], axis=0, kind="stable")]
+    drawn = np.empty_like(plain)
     np.put_along_axis(drawn, order, guarded_quantiles(guard, table, settings, len(plain)), axis=0)
     return drawn
 
@@ -130,11 +138,6 @@ def guarded_draws(guard: Span, table: Any, settings: Settings, plain: PerDraw) -
 def p_smaller(one: np.ndarray, other: np.ndarray) -> Float[np.ndarray, "*reward"]:
     """The share of the draws in which `one` is the smaller. Ties count half."""
     return np.where(np.isclose(one, other, rtol=1e-9, atol=0), 0.5, one < other).mean(axis=0)
-
-
-def posterior_group(names: pd.Index, drawn: dict[str, PerDraw]) -> xr.Dataset:
-    variables = {name: (("reward",), values) for name, values in drawn.items()}
-    return by_chain(dict(variables), {"reward": reward_coordinate(names)})
 
 
 def reward_coordinate(names: pd.Index) -> np.ndarray:
@@ -151,21 +154,13 @@ def make_table(
 ) -> pd.DataFrame:
     """The result's table, less its notes."""
     drawn, threshold = drawn_noncompatibility(found, settings), settings.threshold
-    interval, caty = (
-        settled_interval(found.guard, settings),
-        noncompatibility_span(found.caty, settings),
-    )
-    certified = noncompatibility_span(
-        Span(found.certified_least.least, found.certified_most.most), settings
-    )
+    figures, caty = quoted(found, settings), noncompatibility_span(found.caty, settings)
+    certified = noncompatibility_span(found.certified, settings)
     posterior = np.median(drawn["plain"], axis=0)
-    estimate = between(found.guard.least, found.drawn) if found.estimate is None else found.estimate
-    estimate = least_noncompatibility(estimate, estimate, settings.suboptimality)
-    quoted = dict(estimate=np.clip(estimate, *interval), lower=interval.least, upper=interval.most)
-    guarded = guarded_quantiles(found.guard, quoted, settings, len(found.drawn))
+    guarded = guarded_quantiles(found.guard, figures, settings, len(found.drawn))
     columns = {
-        "verdict": verdicts(interval, threshold),
-        **quoted,
+        "verdict": verdicts(Span(figures["lower"], figures["upper"]), threshold),
+        **figures,
         "posterior": posterior,
         "posterior_best": np.median(drawn["best"], axis=0),
         "posterior_worst": np.median(drawn["worst"], axis=0),
@@ -189,65 +184,33 @@ def difference(one: np.ndarray, other: np.ndarray | float) -> np.ndarray:
         return np.where(one == other, 0, abs(one - other))
 
 
-def pac_errors(found: Shortfalls, settings: Settings) -> tuple[PerDraw, PerReward]:
-    """How wrong CATY's best and worst may be: in each guarded draw, and by the certificate.
+def epsilon_posterior(caty: Span, cases: Span, guard: Span, delta: float) -> float:
+    """How wrong CATY's best and worst may be, for any reward, in all but δ of the guarded draws.
 
     C moves no more than the shortfalls do, so their errors bound its own.
     """
-    floor, ceiling = found.guard
-    stride = -(-len(found.drawn) // len(floor))
-    least, most = (case[::stride] for case in found.cases)
+    stride = -(-len(cases.least) // len(guard.least))
     doubts = [
-        difference(found.caty.least, least),
-        difference(found.caty.most, most),
-        difference(found.caty.least, np.minimum(floor, found.caty.least)),
-        difference(found.caty.most, np.maximum(ceiling, found.caty.most)),
+        difference(caty.least, cases.least[::stride]),
+        difference(caty.most, cases.most[::stride]),
+        difference(caty.least, np.minimum(guard.least, caty.least)),
+        difference(caty.most, np.maximum(guard.most, caty.most)),
     ]
-    ranges = zip(found.caty, (found.certified_least, found.certified_most), strict=True)
-    certain = [difference(estimate, end) for estimate, span in ranges for end in span]
-    return np.max(doubts, axis=0), np.max(certain, axis=0)
-
-
-def make_pac(
-    table: pd.DataFrame, epsilon_posterior: float, epsilon_caty: float, threshold: float
-) -> pd.Series:
-    """Each ε, its thresholds Δ ∓ ε, and the rewards that they accept (Lazzati et al. 2025, 5.2).
-
-    The strict threshold accepts no incompatible reward; the lenient one rejects no compatible one.
-    """
-    entries: dict[str, object] = {}
-    for kind, epsilon in (("posterior", epsilon_posterior), ("caty", epsilon_caty)):
-        strict, lenient = threshold - epsilon, threshold + epsilon
-        entries |= {
-            f"epsilon_{kind}": float(epsilon),
-            f"strict_{kind}": float(strict),
-            f"lenient_{kind}": float(lenient),
-            f"accepted_strict_{kind}": table.index[table["caty_worst"] <= strict].tolist(),
-            f"accepted_lenient_{kind}": table.index[table["caty_best"] <= lenient].tolist(),
-        }
-    return pd.Series(entries, name="pac")
+    return float(high_quantile(np.max(doubts, axis=(0, 2)), delta))
 
 
 def epsilons(found: Shortfalls, settings: Settings) -> tuple[float, float]:
-    """`epsilon_posterior` and `epsilon_caty`."""
-    doubts, certain = pac_errors(found, settings)
-    return float(high_quantile(doubts.max(axis=1), settings.delta)), float(certain.max())
-
-
-_NOTABLE = 0.1  # a difference in C below this share of C, or of the threshold, is not reported
-_AGREEMENT_TAIL = 0.005
+    """`epsilon_posterior`, and `epsilon_caty`, which is the same by the certificate."""
+    ranges = zip(found.caty, (found.certified_least, found.certified_most), strict=True)
+    certain = np.max([difference(estimate, end) for estimate, span in ranges for end in span])
+    return epsilon_posterior(found.caty, found.cases, found.guard, settings.delta), float(certain)
 
 
 def notable(size: PerReward, settings: Settings) -> PerReward:
     return _NOTABLE * np.maximum(np.where(np.isfinite(size), size, 0), settings.threshold)
 
 
-def check_estimates(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
-    yield from _agreement(found, table, settings)
-    yield from _monte_carlo(found, table, settings)
-
-
-def _agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
+def check_agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
     """Whether CATY's best-to-worst range meets the posterior's."""
     drawn = drawn_noncompatibility(found, settings)
     low = low_quantile(drawn["best"], _AGREEMENT_TAIL)
@@ -263,25 +226,22 @@ def _agreement(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> It
         yield make_check(reward, "agreement", not apart[reward], *numbers, fault=fault)
 
 
-def _monte_carlo(found: Shortfalls, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
+def check_monte_carlo(guard: Span, table: pd.DataFrame, settings: Settings) -> Iterator[Check]:
     """Whether the verdict holds with each end moved as far as another seed might move it."""
-    tail, threshold, draws = settings.tail, settings.threshold, len(found.guard.least)
-    wide, narrow = (seed_interval(found.guard, settings, sign) for sign in (-1, 1))
+    tail, threshold, draws = settings.tail, settings.threshold, len(guard.least)
+    wide, narrow = (seed_interval(guard, settings, sign) for sign in (-1, 1))
     steady = verdicts(wide, threshold) == verdicts(narrow, threshold)
     fault = "An end lies so near the threshold that the seed would decide the verdict: raise draws."
     if tail * (draws + 1) < 1:
-        steady, fault = (
-            table["trivial"].to_numpy(),
-            "There are too few draws for delta: raise draws.",
-        )
-    to_upper, to_lower = (
-        difference(table[end].to_numpy(), threshold) for end in ("upper", "lower")
-    )
+        steady = table["trivial"].to_numpy()
+        fault = "There are too few draws for delta: raise draws."
+    lower, upper = table["lower"].to_numpy(), table["upper"].to_numpy()
+    to_lower, to_upper = difference(lower, threshold), difference(upper, threshold)
     # The end whose range holds the threshold, or else the nearer one.
     upper_open = (narrow.most <= threshold) & (threshold < wide.most)
     lower_open = (wide.least <= threshold) & (threshold < narrow.least)
     nearer = np.where(upper_open != lower_open, upper_open, to_upper <= to_lower)
-    end = np.where(nearer, table["upper"], table["lower"])
+    end = np.where(nearer, upper, lower)
     low, high = np.where(nearer, [narrow.most, wide.most], [wide.least, narrow.least])
     for reward, numbers in enumerate(zip(end, low, high, strict=True)):
         yield make_check(reward, "monte carlo", steady[reward], *numbers, fault=fault)

@@ -18,11 +18,12 @@ from bayes_irl.data.counts import count_transitions
 from bayes_irl.data.log import Log, concatenate
 from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.planning.host import BEST, OPTIMAL, WORST, plan, policy_return
-from bayes_irl.results.followups import Advice, pair_frame
+from bayes_irl.results.followups import Advice, gain_frame
 from bayes_irl.results.record import Settings
 from bayes_irl.results.verdicts import (
     Shortfalls,
-    epsilons,
+    epsilon_posterior,
+    noncompatibility_of,
     noncompatibility_span,
     settled_interval,
     verdicts,
@@ -48,7 +49,10 @@ class Goal(NamedTuple):
 
     def met(self, found: Shortfalls, settings: Settings) -> bool:
         if self.epsilon is not None:
-            return epsilons(found, settings)[0] <= self.epsilon
+            return (
+                epsilon_posterior(found.caty, found.cases, found.guard, settings.delta)
+                <= self.epsilon
+            )
         interval = settled_interval(found.guard, settings)
         return verdicts(interval, settings.threshold)[self.reward] != "undecided"
 
@@ -81,9 +85,8 @@ class _Futures:
         if not count:
             return log
         rng = generator(settings.seed, Stream.ADVICE, _FUTURES * (which + 1) + number)
-        return concatenate(
-            log, self.simulator.simulate(which, self.models[number][which], count, rng)
-        )
+        more = self.simulator.simulate(which, self.models[number][which], count, rng)
+        return concatenate(log, more)
 
     def meets(self, goal: Goal, factor: float) -> bool:
         inputs, failed = self.inputs, 0
@@ -167,38 +170,33 @@ def advise(inputs: Inputs, found: Findings, goal: Goal, grown: str, gain: np.nda
     else:
         aim, gain = f"settle {inputs.problem.names[goal.reward]}", gain[..., goal.reward]
         gap = np.median(found.shortfalls.drawn[:, goal.reward])
-        middle = noncompatibility_span(Span(gap, gap), settings).least
+        middle = noncompatibility_of(gap, settings)
         theorem = _theorem(inputs, abs(middle - settings.threshold), sizes[goal.reward])
-    labels = evidence.space.states, evidence.space.actions
-    pairs = pair_frame(labels, gain > 0, {"gain": gain}).sort_values("gain", ascending=False)
+    pairs = gain_frame((evidence.space.states, evidence.space.actions), gain)
 
-    def advice(added: list, message: str) -> Advice:
-        if theorem is not None and added[0] is not None:
+    def enough(expert: int, behavior: int, message: str) -> Advice:
+        if theorem is not None:
             message += (
                 f" Theorem 6.3 asks for {figure(theorem.expert_episodes)} expert and "
                 f"{figure(theorem.behavior_episodes)} behavior episodes in all."
             )
-        return Advice(
-            added[0], added[1], theorem, pairs if added[0] is None else pairs[:0], message
-        )
+        return Advice(expert, behavior, theorem, pairs[:0], message)
 
     if goal.met(found.shortfalls, settings):
-        return advice([0, 0], f"The logs are already enough to {aim}.")
+        return enough(0, 0, f"The logs are already enough to {aim}.")
     if goal.reward is not None and futures.blocked(goal.reward, found.job, found.scale):
-        return advice(
-            [None, None],
+        message = (
             f"No amount of the same logging would {aim}: it never tries the pairs on which the "
-            "verdict depends. Log those below, or say where they can lead.",
+            "verdict depends. Log those below, or say where they can lead."
         )
+        return Advice(None, None, theorem, pairs, message)
     logged = sum(map(len, compress(evidence.logs, futures.grows)))
     most = min(max(_MOST_DECISIONS / logged, 1), 1024)
     factor = _least(lambda factor: futures.meets(goal, factor), most)
-    added = [*futures.added(factor or most), 0][:2]
-    amount = " and ".join(
-        f"{count:,} more {role}"
-        for role, count in zip(("expert", "behavior"), added, strict=True)
-        if count
-    )
+    expert, behavior, *_ = *futures.added(factor or most), 0
+    counts = {"expert": expert, "behavior": behavior}
+    amount = " and ".join(f"{count:,} more {role}" for role, count in counts.items() if count)
     if factor is None:
-        return advice([None, None], f"Even {amount} episodes would probably not {aim}.")
-    return advice(added, f"About {amount} episodes would probably {aim}.")
+        message = f"Even {amount} episodes would probably not {aim}."
+        return Advice(None, None, theorem, pairs, message)
+    return enough(expert, behavior, f"About {amount} episodes would probably {aim}.")

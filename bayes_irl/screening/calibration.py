@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,18 +26,20 @@ from bayes_irl.planning.planner import plan, policy_return
 from bayes_irl.planning.task import Task
 from bayes_irl.results.followups import Calibration, slack_of
 from bayes_irl.results.record import Settings
-from bayes_irl.results.verdicts import epsilons, guarded_draws, make_table, p_smaller
-from bayes_irl.rewards.problem import in_units, least_noncompatibility
+from bayes_irl.results.verdicts import (
+    epsilons,
+    guarded_draws,
+    make_table,
+    noncompatibility_of,
+    p_smaller,
+)
+from bayes_irl.rewards.problem import in_units
 from bayes_irl.screening.exact import noncompatibility
 from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
 from bayes_irl.screening.replicates import LogSimulator
 from bayes_irl.screening.shortfalls import certified, find_shortfalls
 from bayes_irl.uncertainty.draws import SeedKey, Stream, generator, map_draws, seed_key
-from bayes_irl.uncertainty.intervals import (
-    PerDraw,
-    PerReward,
-    interval_ends,
-)
+from bayes_irl.uncertainty.intervals import PerDraw, PerReward, interval_ends
 from bayes_irl.uncertainty.options import check_executor
 
 METHODS = ("flat", "posterior", "caty", "guarded", "certified")
@@ -66,15 +68,15 @@ def _returns_in_draw(shared: tuple[Task, Joint, SeedKey], index: Any) -> tuple[A
     return model.start @ plan(task, model.kernel)[0], expert, random
 
 
-def _plain_draws(inputs: Inputs, fitted: Fitted, draws: int) -> PerDraw:
-    """C in each of the posterior's first draws, with no guard."""
+def _plain_draws(inputs: Inputs, fitted: Fitted, draws: range) -> PerDraw:
+    """C in each of these draws from the posterior, with no guard."""
     problem, settings = inputs.problem, inputs.settings
     shared = problem.task, fitted.joint, seed_key(settings.seed)
-    optimal, expert, random = map(converged, map_draws(_returns_in_draw, shared, range(draws)))
+    optimal, expert, random = map(converged, map_draws(_returns_in_draw, shared, draws))
     gap = problem.shortfall(optimal, expert)
     if settings.scale == "relative":
         gap = in_units(gap, problem.shortfall(optimal, random))
-    return least_noncompatibility(gap, gap, settings.suboptimality)
+    return noncompatibility_of(gap, settings)
 
 
 def _flat_draws(inputs: Inputs) -> PerDraw:
@@ -85,7 +87,7 @@ def _flat_draws(inputs: Inputs) -> PerDraw:
     fitted = fit_model(
         model, inputs.evidence, horizon=settings.horizon, draws=draws, seed=settings.seed
     )
-    return _plain_draws(inputs, fitted, draws)
+    return _plain_draws(inputs, fitted, range(draws))
 
 
 def _odds(draws: PerDraw, truth: PerReward, delta: float) -> dict[str, PerReward]:
@@ -118,7 +120,7 @@ def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], dict[str, PerDraw], 
     def span(lower: str, upper: str) -> tuple:
         return (table[lower] + table[upper]) / 2, table[lower], table[upper]
 
-    plain = least_noncompatibility(shortfalls.drawn, shortfalls.drawn, settings.suboptimality)
+    plain = noncompatibility_of(shortfalls.drawn, settings)
     draws = {"posterior": plain, "guarded": guarded_draws(shortfalls.guard, table, settings, plain)}
     figures = (
         drawn(_flat_draws(found.caty.inputs)),
@@ -149,18 +151,14 @@ def _users_method(name: str, answer: Any, names: pd.Index) -> tuple:
 def _measure(
     case: Case, methods: Mapping[str, Method], rewards: Mapping[str, Any], size: tuple[int, int]
 ) -> pd.DataFrame:
-    inputs, truth = case(*size)
+    episodes, repeat = size
+    inputs, truth = case(episodes, repeat)
     evidence, names = inputs.evidence, inputs.problem.names
     figures, draws, mixed = _own_methods(inputs)
     for name, method in methods.items():
         answer = method(evidence.expert, rewards, evidence.behavior)
         figures[name] = _users_method(name, answer, names)
-    common = {
-        "episodes": size[0],
-        "repeat": size[1],
-        "reward": np.arange(len(names)),
-        "truth": truth,
-    }
+    common = {"episodes": episodes, "repeat": repeat, "reward": range(len(names)), "truth": truth}
     tables = []
     for name, own in figures.items():
         columns = dict(zip(_FIGURES, map(np.asarray, own), strict=True))
@@ -170,19 +168,7 @@ def _measure(
     return pd.concat(tables)
 
 
-class _Design(NamedTuple):
-    """The logs to simulate, the user's methods, and how to share out the work."""
-
-    sizes: list[int]
-    repeats: int
-    methods: Mapping[str, Method]
-    progress: bool | None
-    executor: Executor | None
-
-
-def _check_design(
-    length: float, *, episodes: Any, repeats: Any, methods: Any, progress: Any, executor: Any
-) -> _Design:
+def _sizes(episodes: Any, length: float) -> list[int]:
     """`length` is about the number of decisions that are simulated for each episode."""
     several = np.iterable(episodes) and not isinstance(episodes, str)
     given = list(islice(episodes, _MOST_SIZES + 1)) if several else [episodes]
@@ -193,17 +179,27 @@ def _check_design(
     sizes = sorted({whole_number(size, "episodes") for size in given})
     needed = _BYTES_PER_DECISION * length * sizes[-1]
     check_memory(needed, f"A log of {sizes[-1]:,} episodes", "Lower episodes=.")
+    return sizes
+
+
+def _run(
+    case: Case,
+    rewards: Mapping[str, Any],
+    sizes: list[int],
+    *,
+    repeats: Any,
+    methods: Any,
+    progress: Any,
+    executor: Any,
+) -> pd.DataFrame:
+    """`Calibration.runs`. The options are checked here."""
     repeats = whole_number(repeats, "repeats", most=_MOST_REPEATS)
     methods = {} if methods is None else methods
     functions = isinstance(methods, Mapping) and all(map(callable, methods.values()))
     if not functions or set(methods) & set(METHODS):
         raise InputError(f"methods must map names other than {METHODS} to functions.")
     check_executor(executor)
-    return _Design(sizes, repeats, methods, check_progress(progress), executor)
-
-
-def _run(case: Case, rewards: Mapping[str, Any], design: _Design) -> pd.DataFrame:
-    sizes, repeats, methods, progress, executor = design
+    progress = check_progress(progress)
     logs = len(sizes) * repeats
     needed = 200.0 * logs * len(rewards) * (len(METHODS) + len(methods))
     check_memory(needed, f"A table of {logs:,} logs", "Lower repeats=, or give fewer rewards.")
@@ -223,21 +219,18 @@ def _seed_of(settings: Settings, episodes: int, repeat: int) -> int:
     return int(np.random.SeedSequence([settings.seed, episodes, repeat]).generate_state(1)[0])
 
 
-@dataclass(frozen=True, eq=False)
-class _KnownCase:
-    logs: Callable[[int, int], Any]
-    rewards: Mapping[str, Any]
-    settings: Settings
-    options: dict[str, Any]  # legal and model
-    truth: PerReward
-
-    def __call__(self, episodes: int, repeat: int) -> tuple[Inputs, PerReward]:
-        seed = _seed_of(self.settings, episodes, repeat)
-        logs = self.logs(episodes, seed)
-        expert, behavior = logs if isinstance(logs, tuple) and len(logs) == 2 else (logs, None)
-        settings = replace(self.settings, seed=seed)
-        inputs = check_inputs(expert, self.rewards, settings, behavior=behavior, **self.options)
-        return inputs, self.truth
+def _known_case(
+    logs: Callable[[int, int], Any],
+    check: Callable[..., Inputs],
+    settings: Settings,
+    truth: PerReward,
+    episodes: int,
+    repeat: int,
+) -> tuple[Inputs, PerReward]:
+    seed = _seed_of(settings, episodes, repeat)
+    made = logs(episodes, seed)
+    expert, behavior = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    return check(expert, settings=replace(settings, seed=seed), behavior=behavior), truth
 
 
 def _simulate(mdp: MDP, policies: tuple, length: int, episodes: int, seed: int) -> tuple:
@@ -302,39 +295,30 @@ def calibrate(
         raise InputError(
             "logs must be a function logs(episodes, seed), with no behavior or length."
         )
-    design = _check_design(
-        length or 1,
-        episodes=episodes,
-        repeats=repeats,
-        methods=methods,
-        progress=progress,
-        executor=executor,
-    )
+    sizes = _sizes(episodes, length or 1)
     defining = {name: getattr(settings, name) for name in _DEFINING}
     truth = noncompatibility(mdp, policy, rewards, legal=given["legal"], **defining).to_numpy()
-    runs = _run(_KnownCase(logs, rewards, settings, given, truth), rewards, design)
+    check = partial(check_inputs, rewards=rewards, **given)
+    case = partial(_known_case, logs, check, settings, truth)
+    runs = _run(
+        case, rewards, sizes, repeats=repeats, methods=methods, progress=progress, executor=executor
+    )
     return Calibration(runs, settings, settings.threshold if "threshold" in options else None)
 
 
-@dataclass(frozen=True, eq=False)
-class _DrawnCase:
-    inputs: Inputs
-    simulator: LogSimulator
-    truths: PerDraw
-
-    def __call__(self, episodes: int, repeat: int) -> tuple[Inputs, PerReward]:
-        evidence, settings = self.inputs.evidence, self.inputs.settings
-        seed = _seed_of(settings, episodes, repeat)
-        models, rng = (
-            self.simulator.draw(settings.seed, repeat),
-            generator(seed, Stream.CALIBRATION),
-        )
-        growth = episodes / len(evidence.expert.episodes)
-        logs = [
-            self.simulator.simulate(which, model, max(round(growth * len(log.episodes)), 1), rng)
-            for which, (model, log) in enumerate(zip(models, evidence.logs, strict=True))
-        ]
-        return self.inputs.with_logs(logs, seed=seed), self.truths[repeat]
+def _drawn_case(
+    inputs: Inputs, fitted: Fitted, simulator: LogSimulator, episodes: int, repeat: int
+) -> tuple[Inputs, PerReward]:
+    evidence, settings = inputs.evidence, inputs.settings
+    seed = _seed_of(settings, episodes, repeat)
+    models, rng = simulator.draw(settings.seed, repeat), generator(seed, Stream.CALIBRATION)
+    growth = episodes / len(evidence.expert.episodes)
+    logs = [
+        simulator.simulate(which, model, max(round(growth * len(log.episodes)), 1), rng)
+        for which, (model, log) in enumerate(zip(models, evidence.logs, strict=True))
+    ]
+    (truth,) = _plain_draws(inputs, fitted, range(repeat, repeat + 1))
+    return inputs.with_logs(logs, seed=seed), truth
 
 
 def calibrate_fitted(
@@ -343,10 +327,8 @@ def calibrate_fitted(
     """`calibrate`, with a fresh draw from a screen's posterior as the truth of each repeat."""
     logs = inputs.evidence.logs
     logged = len(logs[0].episodes)
-    design = _check_design(
-        sum(map(len, logs)) / logged, episodes=logged if episodes is None else episodes, **options
-    )
-    simulator = LogSimulator(inputs, fitted, "calibrate")
+    sizes = _sizes(logged if episodes is None else episodes, sum(map(len, logs)) / logged)
     inputs = inputs.with_logs(logs, draws=few_draws(inputs.settings))
-    case = _DrawnCase(inputs, simulator, _plain_draws(inputs, fitted, design.repeats))
-    return Calibration(_run(case, rewards, design), inputs.settings, inputs.settings.threshold)
+    case = partial(_drawn_case, inputs, fitted, LogSimulator(inputs, fitted, "calibrate"))
+    runs = _run(case, rewards, sizes, **options)
+    return Calibration(runs, inputs.settings, inputs.settings.threshold)

@@ -17,19 +17,20 @@ from bayes_irl._util.wording import figure
 from bayes_irl.data.log import Log
 from bayes_irl.data.read.bins import rebinned
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
-from bayes_irl.dynamics.joint import Draw, Fitted
+from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.model import model_of
+from bayes_irl.planning.host import plan, policy_return
 from bayes_irl.results.verdicts import (
     difference,
     guarded_interval,
+    noncompatibility_of,
     noncompatibility_span,
     notable,
     settled_interval,
     verdicts,
 )
 from bayes_irl.rewards.families import Linear
-from bayes_irl.rewards.problem import RewardProblem, least_noncompatibility
-from bayes_irl.screening.exact import shortfall_in
+from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.screening.frequentist import plug_in
 from bayes_irl.screening.heterogeneity import Mixing
 from bayes_irl.screening.inputs import Inputs, check_inputs
@@ -146,21 +147,22 @@ def _check_coverage(inputs: Inputs, found: Findings) -> Iterator[Check]:
 
 def _check_prior(inputs: Inputs, found: Findings) -> Iterator[Check]:
     """How far C on the mean model moves when the prior is made stronger or weaker."""
-    fitted, settings = found.fitted, inputs.settings
+    fitted, problem, settings = found.fitted, inputs.problem, inputs.settings
 
-    def on(mean: Draw) -> PerReward:
-        gap = found.scale.of(shortfall_in(mean, inputs.problem, found.job.guard.optimum))
-        return least_noncompatibility(gap, gap, settings.suboptimality)
-
-    def reweighted(factor: float) -> Draw:
+    def reweighted(factor: float) -> Fitted:
         policy = fitted.policy
         if isinstance(policy, DirichletPolicy):
             policy = policy._replace(prior=factor * policy.prior)
-        return replace(
-            fitted, transitions=fitted.transitions.reweighted(factor), policy=policy
-        ).mean
+        return replace(fitted, transitions=fitted.transitions.reweighted(factor), policy=policy)
 
-    moved = np.stack([on(fitted.mean), *(on(reweighted(_PRIOR_FACTOR**k)) for k in (-1, 1))])
+    def on_mean(own: Fitted) -> PerReward:
+        mean = own.mean
+        optimal = mean.start @ plan(found.job.guard.optimum, mean.kernel)[0]
+        expert = policy_return(problem.task, mean.kernel, mean.policy, mean.start)
+        return noncompatibility_of(found.scale.of(problem.shortfall(optimal, expert)), settings)
+
+    models = fitted, reweighted(1 / _PRIOR_FACTOR), reweighted(_PRIOR_FACTOR)
+    moved = np.stack([on_mean(model) for model in models])
     low, high = moved.min(axis=0), moved.max(axis=0)
     width = difference(*guarded_interval(found.shortfalls.guard, settings))
     crosses = (low <= settings.threshold) & (settings.threshold < high)
@@ -208,9 +210,8 @@ def check_bins(
             interval = _forecast(found, pose(chosen), chosen)
             if (doubted := verdicts(interval, settings.threshold) != verdict[chosen]).any():
                 again = find_shortfalls(pose(chosen[doubted]), executor=executor).shortfalls
-                interval.least[doubted], interval.most[doubted] = settled_interval(
-                    again.guard, settings
-                )
+                lower, upper = settled_interval(again.guard, settings)
+                interval.least[doubted], interval.most[doubted] = lower, upper
             rows = zip(chosen.tolist(), verdict[chosen], *interval, strict=True)
             checks += [_bin_check(*row, finer, settings.threshold) for row in rows]
     return checks

@@ -17,10 +17,11 @@ import xarray as xr
 from bayes_irl._util.arviz_data import CHAINS, by_chain
 from bayes_irl._util.checks import Check
 from bayes_irl._util.errors import InputError
-from bayes_irl.results.record import Settings, record_of
-from bayes_irl.results.result import Result, assemble, source_of
+from bayes_irl.results.record import Record, Settings, record_of
+from bayes_irl.results.result import Result, Source, assemble, source_of
 from bayes_irl.results.verdicts import (
     Shortfalls,
+    epsilon_posterior,
     epsilons,
     guarded_interval,
     noncompatibility_span,
@@ -39,58 +40,55 @@ class _Part:
     """One result, with its rewards in the common order."""
 
     name: str
-    result: Result
+    record: Record
+    source: Source | None
     order: np.ndarray
     delta: float  # its share
 
     def column(self, name: str) -> np.ndarray:
-        return record_of(self.result).tree["table"][name].to_numpy()[self.order]
+        return self.record.tree["table"][name].to_numpy()[self.order]
 
     def drawn(self, name: str) -> PerDraw:
-        draws = record_of(self.result).tree["posterior"][name].to_numpy()
+        draws = self.record.tree["posterior"][name].to_numpy()
         return draws.reshape(-1, draws.shape[-1])[:, self.order]
 
     @cached_property
     def guard(self) -> Span:
-        stored = record_of(self.result).tree["guard"]
+        stored = self.record.tree["guard"]
         return Span(*(stored[end].to_numpy()[:, self.order] for end in ("floor", "ceiling")))
 
     def interval(self, delta: Any) -> Span:
-        settings = self.result.settings
+        settings = self.record.settings
         tail = np.minimum(delta, 0.5) * (settings.tail / settings.delta)
         return guarded_interval(self.guard, settings, tail)
 
     @cached_property
     def certificate(self) -> tuple[Span, float] | None:
         """The certified bounds and `epsilon_caty` at its share of δ, where they can be had."""
-        source, settings = source_of(self.result), self.result.settings
-        if source is not None:
-            found = source.certified(self.delta)
-            ends = found.certified_least.least, found.certified_most.most
-            bounds = noncompatibility_span(Span(*(end[self.order] for end in ends)), settings)
-            return bounds, epsilons(found, settings)[1]
+        settings = self.record.settings
+        if self.source is not None:
+            found = self.source.certified(self.delta)
+            least, most = noncompatibility_span(found.certified, settings)
+            return Span(least[self.order], most[self.order]), epsilons(found, settings)[1]
         if settings.delta > self.delta * _ROUNDING:
             return None
         bounds = Span(self.column("certified_lower"), self.column("certified_upper"))
-        return bounds, record_of(self.result).epsilons[1]
+        return bounds, self.record.epsilons[1]
 
     @property
-    def epsilon_posterior(self) -> float:
-        anything = vacuous(len(self.order))
-        found = Shortfalls(
-            drawn=self.drawn("plain"),
-            cases=Span(self.drawn("best"), self.drawn("worst")),
-            guard=noncompatibility_span(self.guard, self.result.settings),
-            caty=Span(self.column("caty_best"), self.column("caty_worst")),
-            certified_least=anything,
-            certified_most=anything,
-        )
-        return epsilons(found, replace(self.result.settings, delta=self.delta))[0]
+    def caty(self) -> Span:
+        return Span(self.column("caty_best"), self.column("caty_worst"))
+
+    @property
+    def epsilon(self) -> float:
+        """`epsilon_posterior` at its share of δ."""
+        cases = Span(self.drawn("best"), self.drawn("worst"))
+        guard = noncompatibility_span(self.guard, self.record.settings)
+        return epsilon_posterior(self.caty, cases, guard, self.delta)
 
     def sentences(self, reward: int) -> list[str]:
-        record = record_of(self.result)
-        stale = {check.message for check in record.checks if check.check in _RECHECKED}
-        return [sentence for sentence in record.notes[self.order[reward]] if sentence not in stale]
+        stale = {check.message for check in self.record.checks if check.check in _RECHECKED}
+        return [text for text in self.record.notes[self.order[reward]] if text not in stale]
 
 
 def _named(results: Any) -> dict[str, Result]:
@@ -116,14 +114,15 @@ def _common(results: dict[str, Result], setting: str, mend: str) -> Any:
     return next(iter(values.values()))
 
 
-def _order(name: str, result: Result, names: pd.Index) -> np.ndarray:
-    own, wanted = (pd.Index(reward_coordinate(index)) for index in (record_of(result).names, names))
+def _part(name: str, result: Result, names: pd.Index, delta: float) -> _Part:
+    record = record_of(result)
+    own, wanted = (pd.Index(reward_coordinate(index)) for index in (record.names, names))
     if len(odd := own.symmetric_difference(wanted)):
         raise InputError(
             f"Reward {odd[0]!r} is in only one of {name} and the first result. Screen the same "
             "rewards, under the same names, in each."
         )
-    return own.get_indexer(wanted)
+    return _Part(name, record, source_of(result), own.get_indexer(wanted), delta)
 
 
 def _largest(spans: Iterator[Span]) -> Span:
@@ -137,7 +136,7 @@ def _guard(parts: list[_Part], draws: int, delta: float) -> Span:
     ladder has as many rungs as the parts' draws can resolve, and is spaced like a guard's draws.
     """
     resolved = min(
-        (len(part.guard.least) + 1) * part.result.settings.tail / part.result.settings.delta
+        (len(part.guard.least) + 1) * part.record.settings.tail / part.record.settings.delta
         for part in parts
     )
     if resolved * _ROUNDING < len(parts) / delta:
@@ -179,7 +178,7 @@ def _worded(parts: list[_Part], reward: int) -> dict[str, str]:
 def _checks(parts: list[_Part], worded: list[dict[str, str]]) -> Iterator[Check]:
     for part in parts:
         position = np.argsort(part.order)
-        for check in record_of(part.result).checks:
+        for check in part.record.checks:
             if check.check not in _RECHECKED:
                 reward = None if check.reward is None else int(position[check.reward])
                 message = worded[reward or 0].get(check.message, "")
@@ -207,7 +206,7 @@ def _remarks(
         )
         yield sentence, True
     for name in ("horizon", "discount", "suboptimality", "uncovered", "objective"):
-        own = {part.name: getattr(part.result.settings, name) for part in parts}
+        own = {part.name: getattr(part.record.settings, name) for part in parts}
         if set(own.values()) != {getattr(settings, name)}:
             listed = ", ".join(f"{value} in {where}" for where, value in own.items())
             yield f"Each C was found with its own {name}: {listed}.", True
@@ -216,10 +215,10 @@ def _remarks(
 def _about(parts: list[_Part]) -> dict[str, Any]:
     about: dict[str, Any] = {}
     for key in ("expert", "behavior", "model"):
-        texts = {part.name: record_of(part.result).about.get(key) for part in parts}
+        texts = {part.name: part.record.about.get(key) for part in parts}
         if listed := "; ".join(f"{name}: {text}" for name, text in texts.items() if text):
             about[key] = listed
-    first, *others = (record_of(part.result).about.get("rewards", {}) for part in parts)
+    first, *others = (part.record.about.get("rewards", {}) for part in parts)
     shared = {key: text for key, text in first.items() if all(o.get(key) == text for o in others)}
     return about | {"rewards": shared}
 
@@ -230,7 +229,7 @@ def _groups(
     coords = {"environment": np.array([part.name for part in parts], object)}
     each = {"by_environment": (("environment", "reward"), drawn.swapaxes(0, 1))}
     yield "posterior", by_chain(dict(each), coords | {"reward": reward_coordinate(names)})
-    if "parameters" in (first := record_of(parts[0].result).tree).children:
+    if "parameters" in (first := parts[0].record.tree).children:
         yield "parameters", first["parameters"].to_dataset()
 
 
@@ -263,7 +262,7 @@ def combine(
         suboptimality=(0, 0),  # the parts' Cs have allowed for theirs
     )
     names, share = record_of(first).names, settings.delta / len(named)
-    parts = [_Part(name, one, _order(name, one, names), share) for name, one in named.items()]
+    parts = [_part(name, one, names, share) for name, one in named.items()]
     drawn, best, worst, optimal, expert = (
         _paired(parts, name, settings.draws)
         for name in ("plain", "best", "worst", "optimal_return", "expert_return")
@@ -275,14 +274,14 @@ def combine(
         drawn=drawn.max(axis=0),
         cases=Span(best.max(axis=0), worst.max(axis=0)),
         guard=_guard(parts, settings.draws, settings.delta),
-        caty=_largest(Span(p.column("caty_best"), p.column("caty_worst")) for p in parts),
+        caty=_largest(part.caty for part in parts),
         certified_least=certified,
         certified_most=certified,
     )
     worded = [_worded(parts, reward) for reward in range(len(names))]
     binding, mostly = drawn.argmax(axis=0)[None], np.median(drawn, axis=1).argmax(axis=0)[None]
     # The largest estimate errs by no more than the worst of the parts' does.
-    errors = max(part.epsilon_posterior for part in parts), max(e for _, e in certificates)
+    errors = max(part.epsilon for part in parts), max(e for _, e in certificates)
     return assemble(
         names,
         found,

@@ -6,22 +6,18 @@ Cutting planes search for that set, with the screen's own `lower` as the judge o
 """
 
 import itertools
-import textwrap
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from scipy.optimize import lsq_linear
-from scipy.spatial import ConvexHull
 from threadpoolctl import threadpool_limits
 
-from bayes_irl._util.arguments import choice
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.threads import check_progress, progress_bar
 from bayes_irl._util.wording import figure
@@ -32,8 +28,9 @@ from bayes_irl.dynamics.joint import Fitted
 from bayes_irl.dynamics.model import fit_model
 from bayes_irl.planning.host import look_ahead, optimal_policy, plan, policy_return, uniform_policy
 from bayes_irl.planning.kernel import Kernel
+from bayes_irl.results.followups import CompatibleSet
 from bayes_irl.results.record import Settings
-from bayes_irl.results.verdicts import make_table
+from bayes_irl.results.verdicts import quoted
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.families import require_parameters
 from bayes_irl.rewards.problem import Entropy, Objective, RewardProblem, is_pair
@@ -52,10 +49,8 @@ from bayes_irl.uncertainty.options import check_executor
 
 _MOST_PARAMETERS = 8
 _WIDEST = 1e100
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+_ROUNDS_PER_PARAMETER = 8
+_ROUNDING = 1e-7  # of the largest advantage in the family
 _OPEN = {
     (True, True): "not bounded within the range given",
     (True, False): "lower is the end of the range given",
@@ -92,7 +87,7 @@ class Ranges(NamedTuple):
             self.formula.refuse(f"the parameter {both[0]!r} is also a column. Rename it.")
 
 
-def check_ranges(reward: Any, parameters: Any) -> Ranges:
+def _check_ranges(reward: Any, parameters: Any) -> Ranges:
     formula = Formula(reward, "reward")
     if not isinstance(parameters, Mapping) or not parameters:
         raise InputError('parameters must map each name to a range, as in {"cost": (0, 10)}.')
@@ -117,108 +112,6 @@ def _is_range(ends: Any) -> bool:
         return False
     low, high = ends
     return bool(-_WIDEST <= low < high <= _WIDEST)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CompatibleSet:
-    """The settings of a reward's parameters that the log does not rule out."""
-
-    _ranges: Ranges
-    _search: SearchState
-    _settings: Settings
-    _notes: tuple[str, ...]
-
-    @cached_property
-    def _reach(self) -> Points:
-        """The points that survived, and those where the search would have looked next."""
-        probes, untried = self._search
-        return np.vstack([probes.survivors(self._settings.threshold), untried])
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """For each parameter: its `best` value, the ends `lower` and `upper`, and a `note`.
-
-        The ends lie 1% of their distance beyond the furthest settings that survived, which is the
-        search's tolerance. They are NaN if every setting is ruled out.
-        """
-        probes, names, reach = self._search.probes, self._ranges.names, self._reach
-        ends = np.full((2, len(names)), np.nan)
-        if len(reach):
-            margin = TOLERANCE * np.ptp(reach, axis=0)
-            ends = np.clip([reach.min(axis=0) - margin, reach.max(axis=0) + margin], 0, 1)
-        best = probes.points[probes.best(self._settings.threshold)]
-        values = self._ranges.at(np.vstack([best, ends])).T
-        table = pd.DataFrame(values, pd.Index(names, name="parameter"), ["best", "lower", "upper"])
-        return table.assign(note=[_OPEN.get((low == 0, high == 1), "") for low, high in ends.T])
-
-    @property
-    def points(self) -> pd.DataFrame:
-        """The settings that the search screened, with each one's `estimate` and `lower` for C."""
-        probes = self._search.probes
-        index = pd.MultiIndex.from_arrays(
-            self._ranges.at(probes.points).T, names=self._ranges.names
-        )
-        ruled_out = probes.lower > self._settings.threshold
-        columns = {"estimate": probes.estimate, "lower": probes.lower, "ruled_out": ruled_out}
-        return pd.DataFrame(columns, index)
-
-    def plot(self, x: str | None = None, y: str | None = None) -> "Figure":
-        """The set over two parameters. Any other parameters may take any value in their ranges.
-
-        Args:
-            x: The parameter on the horizontal axis; by default the first.
-            y: The parameter on the vertical axis; by default the next.
-        """
-        from bayes_irl.results.drawing import COLOURS, GREY, INK, PLAIN, legend, new_axes
-
-        ranges, names, blue = self._ranges, self._ranges.names, COLOURS["compatible"]
-        x = choice(next(n for n in [*names, y] if n != y) if x is None else x, "x", names)
-        if not (others := [name for name in names if name != x]):
-            raise InputError("The plot is for two parameters. With one, read its range in table.")
-        pair = [names.index(x), names.index(choice(others[0] if y is None else y, "y", others))]
-        made, axes = new_axes(5)
-        if len(reach := self._reach[:, pair]) > 2:
-            hull = self._reach[ConvexHull(reach, qhull_options="QJ").vertices]
-            axes.fill(*ranges.at(hull)[:, pair].T, color=blue, alpha=0.15)
-        tried, out = ranges.at(self._search.probes.points)[:, pair], self.points["ruled_out"]
-        shown = axes.plot(*tried[~out].T, ".", color=blue, label="not ruled out")
-        if len(names) == 2:
-            shown += axes.plot(*tried[out].T, "x", color=GREY, ms=4, zorder=1, label="ruled out")
-        shown += axes.plot(*self.table["best"].iloc[pair], "*", color=INK, ms=12, label="best")
-        for side, at in zip("xy", pair, strict=True):
-            margin = 0.02 * (ranges.high[at] - ranges.low[at])
-            getattr(axes, f"set_{side}lim")(ranges.low[at] - margin, ranges.high[at] + margin)
-            getattr(axes, f"set_{side}label")(names[at], **PLAIN)
-        axes.set_title(self._headline(), loc="left", fontsize="medium")
-        legend(made, shown)
-        return made
-
-    def _headline(self) -> str:
-        settings, some = self._settings, len(self._reach)
-        what = "The parameters that are not" if some else "Every setting in these ranges is"
-        return (
-            f"{what} ruled out at threshold {figure(settings.threshold)} (delta {settings.delta:g})"
-        )
-
-    def __repr__(self) -> str:
-        probes, untried = self._search
-        table = self.table.rename_axis(None).to_string(float_format=figure, na_rep="-")
-        least = probes.estimate[probes.best(self._settings.threshold)]
-        notes = [f"At the best values, C is about {figure(least)}.", *self._notes]
-        if len(untried):
-            notes.append("The search ran out of rounds, so the ends may be too wide.")
-        lines = [
-            self._headline(),
-            "",
-            *table.splitlines(),
-            "",
-            *(textwrap.fill(n, 80) for n in notes),
-        ]
-        return "\n".join(line.rstrip() for line in lines)
-
-
-_ROUNDS_PER_PARAMETER = 8
-_ROUNDING = 1e-7  # of the largest advantage in the family
 
 
 def compatible_set(
@@ -287,7 +180,7 @@ def compatible_set(
     _check_convex(settings)
     check_executor(executor)
     progress = check_progress(progress)
-    ranges = check_ranges(reward, parameters)
+    ranges = _check_ranges(reward, parameters)
     axes = len(ranges.names)
 
     def checked(points: Points) -> Inputs:
@@ -302,9 +195,7 @@ def compatible_set(
     sampling: Any = {"horizon": settings.horizon, "draws": settings.draws, "seed": settings.seed}
     fitted = fit_model(family.model, family.evidence, progress=progress, **sampling)
     notes = _check_family(family, fitted, ranges, tests)
-    notes += [
-        check.message for check in check_model_fit(fitted, family.problem) if not check.passed
-    ]
+    notes += [x.message for x in check_model_fit(fitted, family.problem) if not x.passed]
 
     def probe(points: Points) -> Probes:
         found = find_shortfalls(checked(points), fitted=fitted, executor=executor)
@@ -314,7 +205,32 @@ def compatible_set(
     rounds = itertools.islice(search(probe, axes, settings.threshold), most)
     with threadpool_limits(1, "blas"):
         *_, last = progress_bar(progress, "round", rounds)
-    return CompatibleSet(ranges, last, settings, tuple(notes))
+    return _as_set(last, ranges, settings, notes)
+
+
+def _as_set(
+    found: SearchState, ranges: Ranges, settings: Settings, notes: list[str]
+) -> CompatibleSet:
+    """The set reaches the points that survived, and those where the search would look next."""
+    (probes, untried), threshold = found, settings.threshold
+    reach, best = np.vstack([probes.survivors(threshold), untried]), probes.best(threshold)
+    ends = np.full((2, len(ranges.names)), np.nan)
+    if len(reach):
+        margin = TOLERANCE * np.ptp(reach, axis=0)
+        ends = np.clip([reach.min(axis=0) - margin, reach.max(axis=0) + margin], 0, 1)
+    values = ranges.at(np.vstack([probes.points[best], ends])).T
+    names = pd.Index(ranges.names, name="parameter")
+    table = pd.DataFrame(values, names, ["best", "lower", "upper"])
+    table["note"] = [_OPEN.get((low == 0, high == 1), "") for low, high in ends.T]
+
+    tried = pd.MultiIndex.from_arrays(ranges.at(probes.points).T, names=ranges.names)
+    points = pd.DataFrame({"estimate": probes.estimate, "lower": probes.lower}, tried)
+    points["ruled_out"] = probes.lower > threshold
+    notes = [f"At the best values, C is about {figure(probes.estimate[best])}.", *notes]
+    if len(untried):
+        notes.append("The search ran out of rounds, so the ends may be too wide.")
+    box = np.array([ranges.low, ranges.high])
+    return CompatibleSet(table, points, box, ranges.at(reach), settings, notes)
 
 
 def _check_convex(settings: Settings) -> None:
@@ -347,7 +263,11 @@ def _check_family(inputs: Inputs, fitted: Fitted, ranges: Ranges, tests: Points)
     found, axes = _advantages(inputs.problem, fitted.mean.kernel), tests.shape[1]
     base, size = found[:, 0], max(abs(found).max(), inputs.problem.task.size.max())
     slopes = found[:, 1 : axes + 1] - base[:, None]
-    if abs(base[:, None] + slopes @ tests.T - found).max() > _ROUNDING * size:
+
+    def vanishes(advantages: np.ndarray) -> bool:
+        return abs(advantages).max() <= _ROUNDING * size
+
+    if not vanishes(base[:, None] + slopes @ tests.T - found):
         ranges.formula.refuse(
             "it is not linear in the parameters. Give each product or power a parameter of its "
             "own, or screen a reward_grid, or use infer."
@@ -355,16 +275,13 @@ def _check_family(inputs: Inputs, fitted: Fitted, ranges: Ranges, tests: Points)
     if isinstance(inputs.settings.objective, Entropy):  # the zero reward then asks for random play
         return []
     flattest = lsq_linear(slopes / size, -base / size, (0, 1), method="bvls", tol=1e-14).x
-    if abs(base + slopes @ flattest).max() <= _ROUNDING * size:
+    if vanishes(base + slopes @ flattest):
         ranges.formula.refuse(
             f"all policies tie at {ranges.describe(flattest)}, so that reward, and any near it, "
             "fits every expert. Fix one weight: write a number other than 0 for it in the formula."
         )
     absolute = inputs.settings.scale == "absolute" and inputs.settings.objective == "return"
-    if (
-        absolute
-        and abs(base + slopes @ np.linalg.lstsq(slopes, -base)[0]).max() <= _ROUNDING * size
-    ):
+    if absolute and vanishes(base + slopes @ np.linalg.lstsq(slopes, -base)[0]):
         return [
             "These parameters can scale the whole reward, and a smaller reward always has a "
             'smaller C. Fix one weight, or use scale="relative".'
@@ -375,13 +292,6 @@ def _check_family(inputs: Inputs, fitted: Fitted, ranges: Ranges, tests: Points)
 def _probes(points: Points, family: Inputs, found: Findings) -> Probes:
     """The screen's figures, and the shortfall on the mean model with its gradient."""
     task, settings, mean = family.problem.task, family.settings, found.fitted.mean
-    table = make_table(
-        family.problem.names,
-        found.shortfalls,
-        settings,
-        unit=found.scale.unit,
-        trivial=found.trivial,
-    )
     optimal = optimal_policy(found.job.guard.optimum, mean.kernel)
 
     def returns(corner: int) -> list[np.ndarray]:
@@ -404,5 +314,5 @@ def _probes(points: Points, family: Inputs, found: Findings) -> Probes:
         slope = corners[:, 1:] - corners[:, :1]
         return corners[:, 0] + (slope * points).sum(axis=1), slope
 
-    lower, estimate = table[["lower", "estimate"]].to_numpy().T
-    return Probes(points, lower, estimate, *at_points(lead), *at_points(unit))
+    figures = quoted(found.shortfalls, settings)
+    return Probes(points, figures["lower"], figures["estimate"], *at_points(lead), *at_points(unit))

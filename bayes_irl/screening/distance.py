@@ -51,9 +51,9 @@ from bayes_irl.uncertainty.intervals import high_quantile, low_quantile
 from bayes_irl.uncertainty.options import Options
 
 Square = Float[np.ndarray, "*draw reward reward"]
-_SAME = 1e-10  # a smaller squared distance is rounding, at a discount near 1
-
 PerPair = Float[np.ndarray, "stage state action reward"]
+
+_SAME = 1e-10  # a smaller squared distance is rounding, at a discount near 1
 _TIE = 1e-10  # of a value's size
 _MOST_DRAWS = 200  # unless delta needs more
 _LEAST_DELTA = 1e-4

@@ -1,4 +1,4 @@
-"""Noncompatibility in one model, a known `MDP` or a draw, and the scale in which it is given."""
+"""Noncompatibility in a known `MDP`, and the scale in which it is given."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ from jaxtyping import Float
 
 from bayes_irl._util.arguments import choice
 from bayes_irl._util.errors import InputError
-from bayes_irl.dynamics.joint import Draw
 from bayes_irl.dynamics.known import MDP, arrays_of, check_stages, known_kernel, staged_policy
 from bayes_irl.planning.host import Strategy, plan, policy_return, uniform_policy
 from bayes_irl.planning.kernel import Kernel
@@ -25,7 +24,6 @@ from bayes_irl.rewards.problem import (
     refuse_rewards,
     refuse_unbounded,
 )
-from bayes_irl.uncertainty.intervals import PerReward
 from bayes_irl.uncertainty.options import Options
 
 
@@ -50,12 +48,6 @@ def find_scale(
     fault = 'has no finite unit: random play may never end. Use scale="absolute", or a horizon.'
     refuse_rewards(problem, np.isinf(unit) & (scale == "relative"), fault)
     return Scale(unit, scale == "relative")
-
-
-def shortfall_in(model: Draw, problem: RewardProblem, optimum: Task) -> PerReward:
-    """`optimum` is the problem's task, perhaps with fewer actions allowed."""
-    expert = policy_return(problem.task, model.kernel, model.policy, model.start)
-    return problem.shortfall(model.start @ plan(optimum, model.kernel)[0], expert)
 
 
 def pose_known(
@@ -96,10 +88,8 @@ def noncompatibility(
     objective: Objective = "return",
 ) -> pd.Series:
     """The exact C of each reward, for an (S, A) or (H, S, A) policy. Options are `screen`'s."""
-    options, allowed = (
-        Options(horizon=horizon, discount=discount),
-        check_suboptimality(suboptimality),
-    )
+    options = Options(horizon=horizon, discount=discount)
+    allowed = check_suboptimality(suboptimality)
     scale = choice(scale, "scale", ("absolute", "relative"))
     problem = pose_known(mdp, rewards, legal, options, objective).centred()
     task, staged = problem.task, staged_policy(mdp, policy, options.horizon)

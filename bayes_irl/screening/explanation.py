@@ -25,7 +25,6 @@ from bayes_irl.planning.host import (
     state_occupancy,
 )
 from bayes_irl.planning.task import Task
-from bayes_irl.results.record import describe_model
 from bayes_irl.rewards.problem import RewardProblem, in_units
 from bayes_irl.screening.exact import Scale
 from bayes_irl.screening.frequentist import PlugIn, hidden_by_rounding
@@ -156,7 +155,7 @@ def about(evidence: Evidence, model: Any, rewards: Mapping[str, Any]) -> dict[st
     }
     formulas = {str(name): str(form) for name, form in rewards.items() if isinstance(form, str)}
     legal = f"{evidence.playable.sum():,} state-action pairs can be played"
-    return logs | {"legal": legal, "model": describe_model(model), "rewards": formulas}
+    return logs | {"legal": legal, "model": repr(model), "rewards": formulas}
 
 
 def remarks(

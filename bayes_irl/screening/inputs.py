@@ -15,11 +15,7 @@ from bayes_irl.caty.estimates import check_start
 from bayes_irl.data.counts import first_rows
 from bayes_irl.data.log import Log, concatenate, take
 from bayes_irl.dynamics.evidence import Evidence, within_logs
-from bayes_irl.dynamics.model import (
-    check_model,
-    evidence_for,
-    model_of,
-)
+from bayes_irl.dynamics.model import check_model, evidence_for, model_of
 from bayes_irl.dynamics.rules.dynamics import Dynamics
 from bayes_irl.results.record import Settings
 from bayes_irl.rewards.covariates import holding, states_for

@@ -1,6 +1,4 @@
-import base64
 import io
-import re
 import warnings
 
 import matplotlib.font_manager as fonts
@@ -35,11 +33,6 @@ def test_a_plot_takes_east_asian_letters_from_an_installed_font(tmp_path, monkey
         warnings.simplefilter("always")
         made.savefig(io.BytesIO(), format="png")
     assert [str(warning.message) for warning in caught if "Glyph" in str(warning.message)] == []
-
-
-def test_the_report_leaves_east_asian_letters_to_the_browser(screened):
-    first = re.search(r"svg\+xml;base64,([^\"]+)", screened.report())[1]
-    assert re.search("<text[^>]*>零 θ</text>", base64.b64decode(first).decode())
 
 
 def test_wide_letters_count_double_when_a_label_is_cut():

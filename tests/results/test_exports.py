@@ -29,8 +29,9 @@ def test_csv_and_strict_json_hold_the_whole_table():
 
 @given(st.text("=+-@\t\r\n ,;\"'1a"))
 def test_no_text_becomes_a_formula(name):
-    text = as_csv([{"reward": name, "unit": -1.5}])
-    _, (cell, number) = csv.reader(io.StringIO(text, newline=""))
+    text = as_csv([{"reward": name, "=by": -1.5}])
+    head, (cell, number) = csv.reader(io.StringIO(text, newline=""))
+    assert head == ["reward", "'=by"]
     assert cell in (name, f"'{name}")
     assert not cell.strip().startswith(tuple("=+-@"))
     assert number == "-1.5"
@@ -44,16 +45,18 @@ def test_each_group_gets_a_safe_name_of_its_own(tmp_path):
     assert all(re.fullmatch(r"result[\w-]{0,50}", stem.name) for stem in stems)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".json", ".nc", ".html"])
 @pytest.mark.parametrize("sample", ["screening", "inference"])
-def test_out_replaces_earlier_results_and_nothing_else(tmp_path, sample, suffix):
+def test_out_replaces_earlier_results_and_nothing_else(tmp_path, sample):
     result = birl.load(Path(__file__).parents[1] / sample / "samples/version_1.nc")
     stem = reserve(tmp_path, [None])[None]
     write_files(result, rows_of(result, "café"), stem)
-    assert reserve(tmp_path, [None]) == {None: stem}
-    stem.with_suffix(suffix).write_text("episode,state,action,reward,lower\n1,0,0,1,upper\n")
-    with pytest.raises(birl.InputError, match="may be a log"):
-        reserve(tmp_path, [None])
+    for suffix in (".csv", ".json", ".nc", ".html"):
+        assert reserve(tmp_path, [None]) == {None: stem}
+        path = stem.with_suffix(suffix)
+        path.write_text("episode,state,action,reward,lower\n1,0,0,1,upper\n")
+        with pytest.raises(birl.InputError, match="may be a log"):
+            reserve(tmp_path, [None])
+        path.unlink()
 
 
 def test_further_tables_and_a_sweep_reach_text_rows_report_and_file(tmp_path):

@@ -53,6 +53,7 @@ def test_the_page_says_how_it_was_made(page):
 
 
 def test_users_text_stays_text(page):
+    """In the plots too, so the browser sets the East Asian letters."""
     assert "script" not in page.tags
     assert set(world.REWARDS) <= set(page.texts)
     assert {*world.REWARDS, *world.STATES, *world.ACTIONS} <= page.drawn_texts()

@@ -74,6 +74,13 @@ def test_a_plot_that_a_result_cannot_give_says_so():
             plot(result)
 
 
+def test_one_reward_is_picked_by_a_name_that_is_a_number():
+    result = made_up([0, 1], [1, 2], names=[7, 8])
+    assert [text.get_text() for text in plots.estimates(result, 8).axes[0].get_yticklabels()] == [
+        "8"
+    ]
+
+
 def test_figures_stand_alone(screened):
     figures = Gcf.get_num_fig_managers()
     made = plots.estimates(screened, "=1+1")

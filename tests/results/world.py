@@ -6,7 +6,7 @@ import xarray as xr
 
 from bayes_irl.results.record import Settings
 from bayes_irl.results.result import assemble
-from bayes_irl.results.verdicts import Shortfalls, vacuous
+from bayes_irl.results.verdicts import Shortfalls
 from bayes_irl.uncertainty.intervals import Span
 
 STATES = ["<script>alert(1)</script>", r"$\nope$"]
@@ -32,26 +32,24 @@ def frame(chance=0.9):
     )
 
 
-def made_up(lower, upper, parameters=None, checks=(), **settings):
+def made_up(lower, upper, parameters=None, checks=(), names=None, **settings):
     """A result with given intervals and no table of states, as a linear MDP has."""
     lower, upper = np.array(lower, float), np.array(upper, float)
     middle = np.where(np.isinf(upper), lower, (lower + upper) / 2)
-    drawn, anything = np.tile(middle, (40, 1)), vacuous(len(lower))
+    drawn = np.tile(middle, (40, 1))
     found = Shortfalls(
         estimate=middle,
         drawn=drawn,
         cases=Span(drawn, drawn),
         guard=Span(np.tile(lower, (40, 1)), np.tile(upper, (40, 1))),
         caty=Span(middle, upper),
-        certified_least=anything,
-        certified_most=anything,
     )
     groups = []
     if parameters:
         values = {"value": (("reward", "parameter"), np.array([*parameters.values()], float).T)}
         groups = [("parameters", xr.Dataset(values, {"parameter": list(parameters)}))]
     return assemble(
-        pd.Index([f"r{i}" for i in range(len(lower))], name="reward"),
+        pd.Index(names or [f"r{i}" for i in range(len(lower))], name="reward"),
         found,
         Settings(**{"threshold": 2, "horizon": 3, "draws": 40} | settings),
         unit=np.ones(len(lower)),

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -85,6 +86,9 @@ def test_a_family_that_is_ruled_out_everywhere_still_has_a_best():
     assert found.table.loc["b", "best"] == 3
     assert str(found).startswith("Every setting in these ranges is ruled out")
     assert found.plot().axes
+    assert "<table>" in found._repr_html_()
+    with pytest.raises(birl.InputError, match="for two parameters"):
+        replace(found, table=found.table[:1]).plot(y="a")
 
 
 @pytest.mark.parametrize(

@@ -11,19 +11,18 @@ from small import assert_one_answer, screened, simulated
 import bayes_irl as birl
 from bayes_irl.results.record import Settings
 from bayes_irl.results.result import assemble
-from bayes_irl.results.verdicts import Shortfalls, vacuous
+from bayes_irl.results.verdicts import Shortfalls
 from bayes_irl.uncertainty.intervals import Span
 
 
 def result_of(drawn, floor, ceiling, **options):
-    count, none = drawn.shape[1], vacuous(drawn.shape[1])
+    count = drawn.shape[1]
     found = Shortfalls(
+        estimate=(np.median(floor, axis=0) + np.median(drawn, axis=0)) / 2,
         drawn=drawn,
         cases=Span(drawn, drawn),
         guard=Span(floor, ceiling),
         caty=Span(drawn[0], drawn[0]),
-        certified_least=none,
-        certified_most=none,
     )
     return assemble(
         pd.RangeIndex(count),
