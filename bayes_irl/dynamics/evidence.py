@@ -104,15 +104,12 @@ def gather(
     for name, log in zip(("expert", "behavior"), logs, strict=False):
         if not isinstance(log, Log):
             raise InputError(f"{name} must be a log, not {type(log).__name__}. See read_log.")
-    logs = list(unite(*logs)) if known is None else [_numbered(log, known) for log in unite(*logs)]
-    space = space_of(*logs)
-    if known is not None:
-        endings = np.union1d(space.endings, arrays_of(known).space.endings)
-        space = replace(
-            space, endings=endings, goes_on=arrays_of(known).space.goes_on | _played(logs)
-        )
-        for log in logs:
-            _refuse_impossible(log, known)
+    logs = list(unite(*logs))
+    if known is None:
+        space = space_of(*logs)
+    else:
+        logs = [_numbered(log, known) for log in logs]
+        space = _known_space(logs, known)
     mask = legal_mask(legal, space)
     for log in logs:
         _refuse(log, ~mask[log.state, log.action], "legal forbids", "legal")
@@ -151,6 +148,13 @@ def within_logs(
     return Evidence(logs[0], behavior, space, legal, support_of(None, space)), states, outcomes
 
 
+RESULT_NAMES = (
+    *("chain", "draw", "reward", "log_score"),
+    *("noncompatibility", "plain", "best", "worst", "optimal_return", "expert_return"),
+)
+"""Names in ArviZ's posterior that a model's own variables cannot have."""
+
+
 def label(labels: pd.Index, position: Any) -> Any:
     """One label, as a plain Python value."""
     return labels[[position]].tolist()[0]
@@ -171,8 +175,14 @@ def outcome_coordinate(space: Space) -> np.ndarray:
     return np.array([*states, *endings, "(elsewhere)"], object)
 
 
-def _played(logs: list[Log]) -> Bool[np.ndarray, " state"]:
-    return np.isin(np.arange(len(logs[0].states)), np.concatenate([log.state for log in logs]))
+def _known_space(logs: list[Log], known: MDP) -> Space:
+    """The model's states and endings, and any further ending that the logs show."""
+    space, modelled = space_of(*logs), arrays_of(known).space
+    goes_on = modelled.goes_on.copy()
+    for log in logs:
+        _refuse_impossible(log, known)
+        goes_on[log.state] = True
+    return replace(space, endings=np.union1d(space.endings, modelled.endings), goes_on=goes_on)
 
 
 def _numbered(log: Log, known: MDP) -> Log:

@@ -94,11 +94,8 @@ class PersonLikelihood:
 
     def _events(self) -> tuple[Int[np.ndarray, " term"], sparse.csr_array, sparse.csr_array]:
         """Cells of the policy and then the transitions; the events that they sum to; and whose."""
-        transitions, made, shape = (
-            self.fitted.transitions,
-            self.decided,
-            self.fitted.mean.policy.shape,
-        )
+        transitions, made = self.fitted.transitions, self.decided
+        shape = self.fitted.mean.policy.shape
         moves, row = transitions.moves(self.log, self.evidence.space), transitions.entries.row
         place = np.minimum(made.stage, shape[0] - 1), made.state, made.action
         # An event is a cell; or past the cells, a row that went on; or -1, if it is impossible.
@@ -124,10 +121,8 @@ class PersonLikelihood:
         policy = fitted.policy.before_data() if isinstance(fitted.policy, DirichletPolicy) else None
         prior = fitted.transitions.factors, fitted.transitions.prior_rows, policy
         padded = np.resize(cells, round_size(len(cells)))  # so that similar logs share a program
-        shared, step = (
-            (fitted.joint, prior, seed_key(seed), indices, padded),
-            _AT_ONCE // len(padded) + 1,
-        )
+        shared = fitted.joint, prior, seed_key(seed), indices, padded
+        step = _AT_ONCE // len(padded) + 1
         scores, priors = [], []
         for first in range(0, len(indices), step):
             drawn, own = map_draws(_in_draw, shared, range(len(indices))[first : first + step])

@@ -70,13 +70,11 @@ class DirichletModel:
                 object.__setattr__(self, name, value if isinstance(value, int) else checked)
         if not isinstance(self.support, str | None):
             raise InputError('support must be a formula, such as "next_state >= state".')
-        object.__setattr__(
-            self, "dynamics_by_stage", flag(self.dynamics_by_stage, "dynamics_by_stage")
-        )
+        staged = {"dynamics_by_stage": self.dynamics_by_stage}
         if self.policy_by_stage is not None:
-            object.__setattr__(
-                self, "policy_by_stage", flag(self.policy_by_stage, "policy_by_stage")
-            )
+            staged["policy_by_stage"] = self.policy_by_stage
+        for name, given in staged.items():
+            object.__setattr__(self, name, flag(given, name))
         if self.dynamics is not None:
             object.__setattr__(self, "dynamics", check_model(self.dynamics))
             own = self.concentration or self.support or self.dynamics_by_stage
@@ -274,11 +272,9 @@ def restored_model(plain: Mapping[str, Any], arrays: Any, *, unsaved: Any = None
         return Dynamics(**plain["arguments"] | {"shocks": shocks})
     if plain["kind"] == "MDP":
         row, following, ends, probability = (arrays[name].to_numpy() for name in _CELLS)
-        return from_cells(
-            *(tuple(plain["shape"]), row, following, ends, probability, arrays["start"].to_numpy()),
-            terminal=plain["terminal"],
-            by_stage=plain.get("by_stage", False),
-        )
+        cells = tuple(plain["shape"]), row, following, ends, probability
+        start, by_stage = arrays["start"].to_numpy(), plain.get("by_stage", False)
+        return from_cells(*cells, start, terminal=plain["terminal"], by_stage=by_stage)
     dynamics = plain["arguments"].get("dynamics")
     if dynamics is None:
         return DirichletModel(**plain["arguments"])

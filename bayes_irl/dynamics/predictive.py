@@ -22,6 +22,8 @@ from bayes_irl.uncertainty.draws import Stream, generator, map_draws, seed_key
 from bayes_irl.uncertainty.rows import round_size
 
 _LONGER = 4  # a log that is never cut off may run this many times its longest episode
+REPLICATES = 40
+_MOST_CELLS = 50_000  # of `decisions`; beyond it, the most visited states are kept
 
 
 def cut_offs(played: Episodes, horizon: int | None, rng: np.random.Generator) -> np.ndarray:
@@ -37,12 +39,12 @@ def cut_offs(played: Episodes, horizon: int | None, rng: np.random.Generator) ->
 def mover(evidence: Evidence, entries: Entries, draw: Draw, rng: np.random.Generator) -> Move:
     stages, states, actions = entries.shape
     listed = Sampler(entries.row, entries.outcome, draw.probabilities)
-    elsewhere = dense_sampler(_within(evidence.support.mask * draw.kernel.shared))
+    weight = evidence.support.mask * draw.kernel.shared
+    elsewhere = dense_sampler(weight / weight.sum(axis=1, keepdims=True))
 
     def move(stage: Any, state: np.ndarray, action: np.ndarray) -> np.ndarray:
-        outcome = listed.sample(
-            (np.minimum(stage, stages - 1) * states + state) * actions + action, rng
-        )
+        row = (np.minimum(stage, stages - 1) * states + state) * actions + action
+        outcome = listed.sample(row, rng)
         if (other := outcome == len(draw.kernel.shared)).any():
             outcome[other] = elsewhere.sample(evidence.support.group[state, action][other], rng)
         return outcome
@@ -62,22 +64,14 @@ def simulate(
     return roll_out(evidence.space, draw.start, draw.policy, move, lengths, rng)
 
 
-def _within(weight: np.ndarray) -> np.ndarray:
-    return weight / weight.sum(axis=1, keepdims=True)
-
-
-REPLICATES = 40
-_MOST_CELLS = 50_000  # of `decisions`; beyond it, the most visited states are kept
-
-
 def _arrivals(
     evidence: Evidence, entries: Entries, count: Int[np.ndarray, " entry"]
 ) -> Int[np.ndarray, "action outcome"]:
-    """With one more column, for "elsewhere"."""
+    """Without the counts of "elsewhere"."""
     actions = len(evidence.space.actions)
     table = np.zeros((actions, len(evidence.space.next_state) + 1), int)
     np.add.at(table, (entries.row % actions, entries.outcome), count)
-    return table
+    return table[:, :-1]
 
 
 def _logged_part(shared: tuple, number: Array) -> tuple[Array, Array]:
@@ -100,7 +94,7 @@ def _drawn_arrivals(
     table = np.zeros((len(rows), rank.max(initial=0) + 1))
     table[member, rank] = np.minimum(probabilities, 1)  # sums may round above 1
     count = rng.multinomial(visits.ravel()[rows], table)[member, rank]
-    arrivals = _arrivals(evidence, entries, count)[:, :-1]
+    arrivals = _arrivals(evidence, entries, count)
     for entry in np.flatnonzero(count * (entries.outcome == arrivals.shape[1])):
         _, state, action = np.unravel_index(entries.row[entry], entries.shape)
         weight = evidence.support.mask[evidence.support.group[state, action]] * shared
@@ -132,8 +126,7 @@ def predictive_groups(
     observed = {"decisions": (("state", "action"), made.sum(axis=0))}
     if arrivals:
         coords["outcome"] = outcome_coordinate(space)[:-1]
-        logged = _arrivals(evidence, seen.entries, seen.count)[:, :-1]
-        observed["arrivals"] = ("action", "outcome"), logged
+        observed["arrivals"] = ("action", "outcome"), _arrivals(evidence, seen.entries, seen.count)
 
     def replicated(source: Fitted, indices: np.ndarray, stream: int) -> xr.Dataset:
         """The counts that the logged decisions and visits give in the draws of these numbers."""
@@ -149,12 +142,9 @@ def predictive_groups(
         if arrivals:
             own = entries._replace(row=entries.row[entry], outcome=entries.outcome[entry])
             elsewhere = source.transitions.layout.empty.shared
-            drawn["arrivals"] = np.stack(
-                [
-                    _drawn_arrivals(evidence, own, p[: len(entry)], elsewhere, visits, rng)
-                    for p in probabilities
-                ]
-            )
+            listed = probabilities[:, : len(entry)]
+            counts = [_drawn_arrivals(evidence, own, p, elsewhere, visits, rng) for p in listed]
+            drawn["arrivals"] = np.stack(counts)
         return by_chain({name: (observed[name][0], own) for name, own in drawn.items()}, coords)
 
     spaced = np.arange(REPLICATES) * draws // REPLICATES

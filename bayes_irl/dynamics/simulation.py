@@ -78,4 +78,5 @@ def roll_out(
         source="a simulation",
         declared_states=True,
         declared_actions=True,
+        orders=space.orders,
     )

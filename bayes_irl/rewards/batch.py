@@ -43,7 +43,7 @@ def tabulate(
     outside the default support. Nothing is evaluated there.
     """
     check_names(rewards)
-    matters = space.goes_on[:, None] & (np.ones(space.shape, bool) if legal is None else legal)
+    matters = space.goes_on[:, None] & (True if legal is None else legal)
     if not matters.any():
         raise InputError("No action is legal in any state. Mend legal=.")
     domain = Domain(space, horizon, matters)

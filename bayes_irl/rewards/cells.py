@@ -6,7 +6,7 @@ only where its value matters. That is what keeps S x A x S out of memory.
 
 import math
 from collections.abc import Collection, Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -84,16 +84,16 @@ class Cells(NamedTuple):
 
 
 class Domain:
-    """The pairs in `matters` and the outcomes of the default support, with their columns.
+    """The pairs in `matters`, or all, and the outcomes of the default support, with their columns.
 
     A column of the log hides `stage`, `terminated` or a `next_` column of the same name.
     """
 
     def __init__(
-        self, space: Space, horizon: int | None, matters: Bool[np.ndarray, "state action"]
+        self, space: Space, horizon: int | None, matters: Bool[Any, "#state #action"] = True
     ) -> None:
         self.space, self.horizon = space, horizon
-        self.state, self.action = np.nonzero(matters)
+        self.state, self.action = np.nonzero(np.broadcast_to(matters, space.shape))
         self.outcomes = np.flatnonzero(space.default_support)
         self.next_state = space.next_state[self.outcomes]
         self.terminated = space.terminated[self.outcomes]
@@ -116,7 +116,7 @@ class Domain:
             self.axis.setdefault(name, axis)
             self.labels.setdefault(name, labels)
 
-    def on(self, *axes: Axis) -> list[str]:
+    def on(self, *axes: str) -> list[str]:
         """The columns that lie along these axes."""
         return [name for name, axis in self.axis.items() if axis in axes]
 
@@ -153,12 +153,30 @@ class Domain:
 
     def cells(self, names: Collection[str], what: str, pairs: Classes | None = None) -> Cells:
         """The distinct cells of these columns, or of coarser `pairs` that are known to suffice."""
-        if pairs is not None and pairs is not self.pair_classes(names):
+        if pairs is not None:
             return self._make_cells(names, what, pairs)
         key = frozenset(names)
         if key not in self._cells:
             self._cells[key] = self._make_cells(names, what, self.pair_classes(names))
         return self._cells[key]
+
+    def named_cells(self, names: Collection[str], what: str) -> Cells:
+        """The cells of these columns, each of which must have its labels."""
+        cells = self.cells(names, what)
+        if cells.unnamed is not None:
+            raise unnamed_ending(what)
+        return cells
+
+    def labels_at(
+        self, names: Collection[str], stage: np.ndarray, pair: np.ndarray, outcome: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """These columns, at the stages, pairs and outcomes of these numbers."""
+        at = {"stage": stage, "state": pair, "action": pair} | dict.fromkeys(OUTCOME_AXES, outcome)
+        return {
+            name: self.labels[name][self.position(axis)[at[axis]]]
+            for name, axis in self.axis.items()
+            if name in names
+        }
 
     def _make_cells(self, names: Collection[str], what: str, pairs: Classes) -> Cells:
         outcomes = self.outcome_classes(names)
@@ -167,16 +185,7 @@ class Domain:
         shape = (len(stages), len(pairs.first), len(outcomes.first))
         if math.prod(shape) > LARGE:
             check_memory(48.0 * math.prod(shape), what, TOO_LARGE)
-        chosen: dict[str, np.ndarray] = {
-            "stage": stages[:, None, None],
-            **dict.fromkeys(("state", "action"), pairs.first[None, :, None]),
-            **dict.fromkeys(OUTCOME_AXES, outcomes.first[None, None, :]),
-        }
-        labels = {
-            name: self.labels[name][self.position(axis)[chosen[axis]]]
-            for name, axis in self.axis.items()
-            if name in names
-        }
+        labels = self.labels_at(names, *np.ix_(stages, pairs.first, outcomes.first))
         unnamed = outcomes.of[self.next_state == UNKNOWN] if "next_state" in axes else []
         return Cells(shape, labels, pairs, outcomes, int(unnamed[0]) if len(unnamed) else None)
 

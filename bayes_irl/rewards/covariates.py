@@ -34,7 +34,7 @@ def states_for(
         return expert, behavior, []
     logs = list(unite(*logs))
     space = space_of(*logs)
-    domain = Domain(space, horizon, np.ones(space.shape, bool))
+    domain = Domain(space, horizon)
     read: set[str] = set()
     forms = [(f"reward {name!r}", form) for name, form in rewards.items()]
     for what, form in [*forms, *(("legal", mask) for mask in masks)]:

@@ -23,7 +23,6 @@ from bayes_irl.rewards.cells import (
     LARGE,
     OUTCOME_AXES,
     Cells,
-    Classes,
     Domain,
     Term,
     classes,
@@ -120,21 +119,33 @@ def separate(
 ) -> tuple[Rule, dict[str, np.ndarray]]:
     """The arithmetic that is left once `evaluate` has given each piece, and those pieces."""
     uses = formula.names.intersection(parameters)
+    _refuse_steps(formula, uses)
     pieces: dict[str, np.ndarray] = {}
 
-    def named(piece: ast.expr) -> ast.expr:
-        name = str(len(pieces))
-        pieces[name] = np.array(evaluate(formula.part(piece)), float)
-        return ast.Name(name, ast.Load())
+    def without_pieces(node: Any) -> ast.expr:
+        if not names_in(node) & uses:
+            name = str(len(pieces))
+            pieces[name] = np.array(evaluate(formula.part(node)), float)
+            return ast.Name(name, ast.Load())
+        node = copy.copy(node)
+        for child in ("left", "right", "operand", "test", "body", "orelse"):
+            if hasattr(node, child):
+                setattr(node, child, without_pieces(getattr(node, child)))
+        if isinstance(node, ast.Call):
+            node.args = [without_pieces(argument) for argument in node.args]
+        return node
 
-    tree = _rewritten(formula, uses, named, lambda name: ast.Name(name, ast.Load()))
-    return _Arithmetic(ast.dump(tree), formula.part(tree)), pieces
+    try:
+        tree = without_pieces(formula.tree)
+        return _Arithmetic(ast.dump(tree), formula.part(tree)), pieces
+    except RecursionError:
+        formula.refuse("the formula is too long or too deeply nested. Group it in brackets.")
 
 
 def _term(formula: Formula, parameters: Collection[str], domain: Domain) -> ParametricTerm:
-    uses, values = formula.names.intersection(parameters), anywhere(parameters)
-    fixed = _rewritten(formula, uses, lambda piece: piece, lambda name: ast.Constant(values[name]))
-    cells, table = on_cells(formula.part(fixed), domain)
+    uses = formula.names.intersection(parameters)
+    cells = cells_for(formula, domain, uses)
+    table = values_on(formula, cells, domain, **anywhere(parameters))
     unknown = np.isnan(table).any(axis=(0, 1))
     if np.flatnonzero(unknown).tolist() == [cells.unnamed]:
         raise unnamed_ending(formula.what)
@@ -147,33 +158,7 @@ def _term(formula: Formula, parameters: Collection[str], domain: Domain) -> Para
         found = values_on(piece, cells, domain)
         return np.where(np.isnan(found) & ending, 0, found)
 
-    return ParametricTerm(*separate(formula, parameters, evaluate), cells, uses)
-
-
-def _rewritten(
-    formula: Formula, parameters: frozenset[str], piece: Callable, parameter: Callable
-) -> ast.expr:
-    """A new tree, with each parameter replaced, and each largest piece without one."""
-
-    _refuse_steps(formula, parameters)
-
-    def visit(node: Any) -> Any:
-        if not names_in(node) & parameters:
-            return piece(node)
-        if isinstance(node, ast.Name):
-            return parameter(node.id)
-        node = copy.copy(node)
-        for name in ("left", "right", "operand", "test", "body", "orelse"):
-            if hasattr(node, name):
-                setattr(node, name, visit(getattr(node, name)))
-        if isinstance(node, ast.Call):
-            node.args = [visit(part) for part in node.args]
-        return node
-
-    try:
-        return visit(formula.tree)
-    except RecursionError:
-        formula.refuse("the formula is too long or too deeply nested. Group it in brackets.")
+    return ParametricTerm(*separate(formula, uses, evaluate), cells, uses)
 
 
 def _refuse_steps(formula: Formula, parameters: frozenset[str]) -> None:
@@ -198,24 +183,17 @@ def _refuse_steps(formula: Formula, parameters: frozenset[str]) -> None:
             )
 
 
-def on_cells(
-    formula: Formula, domain: Domain
-) -> tuple[Cells, Float[np.ndarray, "#stage row column"]]:
-    """A formula's values; NaN where they depend on the state of an unnamed ending."""
-    cells = domain.cells(formula.names, formula.what, _pairs_told_apart(formula, domain))
-    return cells, values_on(formula, cells, domain)
-
-
 def values_on(
-    formula: Formula, cells: Cells, domain: Domain
+    formula: Formula, cells: Cells, domain: Domain, /, **parameters: Any
 ) -> Float[np.ndarray, "#stage row column"]:
-    """`on_cells`, for cells that are known to be fine enough."""
-    values = np.broadcast_to(formula.unchecked(cells.labels), cells.shape)
+    """A formula's values; NaN where they depend on the state of an unnamed ending."""
+    columns = cells.labels | parameters
+    values = np.broadcast_to(formula.unchecked(columns), cells.shape)
     if cells.unnamed is not None:
-        ending = {name: np.array(np.nan) for name in domain.on("next_state")}
-        ending |= {name: np.array(True) for name in domain.on("terminated")}
+        columns |= {name: np.array(np.nan) for name in domain.on("next_state")}
+        columns |= {name: np.array(True) for name in domain.on("terminated")}
         values = values.copy()
-        values[..., [cells.unnamed]] = formula.unchecked(cells.labels | ending, unknown=True)
+        values[..., [cells.unnamed]] = formula.unchecked(columns, unknown=True)
     return values
 
 
@@ -237,30 +215,33 @@ def summands(tree: ast.expr, outcome: frozenset[str]) -> list[ast.expr]:
     return [tree]
 
 
-def _pairs_told_apart(formula: Formula, domain: Domain) -> Classes:
-    """Pairs are alike when each piece that ignores the outcome is: `state > 9` makes two kinds."""
-    pairs = domain.pair_classes(formula.names)
-    outcomes = len(domain.outcome_classes(formula.names).first)
-    if outcomes == 1 or len(pairs.first) * len(domain.outcomes) <= LARGE:
-        return pairs
+def cells_for(formula: Formula, domain: Domain, parameters: frozenset[str] = frozenset()) -> Cells:
+    """Cells that are fine enough for a formula, whatever its parameters are.
+
+    In a large problem, pairs are alike when each piece is that reads neither the outcome nor a
+    parameter: `state > 9` makes two kinds.
+    """
+    names = formula.names - parameters
+    pairs, outcomes = domain.pair_classes(names), domain.outcome_classes(names)
+    if len(outcomes.first) == 1 or len(pairs.first) * len(domain.outcomes) <= LARGE:
+        return domain.cells(names, formula.what)
     keys = []
-    for piece in _pieces(formula.tree, frozenset(domain.on(*OUTCOME_AXES))):
+    for piece in _pieces(formula.tree, parameters.union(domain.on(*OUTCOME_AXES))):
         part = formula.part(piece)
         if isinstance(piece, ast.Name):
             keys.append(domain.pair_classes(part.names).of)
         elif part.names:
             cells = domain.cells(part.names, formula.what)
-            values = np.broadcast_to(part.unchecked(cells.labels), cells.shape)
-            keys.append(equal_rows(values[..., 0].T).of[cells.pairs.of])
-    return classes(len(domain.state), keys)
+            keys.append(equal_rows(values_on(part, cells, domain)[..., 0].T).of[cells.pairs.of])
+    return domain.cells(names, formula.what, classes(len(domain.state), keys))
 
 
-def _pieces(tree: ast.expr, outcome: frozenset[str]) -> Iterator[ast.expr]:
-    """The largest subtrees that ignore the outcome."""
+def _pieces(tree: ast.expr, names: frozenset[str]) -> Iterator[ast.expr]:
+    """The largest subtrees that read none of the names."""
     waiting: list[ast.AST] = [tree]
     while waiting:
         node = waiting.pop()
-        if isinstance(node, ast.Tuple) or names_in(node) & outcome:
+        if isinstance(node, ast.Tuple) or names_in(node) & names:
             waiting += node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
         elif isinstance(node, ast.expr):
             yield node

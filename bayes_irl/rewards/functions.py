@@ -8,21 +8,19 @@ problem, and of a large one a sample that holds every label.
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
 from bayes_irl._util.errors import InputError
+from bayes_irl.data.formula import Columns
 from bayes_irl.data.log import UNKNOWN
-from bayes_irl.rewards.cells import OUTCOME_AXES, Axis, Cells, Domain, Term, unnamed_ending
-from bayes_irl.rewards.tables import named_cells
+from bayes_irl.rewards.cells import Axis, Cells, Domain, Term, unnamed_ending
 
 Function = Callable[[pd.DataFrame], Any]
-Rows = Int[np.ndarray, "3 row"]
-"""The stage, pair and outcome of each row."""
 
 _PROBED, _COMPARED = 32, 20_000
 
@@ -55,121 +53,106 @@ class _Omitted(Exception):
     """The function asked for a column that was left out."""
 
 
+class _Caller(NamedTuple):
+    """Calls a function on columns, and says what is wrong with it."""
+
+    function: Function
+    domain: Domain
+    what: str
+
+    def __call__(self, columns: Columns, size: int) -> Float[np.ndarray, " row"]:
+        copies = {name: labels.copy() for name, labels in columns.items()}
+        frame = _Watched(copies, index=pd.RangeIndex(size), copy=False)
+        frame.missed = set()
+        try:
+            with np.errstate(all="ignore"):
+                answer = self.function(frame)
+        except Exception as error:
+            raise InputError(
+                f"{self.what} raised {type(error).__name__}: {error}. It is given a DataFrame "
+                f"with the columns {', '.join(self.domain.axis)}"
+                + ("." if self.domain.horizon else "; stage needs horizon=.")
+            ) from error
+        if frame.missed & (self.domain.axis.keys() - columns.keys()):
+            raise _Omitted
+        return _numbers(answer, size, self.what)
+
+    def can_spare(self, names: Collection[str], columns: Columns, expected: np.ndarray) -> bool:
+        """Whether the function gives the expected answer without these columns."""
+        others = {name: labels for name, labels in columns.items() if name not in names}
+        try:
+            return _same(self(others, len(expected)), expected)
+        except (InputError, _Omitted):
+            return False
+
+    def tabulate(self, axes: Collection[Axis]) -> tuple[Cells, np.ndarray]:
+        cells = self.domain.named_cells(self.domain.on(*axes), self.what)
+        flat = {name: np.broadcast_to(x, cells.shape).ravel() for name, x in cells.labels.items()}
+        return cells, self(flat, math.prod(cells.shape)).reshape(cells.shape)
+
+
 def function_terms(function: Function, domain: Domain, what: str) -> list[Term]:
-    cells, values = _fewest_cells(function, domain, what)
+    cells, values = _fewest_cells(_Caller(function, domain, what))
     return [cells.finite_term(values, what, "Return a finite number there.")]
 
 
-def covariates_read(
-    function: Function, covariates: Mapping[str, np.ndarray], domain: Domain, what: str
-) -> set[str]:
+def covariates_read(function: Function, covariates: Columns, domain: Domain, what: str) -> set[str]:
     """The covariates without which the function fails, or gives another answer on a sample."""
-    random, labels = np.random.default_rng(0), _labels(domain, _sample(domain))
+    call, random = _Caller(function, domain, what), np.random.default_rng(0)
+    labels = domain.labels_at(domain.axis, *_sample(domain))
     columns = {name: np.resize(own, _COMPARED) for name, own in labels.items()}
     columns |= {name: random.choice(own.ravel(), _COMPARED) for name, own in covariates.items()}
-    expected, read = _call(function, columns, _COMPARED, domain, what), set(covariates)
-    for name in covariates:
-        others = {key: own for key, own in columns.items() if key != name}
-        with contextlib.suppress(InputError, _Omitted):
-            if _same(_call(function, others, _COMPARED, domain, what), expected):
-                read.remove(name)
-    return read
+    expected = call(columns, _COMPARED)
+    return {name for name in covariates if not call.can_spare([name], columns, expected)}
 
 
-def _fewest_cells(function: Function, domain: Domain, what: str) -> tuple[Cells, np.ndarray]:
-    stage, pair, outcome = rows = _sample(domain)
-    columns = _labels(domain, rows)
-    expected = _call(function, columns, len(pair), domain, what)
-    _refuse_mixing_rows(function, columns, expected, domain, what)
+def _fewest_cells(call: _Caller) -> tuple[Cells, Float[np.ndarray, "stage row column"]]:
+    domain = call.domain
+    stage, pair, outcome = _sample(domain)
+    columns = domain.labels_at(domain.axis, stage, pair, outcome)
+    expected = call(columns, len(pair))
+    _refuse_mixing_rows(call, columns, expected)
+
     few = {name: labels[:: 1 + len(pair) // _PROBED] for name, labels in columns.items()}
-    needed = _needed(function, few, domain, what)
-    if "next_state" in needed and UNKNOWN in domain.next_state:
-        raise unnamed_ending(what)
+    of_few = call(few, len(next(iter(few.values()))))
     axes = list(dict.fromkeys(domain.axis.values()))
-    guesses = [needed, *([*needed, axis] for axis in axes if axis not in needed)]
+    spared: list[Axis] = []
+    for axis in axes:
+        if call.can_spare(domain.on(*spared, axis), few, of_few):
+            spared.append(axis)
+    needed = [axis for axis in axes if axis not in spared]
+    if "next_state" in needed and UNKNOWN in domain.next_state:
+        raise unnamed_ending(call.what)
+
+    guesses = [needed, *([*needed, axis] for axis in spared)]
     for guess in (guess for guess in guesses if len(guess) < len(axes)):
         with contextlib.suppress(InputError, _Omitted):
-            cells, values = _tabulate(function, guess, domain, what)
+            cells, values = call.tabulate(guess)
             found = values[stage % len(values), cells.pairs.of[pair], cells.outcomes.of[outcome]]
             if _same(found, expected):
                 return cells, values
-    return _tabulate(function, axes, domain, what)
+    return call.tabulate(axes)
 
 
-def _refuse_mixing_rows(
-    function: Function, columns: dict[str, np.ndarray], whole: np.ndarray, domain: Domain, what: str
-) -> None:
+def _refuse_mixing_rows(call: _Caller, columns: Columns, whole: np.ndarray) -> None:
     """The rows are ours and not the log's, so a mean or a rank over them would mean nothing."""
     size = (len(whole) + 1) // 2
-    half = _call(function, {name: own[:size] for name, own in columns.items()}, size, domain, what)
+    half = call({name: own[:size] for name, own in columns.items()}, size)
     rounding = 1e-4 * abs(whole).max(where=np.isfinite(whole), initial=0)  # allows for float32
     if not np.allclose(half, whole[:size], rtol=0, atol=rounding, equal_nan=True):
         raise InputError(
-            f"{what} gives a row another number when it is called with other rows. Each number "
-            "must depend on its own row alone: write d.mileage / 90, not d.mileage.mean()."
+            f"{call.what} gives a row another number when it is called with other rows. Each "
+            "number must depend on its own row alone: write d.mileage / 90, not d.mileage.mean()."
         )
 
 
-def _sample(domain: Domain) -> Rows:
+def _sample(domain: Domain) -> Int[np.ndarray, "3 row"]:
+    """The stage, pair and outcome of each row."""
     sizes = (domain.horizon or 1, len(domain.state), len(domain.outcomes))
     if math.prod(sizes) <= _COMPARED:
         return np.indices(sizes).reshape(3, -1)
     count, random = max(_COMPARED, *sizes), np.random.default_rng(0)
     return np.stack([random.permutation(count) % size for size in sizes])
-
-
-def _labels(domain: Domain, rows: Rows) -> dict[str, np.ndarray]:
-    chosen = {"stage": rows[0], "state": rows[1], "action": rows[1]}
-    chosen |= dict.fromkeys(OUTCOME_AXES, rows[2])
-    return {
-        name: domain.labels[name][domain.position(axis)[chosen[axis]]]
-        for name, axis in domain.axis.items()
-    }
-
-
-def _needed(
-    function: Function, columns: dict[str, np.ndarray], domain: Domain, what: str
-) -> list[Axis]:
-    """The axes without which the function fails, asks for them or gives another answer."""
-    size = len(next(iter(columns.values())))
-    needed = list(dict.fromkeys(domain.axis.values()))
-    expected = _call(function, columns, size, domain, what)
-    for axis in list(needed):
-        others = [other for other in needed if other != axis]
-        kept = {name: columns[name] for name in domain.on(*others)}
-        with contextlib.suppress(InputError, _Omitted):
-            if _same(_call(function, kept, size, domain, what), expected):
-                needed = others
-    return needed
-
-
-def _tabulate(
-    function: Function, axes: Collection[Axis], domain: Domain, what: str
-) -> tuple[Cells, Float[np.ndarray, "stage row column"]]:
-    cells = named_cells(domain.on(*axes), domain, what)
-    columns = {name: np.broadcast_to(x, cells.shape).ravel() for name, x in cells.labels.items()}
-    values = _call(function, columns, math.prod(cells.shape), domain, what)
-    return cells, values.reshape(cells.shape)
-
-
-def _call(
-    function: Function, columns: dict[str, np.ndarray], size: int, domain: Domain, what: str
-) -> Float[np.ndarray, " row"]:
-    copies = {name: labels.copy() for name, labels in columns.items()}
-    frame = _Watched(copies, index=pd.RangeIndex(size), copy=False)
-    frame.missed = set()
-    try:
-        with np.errstate(all="ignore"):
-            answer = function(frame)
-    except Exception as error:
-        raise InputError(
-            f"{what} raised {type(error).__name__}: {error}. It is given a DataFrame with the "
-            f"columns {', '.join(domain.axis)}"
-            + ("." if domain.horizon else "; stage needs horizon=.")
-        ) from error
-    if frame.missed & (domain.axis.keys() - columns.keys()):
-        raise _Omitted
-    return _numbers(answer, size, what)
 
 
 def _numbers(answer: Any, size: int, what: str) -> Float[np.ndarray, " row"]:

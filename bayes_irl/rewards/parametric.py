@@ -17,25 +17,9 @@ from bayes_irl._util.compiled import our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.planning.task import Task
-from bayes_irl.rewards.cells import TOO_LARGE, Domain, classes, unnamed_ending
-from bayes_irl.rewards.formulas import (
-    Arguments,
-    ParametricTerm,
-    Rule,
-    anywhere,
-    checked,
-    compile_formula,
-)
+from bayes_irl.rewards.cells import TOO_LARGE, Domain, classes
+from bayes_irl.rewards.formulas import Arguments, ParametricTerm, Rule, anywhere
 from bayes_irl.rewards.task import Rewards, Support, make_task
-
-
-def parametric_terms(
-    reward: Any, parameters: Collection[str], domain: Domain, what: str
-) -> list[ParametricTerm]:
-    """A formula or a JAX function, as a sum of terms."""
-    if callable(reward):
-        return [_function_term(reward, parameters, domain, what)]
-    return compile_formula(checked(reward, domain, what, parameters), parameters, domain)
 
 
 def check_finite(terms: Sequence[ParametricTerm], values: Arguments, what: str, mend: str) -> None:
@@ -56,9 +40,6 @@ class _Named(dict):
         return super().__getitem__(name)
 
     __getattr__ = __getitem__
-
-    def __call__(self) -> frozenset[str]:
-        return frozenset(self._read)
 
 
 def call_reward(function: Callable, parameters: Arguments, columns: Arguments) -> Any:
@@ -110,7 +91,7 @@ def function_reads(
     first = _Named({name: np.ravel(labels)[:1].copy() for name, labels in columns.items()})
     with _users_code(what, parameters, columns):
         call_reward(function, values, first)
-    return values() or frozenset(parameters), first()
+    return frozenset(values._read or parameters), frozenset(first._read)
 
 
 def function_rule(
@@ -123,15 +104,14 @@ def function_rule(
     return rule
 
 
-def _function_term(
+def parametric_terms(
     function: Callable, parameters: Collection[str], domain: Domain, what: str
-) -> ParametricTerm:
+) -> list[ParametricTerm]:
+    """A JAX function of the parameters, which cannot be split, and so is a single term."""
     uses, reads = function_reads(function, parameters, domain.labels, what)
-    cells = domain.cells(reads, what)
-    if cells.unnamed is not None:
-        raise unnamed_ending(what)
+    cells = domain.named_cells(reads, what)
     rule = function_rule(function, parameters, cells.labels, cells.shape, what)
-    return ParametricTerm(rule, {}, cells, uses)
+    return [ParametricTerm(rule, {}, cells, uses)]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -2,7 +2,6 @@
 
 import numbers
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from bayes_irl.data.labels import levels, plain_labels
 from bayes_irl.data.read import columns as reading
 from bayes_irl.data.read.cells import Table, places
 from bayes_irl.data.read.tables import read_table
-from bayes_irl.rewards.cells import Cells, Domain, Term, classes, unnamed_ending
+from bayes_irl.rewards.cells import OUTCOME_AXES, Cells, Domain, Term, classes
 
 
 def array_terms(array: Any, domain: Domain, what: str) -> list[Term]:
@@ -34,7 +33,7 @@ def array_on_cells(
         first = cells.pairs.first
         return cells, table[domain.state[first], domain.action[first]][None, :, None]
     columns = [_columns_of(str(dimension), domain, what) for dimension in array.dims]
-    cells = named_cells([name for names in columns for name in names], domain, what)
+    cells = domain.named_cells([name for names in columns for name in names], what)
     where = [
         _positions(array, str(dimension), names, cells, domain, what)
         for dimension, names in zip(array.dims, columns, strict=True)
@@ -45,18 +44,10 @@ def array_on_cells(
     return cells, np.asarray(values)
 
 
-def named_cells(names: Collection[str], domain: Domain, what: str) -> Cells:
-    """The cells of these columns, each of which must have its labels."""
-    cells = domain.cells(names, what)
-    if cells.unnamed is not None:
-        raise unnamed_ending(what)
-    return cells
-
-
 def _columns_of(key: str, domain: Domain, what: str) -> list[str]:
     """The columns that a dimension stands for: itself, or all those of the axis that it names."""
     if key not in domain.axis and key in domain.axis.values():
-        return [name for name, axis in domain.axis.items() if axis == key]
+        return domain.on(key)
     domain.require([key], what)
     return [key]
 
@@ -195,13 +186,9 @@ def _match(
 ) -> tuple[Cells, Int[np.ndarray, "#stage row column"]]:
     """The table's row for each cell. Rows about other cells are left out."""
     headings = _headings(keys, domain, what)
-    cells = named_cells(headings, domain, what)
+    cells = domain.named_cells(headings, what)
     codes = {name: _codes(table, key, cells.labels[name]) for name, key in headings.items()}
-    sides = (
-        domain.on("stage"),
-        domain.on("state", "action"),
-        domain.on("next_state", "terminated"),
-    )
+    sides = domain.on("stage"), domain.on("state", "action"), domain.on(*OUTCOME_AXES)
     # A side's own classes come first and are distinct, so a row's class is its place on that side.
     place = np.array([
         classes(size + len(table), (codes[name] for name in side if name in codes)).of[size:]

@@ -36,12 +36,6 @@ class Support(NamedTuple):
     group: Int[np.ndarray, "state action"]
 
 
-def pair_rewards(table: Float[np.ndarray, "state action reward"], outcomes: int) -> Rewards:
-    """Rewards that depend on the state and the action alone."""
-    arrival = np.zeros((1, 1, outcomes, table.shape[-1]))
-    return Rewards(np.array(table, float)[None], arrival, np.zeros(table.shape[:2], int))
-
-
 ENDLESS = 1e6
 """With discount 1 and no horizon, a value over this many times the largest reward is infinite."""
 
@@ -100,11 +94,11 @@ def plain_task(
     temperature: float | None = None,
 ) -> Task:
     """Rewards of the pair alone, with every action legal and every outcome possible."""
-    shape = rewards.shape[:2]
+    group, arrival = np.zeros(rewards.shape[:2], int), np.zeros((1, 1, outcomes, rewards.shape[2]))
     return make_task(
-        pair_rewards(rewards, outcomes),
-        Support(np.ones((1, outcomes), bool), np.zeros(shape, int)),
-        np.ones(shape, bool),
+        Rewards(np.array(rewards, float)[None], arrival, group),
+        Support(np.ones((1, outcomes), bool), group),
+        np.ones(group.shape, bool),
         horizon=horizon,
         discount=discount,
         temperature=temperature,
@@ -174,10 +168,8 @@ def episodes(log: Log, space: Space, task: Task) -> Episodes:
     def count(rows: np.ndarray) -> np.ndarray:
         return np.bincount(episode[rows], minlength=len(first))
 
-    group, outcome = (
-        task.group[log.action, log.state],
-        space.outcome(log.next_state, log.terminated),
-    )
+    group = task.group[log.action, log.state]
+    outcome = space.outcome(log.next_state, log.terminated)
     returns = total(task.pair, counted, log.action, log.state)
     returns += total(task.arrival, counted, group, outcome)
     closed = (count(closing) > 0)[:, None] & ~task.arrival[-1].any(axis=(0, 1))

@@ -17,6 +17,7 @@ from bayes_irl.data.formula import Formula
 from bayes_irl.data.log import Log, has_outcome
 from bayes_irl.rewards.cells import Domain
 from bayes_irl.rewards.families import Linear
+from bayes_irl.rewards.formulas import split
 from bayes_irl.rewards.problem import RewardProblem, Unshown
 from bayes_irl.rewards.task import possible_cells
 
@@ -34,7 +35,7 @@ def find_unshown(
         state = space.next_state[prize[:, reward].argmax()]
         where = f"state {space.states[[state]].tolist()[0]!r}"
         found[reward] = Unshown(where, prize[:, reward].max(), bool(span[reward] == 0))
-    conditions = _Conditions(Domain(space, problem.task.horizon, np.zeros(space.shape, bool)))
+    conditions = _Conditions(Domain(space, problem.task.horizon, matters=False))
     for reward, form in enumerate(rewards.values()):
         alone = bool(span[reward] == 0)
         for where, gain in conditions.unmet_in(form):
@@ -81,18 +82,24 @@ class _Conditions:
                 yield from ((text, weight * gain) for text, gain in self.unmet_in(feature))
         elif isinstance(form, str):
             if form not in self.formulas:
-                self.formulas[form] = list(self._unmet(Formula(form, "a reward")))
+                formula = Formula(form, "a reward", self.domain.space.orders)
+                self.formulas[form] = list(self._unmet(formula))
             yield from self.formulas[form]
 
     def _unmet(self, formula: Formula) -> Iterator[tuple[str, Float[np.ndarray, " probe"]]]:
-        for number, node in enumerate(ast.walk(formula.tree)):
-            ending = isinstance(node, ast.Name) and node.id in self.unmet_endings
-            if ending or (_is_condition(node) and self._is_never(formula.part(node))):
-                tree = ast.Expression(copy.deepcopy(formula.tree))
-                forced = formula.part(_Holding(list(ast.walk(tree.body))[number]).visit(tree).body)
-                gain = forced.unchecked(self.probes) - formula.unchecked(self.probes)
-                where = "an ending" if ending else f"a state with {ast.unparse(node)}"
-                yield where, np.nan_to_num(gain)
+        places: dict[ast.AST, str] = {}
+        for node in ast.walk(formula.tree):
+            if isinstance(node, ast.Name) and node.id in self.unmet_endings:
+                places[node] = "an ending"
+            elif _is_condition(node) and self._is_never(formula.part(node)):
+                places[node] = f"a state with {ast.unparse(node)}"
+        if not places:
+            return
+        for term in reversed(split(formula, formula.names)):  # a long sum is too deep to copy
+            for node in (node for node in ast.walk(term.tree) if node in places):
+                holding = copy.deepcopy(term.tree, memo={id(node): ast.Constant(True)})
+                gain = term.part(holding).unchecked(self.probes) - term.unchecked(self.probes)
+                yield places[node], np.nan_to_num(gain)
 
     def _is_never(self, condition: Formula) -> bool:
         if not (condition.names and any(condition.names <= side for side in self.sides)):
@@ -106,13 +113,3 @@ def _is_condition(node: ast.AST) -> TypeGuard[ast.expr]:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.BitAnd):
         return _is_condition(node.left) and _is_condition(node.right)
     return isinstance(node, ast.Compare | ast.BoolOp)
-
-
-class _Holding(ast.NodeTransformer):
-    """Puts True in the place of one node."""
-
-    def __init__(self, node: ast.AST) -> None:
-        self.node = node
-
-    def visit(self, node: ast.AST) -> Any:
-        return ast.Constant(True) if node is self.node else self.generic_visit(node)

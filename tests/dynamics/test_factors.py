@@ -36,7 +36,7 @@ def test_a_shock_that_the_log_shows_has_its_counts_and_one_that_does_not_matter_
     log = moves({(0, 1, 0): 7, (0, 1, 1): 2, (1, 1, 3): 1, (0, 0, 0): 50})
     rules = birl.Dynamics({"x": "(x + action*step) % 5"}, shocks={"step": [0, 1, 2]})
     evidence, found = posterior(rules, log)
-    assert found.rows.factors.mean[:3] == pytest.approx((np.array([7, 2, 1]) + 1 / 3) / 11)
+    assert found.factors.mean[:3] == pytest.approx((np.array([7, 2, 1]) + 1 / 3) / 11)
     assert found.visits[0, :, 1].tolist() == [10] * 5
     assert found.visits[0, :, 0].min() > 1e9
     assert evidence.space.states.tolist() == [0, 1, 2, 3, 4]
@@ -47,12 +47,12 @@ def test_a_censored_shock_has_the_generalised_dirichlet_posterior():
     log = moves({(1, 0, 1): 30, (1, 0, 0): 90, (2, 0, 2): 10, (2, 0, 1): 20, (2, 0, 0): 40})
     _, found = posterior(birl.Dynamics({"x": "max(x - d, 0)"}, shocks={"d": range(4)}), log)
     with jax.enable_x64(True):
-        drawn = np.asarray(found.rows.factors.sample(jax.random.key(0), (200,)))[:, :4]
+        drawn = np.asarray(found.factors.sample(jax.random.key(0), (200,)))[:, :4]
     sticks = drawn[:, :3] / drawn[:, ::-1].cumsum(axis=1)[:, :0:-1]
     exact = [(40.25, 150.75), (20.25, 40.5), (0.25, 0.25)]
     for stick, shape in zip(sticks.T, exact, strict=True):
         assert stats.kstest(stick, stats.beta(*shape).cdf).pvalue > 0.001
-    assert found.rows.factors.mean[0] == pytest.approx(40.25 / 191)
+    assert found.factors.mean[0] == pytest.approx(40.25 / 191)
     assert found.imputed.settled
 
 
@@ -135,6 +135,12 @@ def test_two_rows_that_agree_do_not_outweigh_the_one_visit_of_a_third():
     fit = yards(1)
     assert np.quantile(chance_in("west", fit), 0.05) < 0.1
     assert fit.notes == []
+
+
+def test_a_shock_may_have_a_name_that_arviz_uses():
+    rules = birl.Dynamics({"x": "draw"}, shocks={"draw": [0, 1]})
+    fit = birl.fit(moves({(0, 0, 0): 7, (0, 0, 1): 3}), model=rules, draws=4)
+    assert dict(parts_of(fit)[1].groups)["posterior"]["draw_shock"].shape == (4, 1, 2)
 
 
 def test_a_cap_that_hides_one_row_leaves_the_others_their_common_rate():

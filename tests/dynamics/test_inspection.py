@@ -122,6 +122,13 @@ def test_predictive_counts_centre_on_the_log():
     )
 
 
+def test_a_simulated_log_keeps_the_order_of_a_column():
+    frame = pd.DataFrame(ROWS, columns=["episode", "state", "action"])
+    frame["state"] = pd.Categorical(frame["state"], ["low", "high"], ordered=True)
+    posterior = birl.fit(birl.read_log(frame, terminated=True), draws=4)
+    assert posterior.simulate(episodes=1, horizon=1).orders == {"state": ("low", "high")}
+
+
 def test_the_seed_fixes_the_draws():
     first, again, other = (birl.fit(LOG, draws=4, seed=seed).sample() for seed in (0, 0, 1))
     assert first.identical(again)

@@ -193,7 +193,7 @@ def test_a_program_sees_episodes_and_stages_and_may_mind_the_stage():
 def test_an_improper_prior_has_no_prior_groups():
     def program(data):
         lean = numpyro.sample("lean", dist.ImproperUniform(dist.constraints.unit_interval, (), ()))
-        numpyro.deterministic("policy", jnp.stack([lean, 1 - lean]) * np.ones((3, 1)))
+        numpyro.deterministic("policy", [[lean, 1 - lean]] * 3)  # a plain list will do
 
     idata = birl.fit(LOG, model=birl.Program(program, samples={"lean": [0.3]}), draws=4).idata
     assert (idata.posterior["lean"] == 0.3).all()

@@ -1,6 +1,6 @@
 """The posterior of a user's program. What it records is trusted, and the default gives the rest."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.data.counts import Space
 from bayes_irl.data.labels import levels
-from bayes_irl.dynamics.evidence import Evidence, coordinate
+from bayes_irl.dynamics.evidence import RESULT_NAMES, Evidence, coordinate
 from bayes_irl.dynamics.joint import Fitted, bad_fit
 from bayes_irl.dynamics.predictive import predictive_groups
 from bayes_irl.dynamics.program.program import BoundProgram, Program, Site, Values
@@ -31,8 +31,10 @@ from bayes_irl.uncertainty.mcmc import (
     chain_checks,
     run_nuts,
 )
-from bayes_irl.uncertainty.mcmc import mixing as mixing
 
+_PRIOR_DRAWS = 200
+_COPIES = 4  # of each site's draws, at the peak
+_MEND = "raise target_accept and warmup in birl.Program, or reparameterise"
 _RECORDED_AXES = {
     "transitions": ("state", "action", "next_state"),
     "policy": ("state", "action"),
@@ -139,9 +141,7 @@ def in_site_order(draws: xr.DataArray, name: str, site: Site, bound: BoundProgra
     return draws
 
 
-def site_group(
-    values: Values, sites: dict[str, Site], space: Space, taken: Collection[str]
-) -> xr.Dataset:
+def site_group(values: Values, sites: dict[str, Site], space: Space) -> xr.Dataset:
     """An axis named state, action, next_state or after a column of the log gets those labels.
 
     One with no name, or with a name that is in use for something else, is called <site>_dim_<n>.
@@ -152,22 +152,13 @@ def site_group(
         name = site.replace("/", ".")  # netCDF takes no slash
         dims: list[str] = []
         for number, (axis, size) in enumerate(_axes(site, sites[site])):
-            clashes = axis in (*taken, *values, *dims, "") or "/" in axis
+            clashes = axis in (*RESULT_NAMES, *values, *dims, "") or "/" in axis
             if clashes or len(coords.get(axis, range(size))) != size:
                 axis = f"{name}_dim_{number}"
             coords[axis] = coordinate(known.get((axis, size), pd.RangeIndex(size)))
             dims.append(axis)
         variables[name] = (tuple(dims), array)
     return by_chain(variables, coords)
-
-
-_PRIOR_DRAWS = 200
-_COPIES = 4  # of each site's draws, at the peak
-_MEND = "raise target_accept and warmup in birl.Program, or reparameterise"
-_TAKEN = (
-    *("chain", "draw", "reward", "log_score"),
-    *("noncompatibility", "plain", "best", "worst", "optimal_return", "expert_return"),
-)
 
 
 def _checked_sites(bound: BoundProgram) -> dict[str, Site]:
@@ -178,7 +169,7 @@ def _checked_sites(bound: BoundProgram) -> dict[str, Site]:
             raise bound.error(
                 f"the site {name!r} is observed, and that name is for probabilities. Rename it."
             )
-        if name in _TAKEN and site.kind != "observed":
+        if name in RESULT_NAMES and site.kind != "observed":
             raise bound.error(f"the result has its own {name!r}. Rename that site.")
         if site.discrete and bound.program.samples is None:
             raise bound.error(
@@ -230,25 +221,24 @@ def fit_program(
         _check_size(bound, sites, draws)
         key = jax.random.key(generator(seed, Stream.PROGRAM).integers(2**31))
         keys = jax.random.split(key, 1 + _PRIOR_DRAWS)
-        chains: Chains = (
+        chains = (
             sampled_chains(bound, keys[0], draws, progress)
             if program.samples is None
             else given_chains(bound, latent)
         )
         drawn, statistics = chains.thinned(draws)
-        densities = bound.log_prior(drawn)
-        if derived := [name for name in sites if name not in latent]:
-            drawn |= bound.at(drawn, derived)
+        derived, densities = bound.at(drawn, [name for name in sites if name not in latent])
+        drawn |= derived
         fitted = reader.parts(default, drawn)
         beforehand = bound.prior(keys[1:], list(sites))
 
     shown = [name for name in sites if name in latent or name not in RECORDED]
     groups = [
-        (group, site_group({name: values[name] for name in shown}, sites, evidence.space, _TAKEN))
+        (group, site_group({name: values[name] for name in shown}, sites, evidence.space))
         for group, values in (("posterior", drawn), ("prior", beforehand))
         if values is not None
     ]
-    named: dict[str, Any] = {name.replace("/", "."): ((), own) for name, own in densities.items()}
+    named: dict[str, Any] = {name.replace("/", "."): ((), densities[name]) for name in latent}
     groups.append(("log_prior", by_chain(named, {})))
     if statistics:
         groups.append(("sample_stats", by_chain({k: ((), v) for k, v in statistics.items()}, {})))

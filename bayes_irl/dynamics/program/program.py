@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.infer import init_to_uniform
@@ -142,34 +142,33 @@ class BoundProgram:
                 )
         return found
 
-    def _mapped(
-        self, given: Callable, inputs: Any, names: list[str], read: Callable = itemgetter("value")
-    ) -> Values:
-        def run(one: Any) -> dict[str, Any]:
-            trace = handlers.trace(given(one)).get_trace()
-            return {name: read(trace[name]) for name in names}
+    def at(self, latent: Values, names: list[str]) -> tuple[Values, Values]:
+        """In each draw of the latent sites, the named sites and each latent one's log density."""
 
-        found = jax.jit(lambda every: jax.lax.map(run, every))(inputs)
-        return {name: np.asarray(found[name]) for name in names}
-
-    def at(self, latent: Values, names: list[str]) -> Values:
-        """The named sites in each draw of the latent ones."""
-        with self.blamed():
-            return self._mapped(lambda one: handlers.substitute(self, one), latent, names)
-
-    def log_prior(self, latent: Values) -> Values:
-        """Each latent site's log density in each of their draws."""
-
-        def density(site: dict[str, Any]) -> jax.Array:
-            return site["fn"].log_prob(site["value"]).sum()
+        def run(one: Values) -> tuple[dict, dict]:
+            trace = handlers.trace(handlers.substitute(self, one)).get_trace()
+            densities = {name: trace[name]["fn"].log_prob(one[name]).sum() for name in one}
+            return _values(trace, names), densities
 
         with self.blamed():
-            return self._mapped(partial(handlers.substitute, self), latent, list(latent), density)
+            return _mapped(run, latent)
 
     def prior(self, keys: jax.Array, names: list[str]) -> Values | None:
         """The named sites in draws from the prior; None if that is improper."""
+
+        def run(key: jax.Array) -> dict:
+            return _values(handlers.trace(handlers.seed(self, key)).get_trace(), names)
+
         with self.blamed():
             try:
-                return self._mapped(lambda key: handlers.seed(self, key), keys, names)
+                return _mapped(run, keys)
             except NotImplementedError:
                 return None
+
+
+def _values(trace: dict[str, Any], names: list[str]) -> dict[str, jax.Array]:
+    return {name: jnp.asarray(trace[name]["value"]) for name in names}
+
+
+def _mapped(run: Callable, inputs: Any) -> Any:
+    return jax.device_get(jax.jit(partial(jax.lax.map, run))(inputs))

@@ -23,7 +23,7 @@ from bayes_irl.dynamics.rules.applied import Codes, Factor, Rules
 from bayes_irl.dynamics.rules.dynamics import Dynamics
 from bayes_irl.dynamics.rules.reachable import Legal, Reached, reach, refuse_contradictions
 from bayes_irl.planning.kernel import Kernel, Layers, Layout
-from bayes_irl.rewards.cells import Classes, classes
+from bayes_irl.rewards.cells import classes
 
 _WIDEST = 32  # outcomes of a pair; the pass is written out over them
 _BLOCKS_A_STAGE = 4  # so that at most a fifth of the work is padding
@@ -55,6 +55,11 @@ class Branches:
     own_stage: Int[np.ndarray, " state"] | None  # see `own_stages`
     named: Int[np.ndarray, " named"]  # the states that the logs show or declare
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How many values each factor has. A branch is a cell of this shape."""
+        return tuple(table.shape[1] for table in self.tables)
+
     @cached_property
     def layout(self) -> Layout:
         return closed_layout(self.entries, self.outcomes, self.own_stage)
@@ -73,7 +78,7 @@ class Branches:
         self, kind: Int[np.ndarray, " case"], result: Int[np.ndarray, "case branch"]
     ) -> Bool[np.ndarray, "factor case"]:
         """The factors whose value makes no difference to the result, not even as a parent."""
-        shape = (len(kind), *(table.shape[1] for table in self.tables))
+        shape = (len(kind), *self.shape)
         idle, watched = np.ones((len(self.tables), len(kind)), bool), [result.reshape(shape)]
         for at, table in reversed(list(enumerate(self.tables))):
             for array in watched:
@@ -83,21 +88,14 @@ class Branches:
         return idle
 
 
-class Expanded(NamedTuple):
-    logs: list[Log]
-    space: Space
-    legal: Bool[np.ndarray, "state action"]
-    branches: Branches
-
-
 def expand(
     dynamics: Dynamics,
     logs: Sequence[Log],
     space: Space,
     legal: str | Bool[np.ndarray, "state action"] | None,
     horizon: int | None,
-) -> Expanded:
-    """The logs and their space, widened to all that the rules reach."""
+) -> tuple[list[Log], Space, Bool[np.ndarray, "state action"], Branches]:
+    """The logs, their space and its legal pairs, widened to all that the rules reach."""
     declared = np.unique(np.concatenate([log.endings for log in logs]))
     declared = declared[~space.goes_on[declared]]
     undeclared = any((log.terminated & ~np.isin(log.next_state, declared)).any() for log in logs)
@@ -123,10 +121,9 @@ def expand(
         endings, logs = endings[:1], [_with_unnamed_endings(log) for log in logs]
     fixed = space.declared and len(states) == len(space.states)
     space = replace(space, states=states, endings=endings, goes_on=reached.goes_on, declared=fixed)
-    stages = reached.stage, own_stages(reached, mask, logs[0], horizon)
-    parts: tuple = *_kinds(rules, reached, space, mask), *stages, moved[: len(rules.logged)]
-    branches = Branches(*parts)
-    return Expanded(logs, space, mask, branches)
+    own_stage = own_stages(reached, mask, logs[0], horizon)
+    named = moved[: len(rules.logged)]
+    return logs, space, mask, _branches(rules, reached, space, mask, own_stage, named)
 
 
 def _with_unnamed_endings(log: Log) -> Log:
@@ -180,10 +177,16 @@ def _labels(rules: Rules, codes: Codes, keep_order: bool) -> tuple[pd.Index, np.
     return pd.MultiIndex(levels, ranks[:, order], names=names, verify_integrity=False), order
 
 
-def _kinds(rules: Rules, reached: Reached, space: Space, legal: np.ndarray) -> tuple:
-    """The fields of `Branches` from `entries` to `tables`."""
-    named = np.where(reached.ended & (UNKNOWN in space.endings), UNKNOWN, reached.following)
-    outcome = space.outcome(named, reached.ended).reshape(-1, rules.branches)
+def _branches(
+    rules: Rules,
+    reached: Reached,
+    space: Space,
+    legal: Bool[np.ndarray, "state action"],
+    own_stage: Int[np.ndarray, " state"] | None,
+    named: Int[np.ndarray, " named"],
+) -> Branches:
+    following = np.where(reached.ended & (UNKNOWN in space.endings), UNKNOWN, reached.following)
+    outcome = space.outcome(following, reached.ended).reshape(-1, rules.branches)
     order = np.argsort(outcome, axis=1)
     outcome = np.take_along_axis(outcome, order, axis=1)
     opens = np.diff(outcome, axis=1, prepend=-1) > 0
@@ -195,13 +198,13 @@ def _kinds(rules: Rules, reached: Reached, space: Space, legal: np.ndarray) -> t
     rows = [_rows(rules, reached, factor, live) for factor in rules.factors]
     ended = reached.ended.reshape(rank.shape)
     keys = [*(2 * rank + ended).T, *(key for row, _ in rows for key in row.T)]
-    kinds: Classes = classes(len(rank), keys)
+    kinds = classes(len(rank), keys)
     tables = (
         FactorTable(factor, settings, row[kinds.first] * len(factor.values) + value)
         for factor, (row, settings), value in zip(rules.factors, rows, rules.value, strict=True)
     )
-    of_kinds = rank[kinds.first], ended[kinds.first], tuple(tables)
-    return entries, len(space.next_state), kinds.of, *of_kinds
+    by_kind = kinds.of, rank[kinds.first], ended[kinds.first], tuple(tables)
+    return Branches(entries, len(space.next_state), *by_kind, reached.stage, own_stage, named)
 
 
 def _rows(
@@ -231,10 +234,8 @@ def _parent(rules: Rules, reached: Reached, name: str) -> tuple[np.ndarray, pd.I
         labels, at = label_index(rules.actions[name], name), np.s_[None, :, None]
     elif name in keys:
         factor = keys.index(name)
-        labels, at = (
-            label_index(rules.factors[factor].values, name),
-            rules.value[None, None, factor],
-        )
+        labels = label_index(rules.factors[factor].values, name)
+        at = rules.value[None, None, factor]
     else:
         column = name if name in columns else name.removeprefix("next_")
         labels, codes = rules.columns[column].labels(name), reached.codes[:, columns.index(column)]

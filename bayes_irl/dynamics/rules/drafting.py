@@ -50,9 +50,8 @@ def draft_rules(log: Log) -> Draft:
     """Which columns stay, count or follow from the action, and what the others depend on."""
     states, actions = columns_of(log.states, "state"), columns_of(log.actions, "action")
     rows = np.flatnonzero(has_outcome(log))
-    distinct = classes(
-        len(rows), (a[rows] for a in (log.state, log.action, log.next_state, log.terminated))
-    )
+    keys = log.state, log.action, log.next_state, log.terminated
+    distinct = classes(len(rows), (key[rows] for key in keys))
     at = rows[distinct.first]
     columns = {name: labels[log.state[at]] for name, labels in states.items()}
     columns |= {name: labels[log.action[at]] for name, labels in actions.items()}
@@ -74,30 +73,23 @@ def draft_rules(log: Log) -> Draft:
             findings.append(_random(table, name, list(actions), candidates, draft))
             candidates.append(f"next_{name}")
     if log.terminated.any():
-        findings.append(
-            _ending(every, log.terminated[at], list(columns) if named.all() else pair, draft)
-        )
+        candidates = list(columns) if named.all() else pair
+        findings.append(_ending(every, log.terminated[at], candidates, draft))
     if not draft["next"] and len(states) == 1:
         return Draft([], {})
     return Draft(findings, {key: value for key, value in draft.items() if value})
 
 
 def _written(name: str) -> str:
-    plain = (
-        name.isidentifier()
-        and not keyword.iskeyword(name)
-        and name.lower() not in ("true", "false")
-    )
-    return name if plain else f"`{name}`"
+    reserved = keyword.iskeyword(name) or name.lower() in ("true", "false")
+    return name if name.isidentifier() and not reserved else f"`{name}`"
 
 
 def _literal(value: Any) -> str:
     value = value.item() if isinstance(value, np.generic) else value
-    return (
-        f"{value:.12g}"
-        if isinstance(value, float)
-        else repr(value if isinstance(value, int) else str(value))
-    )
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return repr(value if isinstance(value, int) else str(value))
 
 
 def _plus(amount: float, times: str = "") -> str:
@@ -133,11 +125,9 @@ def _exact(
         elif _numeric(now):
             inside = table.where((then.min() < then) & (then < then.max()))
             if formula := _by_action(inside, name, action):
-                yield from (
-                    (f, f"{words}, within limits")
-                    for f in _limited(formula, then)
-                    if table.gives(f, then)
-                )
+                for limited in _limited(formula, then):
+                    if table.gives(limited, then):
+                        yield limited, f"{words}, within limits"
 
 
 def _limited(formula: str, values: np.ndarray) -> list[str]:
@@ -152,10 +142,8 @@ def _counters(table: _Distinct, name: str, pair: list[str]) -> Iterator[tuple[st
     yield own + _plus(step), counts
     yield from ((f, f"{counts}, as far as a limit") for f in _limited(own + _plus(step), then))
     low, span = then.min(), then.max() - then.min() + abs(step)
-    yield (
-        f"({own}{_plus(step - low)}) % {_literal(span)}{_plus(low)}",
-        f"{counts}, and starts again",
-    )
+    cycle = f"({own}{_plus(step - low)}) % {_literal(span)}{_plus(low)}"
+    yield cycle, f"{counts}, and starts again"
     for other in (other for other in pair if other != name and _numeric(table.columns[other])):
         for sign, verb in (("+", "rises"), ("-", "falls")):
             formula = f"{own} {sign} {_written(other)}"
@@ -191,16 +179,14 @@ def _random(
     table: _Distinct, name: str, actions: list[str], candidates: list[str], draft: dict
 ) -> str:
     """Add a shock for a column that takes a few different steps, or else name its parents."""
-    then, shock = table.columns[f"next_{name}"], f"{name}_step"
-    options = _steps(table, name, actions) if _numeric(then) and shock not in table.columns else []
-    if options:
+    now, then, shock = table.columns[name], table.columns[f"next_{name}"], f"{name}_step"
+    if then.dtype.kind in "iu" and shock not in table.columns:
+        low, high = min(now.min(), then.min()), max(now.max(), then.max())
+        options = _steps(table, name, actions, f"{_written(shock)}, {low}, {high}")
         moving, step, formula = min(options, key=lambda option: np.ptp(option[1]))
-        values = np.arange(step.min(), step.max() + 1)
-        if len(values) <= min(_MOST_STEPS, len(np.unique(then)) / 2):
-            now = table.columns[name]
-            low, high = min(now.min(), then.min()), max(now.max(), then.max())
-            draft["next"][name] = formula.replace("\0", f"{_written(shock)}, {low}, {high}")
-            draft["shocks"][shock] = values.tolist()
+        if np.ptp(step) + 1 <= min(_MOST_STEPS, len(np.unique(then)) / 2):
+            values = list(range(step.min(), step.max() + 1))
+            draft["next"][name], draft["shocks"][shock] = formula, values
             inside = (low < then[moving]) & (then[moving] < high)  # a limit hides the step
             if parents := _parents(table.where(moving).where(inside), step[inside], candidates):
                 draft["given"][shock] = parents
@@ -213,19 +199,18 @@ def _random(
 
 
 def _steps(
-    table: _Distinct, name: str, actions: list[str]
+    table: _Distinct, name: str, actions: list[str], shock_and_limits: str
 ) -> list[tuple[np.ndarray, np.ndarray, str]]:
-    """Ways to write whole steps: where they apply, their sizes, and a formula with a gap, \\0."""
+    """Ways to write whole steps: where they apply, their sizes, and the formula."""
     now, then, own = table.columns[name], table.columns[f"next_{name}"], _written(name)
-    if then.dtype.kind == "f":
-        return []
     every, change = np.ones(len(now), bool), then.astype(int) - now.astype(int)
-    found = [(every, change, f"clip({own} + \0)")]
+    found = [(every, change, f"clip({own} + {shock_and_limits})")]
     for action in actions:
         labels = table.columns[action]
         if labels.dtype.kind in "iu":
-            found.append((every, change - labels, f"clip({own} + {_written(action)} + \0)"))
-            found.append((every, change + labels, f"clip({own} - {_written(action)} + \0)"))
+            for sign, step in (("+", change - labels), ("-", change + labels)):
+                formula = f"clip({own} {sign} {_written(action)} + {shock_and_limits})"
+                found.append((every, step, formula))
         for label in pd.unique(labels)[:_MOST_PIECES]:
             resets = labels == label
             if len(set(then[resets])) == 1 and len(set(now[resets])) > 1 and not resets.all():

@@ -6,6 +6,7 @@ at least the stock. Given the hidden values the posterior is Dirichlet, so it is
 Dirichlets over them, which is sampled by data augmentation (Tanner and Wong 1987).
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -36,9 +37,7 @@ class FactorCells:
 
     @cached_property
     def first(self) -> Int[np.ndarray, " factor+1"]:
-        return np.cumsum(
-            [0, *(int(np.prod(table.shape)) for table in self.branches.tables)], dtype=int
-        )
+        return np.cumsum([0, *(math.prod(table.shape) for table in self.branches.tables)])
 
     @property
     def none(self) -> int:
@@ -81,6 +80,7 @@ class Events(NamedTuple):
     idle: Bool[np.ndarray, "factor event"]
     shown: Bool[np.ndarray, "factor event"]
     cell: Int[np.ndarray, "factor event branch"]
+    first_cell: Int[np.ndarray, "factor event"]  # of a branch that fits; a shown factor has one
 
     @property
     def counts(self) -> Int[np.ndarray, " event"]:
@@ -89,11 +89,6 @@ class Events(NamedTuple):
     @property
     def hidden(self) -> Bool[np.ndarray, "factor event"]:
         return ~self.idle & ~self.shown
-
-    @property
-    def first_cell(self) -> Int[np.ndarray, "factor event"]:
-        """The cell of the first branch that fits, which is the only cell of a shown factor."""
-        return self.cell[:, np.arange(len(self.kind)), self.fits.argmax(axis=1)]
 
 
 def events(log: Log, space: Space, cells: FactorCells) -> Events:
@@ -104,9 +99,8 @@ def events(log: Log, space: Space, cells: FactorCells) -> Events:
     listed, stride = np.isin(branches.entries.row, pair), branches.outcomes + 1
     place = branches.entries.row[listed] * stride + branches.entries.outcome[listed]
     outcome = space.outcome(log.next_state[used], log.terminated[used])
-    rank = SparseVector(place, branches.entry_rank[listed]).get(
-        pair[used] * stride + outcome, _WENT_ON
-    )
+    ranks = SparseVector(place, branches.entry_rank[listed])
+    rank = ranks.get(pair[used] * stride + outcome, _WENT_ON)
 
     found = classes(len(used), [branches.kind[pair[used]], rank])
     kind, rank = branches.kind[pair[used[found.first]]], rank[found.first, None]
@@ -114,9 +108,9 @@ def events(log: Log, space: Space, cells: FactorCells) -> Events:
     check_memory(24.0 * size, "Matching the log with the rules", FEWER_BRANCHES)
     fits = np.where(rank == _WENT_ON, ~branches.ended[kind], branches.rank[kind] == rank)
     idle, cell = branches.idle(kind, fits), cells.of_branch[:, kind]
-    found_events = Events(used, found.of, kind, fits, idle, ~idle, cell)
-    agree = ((cell == found_events.first_cell[..., None]) | ~fits).all(axis=2)
-    return found_events._replace(shown=agree & ~idle)
+    first = cell[:, np.arange(len(kind)), fits.argmax(axis=1)]
+    shown = ((cell == first[..., None]) | ~fits).all(axis=2) & ~idle
+    return Events(used, found.of, kind, fits, idle, shown, cell, first)
 
 
 def shown_counts(found: Events, cells: FactorCells) -> Float[np.ndarray, " cell"]:
@@ -132,14 +126,10 @@ class Hidden(NamedTuple):
     possible: Bool[np.ndarray, "pattern way"]
 
 
-def hidden_patterns(found: Events, cells: FactorCells) -> Hidden:
-    """The events that hide a learned factor, with the factors that they show left out."""
-    tables = cells.branches.tables
-    learned = np.array([table.factor.probability is None for table in tables], bool)
-    chosen = np.flatnonzero(found.hidden[learned].any(axis=0))
-    if not len(chosen):
-        return Hidden(np.zeros(0, int), np.zeros((0, 1, 1), int), np.zeros((0, 1), bool))
-    value = np.indices([table.shape[1] for table in tables]).reshape(len(tables), 1, -1)
+def _patterns(found: Events, chosen: Int[np.ndarray, " chosen"], cells: FactorCells) -> Hidden:
+    """The chosen events, with the factors that they show left out."""
+    shape = cells.branches.shape
+    value = np.indices(shape).reshape(len(shape), 1, -1)
     distinct = found.fits[chosen] & ~(found.idle[:, chosen, None] & (value > 0)).any(axis=0)
     cell = np.where(found.hidden[:, chosen, None] & distinct, found.cell[:, chosen], cells.none)
     order = np.argsort(~distinct, axis=1, kind="stable")[:, : distinct.sum(axis=1).max()]
@@ -160,19 +150,17 @@ class Imputed(NamedTuple):
 NOTHING_HIDDEN = Imputed(np.zeros(0, int), np.zeros((1, 0)), True)
 
 
-def impute(
-    hidden: Hidden,
-    concentration: Float[np.ndarray, " cell"],
-    cells: FactorCells,
-    rng: np.random.Generator,
-) -> Imputed:
+def impute(found: Events, concentration: Float[np.ndarray, " cell"], cells: FactorCells) -> Imputed:
     """Draw the hidden values given the probabilities, and then the probabilities, in turn.
 
     The chains start far apart. Where the log says little they are slow to meet, so stopping early
     leaves the posterior too wide and not too narrow.
     """
-    if not len(hidden.counts):
+    learned = np.array([table.factor.probability is None for table in cells.branches.tables], bool)
+    chosen = np.flatnonzero(found.hidden[learned].any(axis=0))
+    if not len(chosen):
         return NOTHING_HIDDEN
+    hidden, rng = _patterns(found, chosen, cells), np.random.default_rng(0)
     own = np.flatnonzero(np.isin(cells.row, cells.row[hidden.cell]))
     cell, alpha, given = np.searchsorted(own, hidden.cell), concentration[own], cells.given[own]
     row = np.unique(cells.row[own], return_inverse=True)[1]

@@ -33,7 +33,6 @@ from bayes_irl.dynamics.rules.factor_counts import (
     FactorCells,
     Imputed,
     events,
-    hidden_patterns,
     impute,
     shown_counts,
 )
@@ -84,11 +83,9 @@ class FactorRows(_Sampled):
         rows.concentration = jnp.asarray(rows.concentration).at[self.hidden].add(count)
         return rows.sample(key) + self.given
 
-    def concentration(self, count: Float[np.ndarray, " hidden"]) -> Float[np.ndarray, " cell"]:
-        return self.dirichlet.concentration + np.bincount(self.hidden, count, len(self.given))
-
     def mean_given(self, count: Float[np.ndarray, " hidden"]) -> Float[np.ndarray, " cell"]:
-        alpha, row = self.concentration(count) + self.given, self.dirichlet.row
+        hidden, row = np.bincount(self.hidden, count, len(self.given)), self.dirichlet.row
+        alpha = self.dirichlet.concentration + hidden + self.given
         return alpha / np.bincount(row, alpha)[row]
 
     @property
@@ -101,9 +98,12 @@ class FactoredRows(_Sampled):
 
     pytree_data_fields = ("factors", "cell", "slot", "entry")
 
-    def __init__(self, factors: FactorRows, cells: FactorCells) -> None:
+    def __init__(
+        self, concentration: Float[np.ndarray, " cell"], cells: FactorCells, imputed: Imputed
+    ) -> None:
         branches, (kinds, width) = cells.branches, cells.branches.rank.shape
-        self.factors, self.cell = factors, cells.of_branch.reshape(-1, kinds * width)
+        self.factors = FactorRows(concentration, cells, imputed)
+        self.cell = cells.of_branch.reshape(-1, kinds * width)
         self.slot = (np.arange(kinds)[:, None] * width + branches.rank).ravel()
         entry = branches.kind[branches.entries.row] * width + branches.entry_rank
         self.entry = entry.astype(np.int32)
@@ -121,10 +121,10 @@ class FactoredRows(_Sampled):
 
     @property
     def mean(self) -> Float[np.ndarray, " entry"]:
-        return self.of_branches(self.branch_mean)
+        return np.bincount(self.slot, self.branch_mean, len(self.slot))[self.entry]
 
-    def of_branches(self, branch: Float[np.ndarray, " kind*branch"]) -> Float[np.ndarray, " entry"]:
-        return np.bincount(self.slot, branch, len(self.slot))[self.entry]
+    def at(self, factors: Float[np.ndarray, " cell"]) -> Float[np.ndarray, " entry"]:
+        return np.bincount(self.slot, factors[self.cell].prod(axis=0), len(self.slot))[self.entry]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -142,23 +142,19 @@ class FactoredPosterior(TransitionPosterior):
 
     def reweighted(self, factor: float) -> Self:
         """The same model with a prior `factor` times as strong, and the same hidden counts."""
-        factors = FactorRows(factor * self.before + self.shown, self.cells, self.imputed)
-        return replace(self, rows=FactoredRows(factors, self.cells))
+        concentration = factor * self.before + self.shown
+        return replace(self, rows=FactoredRows(concentration, self.cells, self.imputed))
 
     def folds(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The factors' rows are cross-validated, with each hidden count taken at its mean."""
         given, counts = self.cells.given, self.counts.round().astype(int)
         if self.visits is not None:
             prior = np.where(given > 0, CERTAIN * given, self.before)
-            for own in fold_means(prior, counts * (given == 0), self.cells.row, rng):
-                planned, moved = (
-                    self.rows.of_branches(x[self.rows.cell].prod(axis=0)) for x in own
-                )
-                yield planned, moved
+            for planned, moved in fold_means(prior, counts * (given == 0), self.cells.row, rng):
+                yield self.rows.at(planned), self.rows.at(moved)
 
     def before_data(self) -> Self:
-        factors = FactorRows(self.before, self.cells, NOTHING_HIDDEN)
-        return replace(self, rows=FactoredRows(factors, self.cells))
+        return replace(self, rows=FactoredRows(self.before, self.cells, NOTHING_HIDDEN))
 
     @property
     def factors(self) -> FactorRows:
@@ -201,7 +197,7 @@ class FactoredPosterior(TransitionPosterior):
     def factor_means(self) -> dict[str, pd.DataFrame]:
         """The mean probabilities of each factor's values in each row, and the row's visits."""
         cells, found = self.cells, {}
-        numbers = (cells.tables(flat) for flat in (self.rows.factors.mean, self.counts))
+        numbers = (cells.tables(flat) for flat in (self.factors.mean, self.counts))
         for table, mean, count in zip(cells.branches.tables, *numbers, strict=True):
             name, parents = table.factor.name, list(table.factor.parents)
             rows = table.settings.set_index(parents).index if parents else pd.Index(["all"])
@@ -239,12 +235,11 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
     hides = np.isin(cells.row, cells.row[found.cell[found.hidden[..., None] & found.fits]])
     priors = map(_prior, factors, cells.tables(shown), cells.tables(hides))
     before = np.concatenate([*(prior.ravel() for prior in priors), [0]])
-    imputed = impute(hidden_patterns(found, cells), before + shown, cells, np.random.default_rng(0))
-    rows = FactoredRows(FactorRows(before + shown, cells, imputed), cells)
+    imputed = impute(found, before + shown, cells)
     posterior = FactoredPosterior(
         branches.entries,
         branches.layout,
-        rows=rows,
+        rows=FactoredRows(before + shown, cells, imputed),
         cells=cells,
         before=before,
         shown=shown,
@@ -252,9 +247,8 @@ def factored_transitions(log: Log, evidence: Evidence) -> FactoredPosterior:
     )
     if (cells.given > 0).all():
         return posterior
-    return replace(
-        posterior, visits=posterior.pair_counts(posterior.counts).reshape(branches.entries.shape)
-    )
+    visits = posterior.pair_counts(posterior.counts)
+    return replace(posterior, visits=visits.reshape(branches.entries.shape))
 
 
 def _prior(

@@ -1,7 +1,7 @@
 """A `Dynamics`, fitted: the draws of its factors by label, and the checks of what it claims."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from bayes_irl._util.checks import Check, within
 from bayes_irl.data.counts import Space
 from bayes_irl.data.labels import label_index, sort_labels
 from bayes_irl.data.log import Log
-from bayes_irl.dynamics.evidence import Evidence, coordinate
+from bayes_irl.dynamics.evidence import RESULT_NAMES, Evidence, coordinate
 from bayes_irl.dynamics.joint import Fitted, Keyed, bad_fit
 from bayes_irl.dynamics.rules.applied import Factor
 from bayes_irl.dynamics.rules.branches import FactorTable
@@ -37,12 +37,6 @@ _UNSETTLED = (
     "may be too wide: give them fewer values, or their probabilities."
 )
 _MOST_NUMBERS = 2_000_000  # of one factor's draws; beyond it, ArviZ gets the most visited rows
-
-
-class _Residuals(NamedTuple):
-    used: Int[np.ndarray, " transition"]  # positions in `Events.decision`
-    row: Int[np.ndarray, " transition"]
-    value: Float[np.ndarray, "transition group"]
 
 
 def fit_rules(evidence: Evidence, policy: Any, start: Any, draws: int, seed: int) -> Fitted:
@@ -76,6 +70,7 @@ def _factor_draws(posterior: FactoredPosterior, draws: int, seed: int) -> xr.Dat
         if table.factor.probability is not None:
             continue
         name = table.factor.key.replace("/", ".")  # netCDF takes no slash
+        name = f"{name}_shock" if name in RESULT_NAMES else name
         axes = f"{name}_given", f"{name}_value"
         most = max(_MOST_NUMBERS // (draws * table.shape[1]), 1)
         rows = np.sort(np.argsort(-count.sum(axis=1), kind="stable")[:most])
@@ -84,7 +79,7 @@ def _factor_draws(posterior: FactoredPosterior, draws: int, seed: int) -> xr.Dat
             coords[axes[0]] = _settings(table)[rows]
         chosen[name] = (axes, cell[rows]) if table.factor.parents else (axes[1:], cell[0])
     wanted = np.concatenate([cell.ravel() for _, cell in chosen.values()])
-    drawn = map_draws(_drawn_cells, (posterior.rows.factors, seed_key(seed), wanted), range(draws))
+    drawn = map_draws(_drawn_cells, (posterior.factors, seed_key(seed), wanted), range(draws))
     return by_chain(
         {k: (axes, drawn[:, wanted.searchsorted(cell)]) for k, (axes, cell) in chosen.items()},
         coords,
@@ -119,10 +114,11 @@ def _unvisited(posterior: FactoredPosterior) -> Iterator[Check]:
 
 
 def _claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[Check]:
-    cells, mean = posterior.cells, posterior.rows.factors.mean
+    cells, mean = posterior.cells, posterior.factors.mean
     found = events(log, space, cells)
     stride = 1 + len(found.of) // MOST_TRANSITIONS
     found = found._replace(decision=found.decision[::stride], of=found.of[::stride])
+    pair = _ranked_columns(log, found.decision)
     tests: list[tuple[Factor, list[Discrepancy]]] = []
     for at, (factor, _, _) in enumerate(cells.branches.tables):
         used, row, residuals = _residuals(found, cells, mean, at)
@@ -130,7 +126,7 @@ def _claims(log: Log, space: Space, posterior: FactoredPosterior) -> list[Check]
             continue
         if factor.probability is not None:
             tests.append((factor, [goodness_of_fit(residuals, factor.probability)]))
-        others = ((name, rank[used]) for name, rank in _others(log, found, cells, at))
+        others = ((name, rank[used]) for name, rank in _others(pair, found, cells, at))
         tests.append((factor, dependences(residuals, row, others)))
     total = sum(len(findings) for _, findings in tests)
     return [_claim(factor, min(findings), total) for factor, findings in tests if findings]
@@ -158,9 +154,9 @@ def _claim(factor: Factor, finding: Discrepancy, tests: int) -> Check:
 
 def _residuals(
     found: Events, cells: FactorCells, mean: Float[np.ndarray, " cell"], at: int
-) -> _Residuals:
-    """For the transitions that bear on this factor, and show which row of it was read."""
-    shape = [table.shape[1] for table in cells.branches.tables]
+) -> tuple[Int[np.ndarray, " used"], Int[np.ndarray, " used"], Float[np.ndarray, "used group"]]:
+    """The transitions that show which row of this factor they read, that row, and the residuals."""
+    shape = cells.branches.shape
     weight = mean[found.cell].prod(axis=0) * found.fits + 1e-300 * found.fits
     others = tuple(axis + 1 for axis in range(len(shape)) if axis != at)
     said = weight.reshape(len(weight), *shape).sum(axis=others) / weight.sum(axis=1, keepdims=True)
@@ -169,29 +165,33 @@ def _residuals(
     clear = ((rows == row[:, None]) | ~found.fits).all(axis=1) & ~found.idle[at]
     expected = cells.tables(mean)[at][row]
     used = np.flatnonzero(clear[found.of])
-    return _Residuals(used, row[found.of[used]], grouped(said - expected, expected)[found.of[used]])
+    return used, row[found.of[used]], grouped(said - expected, expected)[found.of[used]]
+
+
+def _ranked_columns(log: Log, decisions: np.ndarray) -> dict[str, np.ndarray]:
+    """Each state and action column, as the rank of its label in these decisions."""
+    ranks = {}
+    for axis, labels, codes in (
+        ("state", log.states, log.state),
+        ("action", log.actions, log.action),
+    ):
+        present, position = np.unique(codes[decisions], return_inverse=True)
+        for name, column in columns_of(labels[present], axis).items():
+            ranks[name] = sort_labels(label_index(column, name))[0][position]
+    return ranks
 
 
 def _others(
-    log: Log, found: Events, cells: FactorCells, at: int
+    pair: dict[str, np.ndarray], found: Events, cells: FactorCells, at: int
 ) -> Iterator[tuple[str, np.ndarray]]:
     """What the factor is said not to depend on, by name, as a rank for each transition."""
     tables = cells.branches.tables
-    pair = set()
-    for labels, default, codes in (
-        (log.states, "state", log.state),
-        (log.actions, "action", log.action),
-    ):
-        present, position = np.unique(codes[found.decision], return_inverse=True)
-        for name, column in columns_of(labels[present], default).items():
-            pair.add(name)
-            if name not in tables[at].factor.parents:
-                yield name, sort_labels(label_index(column, name))[0][position]
+    yield from (item for item in pair.items() if item[0] not in tables[at].factor.parents)
     by_rule = cells.branches.idle_by_kind[:, found.kind]
     for other, (factor, _, _) in enumerate(tables):
         # One that the log may hide says something of this factor, as one that follows from it does.
         shown = (found.shown[other] | by_rule[other]).all()
-        apart = other < at or (other > at and pair.issuperset(factor.parents))
+        apart = other < at or (other > at and pair.keys() >= set(factor.parents))
         if shown and apart and factor.key not in (*tables[at].factor.parents, "terminated"):
             value = (found.first_cell[other] - cells.first[other]) % len(factor.values)
             yield factor.key, np.where(by_rule[other], -1, value)[found.of]

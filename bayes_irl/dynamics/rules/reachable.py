@@ -157,10 +157,10 @@ class _Growth:
                 states = states[[state.tobytes() not in seen for state in states]]
                 if not len(states):
                     return None
-                reach = self._signed(states, numeric)
-                states = states[np.unique(reach.argmax(axis=0))]
+                signed = self._signed(states, numeric)
+                states = states[np.unique(signed.argmax(axis=0))]
                 seen.update(state.tobytes() for state in states)
-                path.append((states, reach.max(axis=0)))
+                path.append((states, signed.max(axis=0)))
                 states = self._successors(states)
             return self._unbounded(path, numeric) if path else None
         finally:
@@ -210,16 +210,14 @@ def refuse_contradictions(rules: Rules, log: Log) -> None:
     rows = rows[np.argsort(log.row[rows], kind="stable")]
     keys = (log.state, log.action, log.next_state, log.terminated)
     distinct = classes(len(rows), (key[rows] for key in keys))
-    parts = np.array_split(
-        rows[distinct.first], 1 + len(distinct.first) * rules.branches // _AT_ONCE
-    )
+    count = 1 + len(distinct.first) * rules.branches // _AT_ONCE
+    parts = np.array_split(rows[distinct.first], count)
     possible = [np.any(_agreement(rules, log, part)[1].all(axis=0), axis=1) for part in parts]
     wrong = rows[~np.concatenate(possible)[distinct.of]]
     if len(wrong):
         at = wrong[0]
-        action = ", ".join(
-            f"{k} = {v.tolist()[log.action[at]]!r}" for k, v in rules.actions.items()
-        )
+        labels = {name: own.tolist()[log.action[at]] for name, own in rules.actions.items()}
+        action = ", ".join(f"{name} = {label!r}" for name, label in labels.items())
         raise InputError(
             f"{place(log, at)}: after {action} in the state "
             f"{rules.describe(rules.logged[log.state[at]])}, {_fault(rules, log, at)} "
