@@ -269,7 +269,7 @@ class Analysis:
             wider_modes(self.problem, self.maximum, self.mode), counts, strict=False
         ):
             basis = mode.surface.rewhitened(mode.point, whitening(mode.root, mode.free), 0.1)
-            how: Any = {"rugged": False, "progress": self.progress}  # an executor may be shut by now
+            how: Any = {"rugged": False, "progress": self.progress}  # an executor may have shut
             found.append(bootstrap(mode, basis, self.resampling, count, **how))
         return Wider(found)
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.checks import Check
-from bayes_irl._util.threads import check_progress, side_by_side
+from bayes_irl._util.threads import check_progress, one_blas_thread, side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted
@@ -96,7 +95,7 @@ def screen(
     check_executor(executor)
     progress = check_progress(progress)
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
-    with threadpool_limits(1, "blas"):  # the matrices are small, and BLAS's threads only spin
+    with one_blas_thread():
         found = find_shortfalls(inputs, executor=executor, progress=progress)
         checks = check_bins(inputs, found, rewards, legal, executor)
         return _result_of(inputs, found, rewards, checks)
