@@ -23,7 +23,7 @@ from bayes_irl.cli.study import read_inference_study
 from bayes_irl.results.record import Settings
 from bayes_irl.results.verdicts import make_table
 from bayes_irl.screening.inputs import check_inputs
-from bayes_irl.screening.shortfalls import find_shortfalls
+from bayes_irl.screening.shortfalls import find_shortfalls, lay_groundwork
 
 ROOT = Path(__file__).parents[1]
 CAREERS = ROOT / "examples" / "careers" / "study.toml"
@@ -104,7 +104,7 @@ def screened(seed, model):
         inputs = check_inputs(
             simulate(seed), REWARDS, settings, behavior=None, legal=None, model=given
         )
-        found = find_shortfalls(inputs)
+        found = find_shortfalls(lay_groundwork(inputs))
         names, unit = inputs.problem.names, found.scale.unit
         path.parent.mkdir(parents=True, exist_ok=True)
         make_table(names, found.shortfalls, settings, unit=unit, trivial=found.trivial).to_csv(path)

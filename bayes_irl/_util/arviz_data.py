@@ -2,7 +2,7 @@
 
 import importlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ def check_draws(draws: Any) -> int:
 
 
 def by_chain(
-    variables: dict[str, tuple[tuple[str, ...], np.ndarray]], coords: dict[str, Any]
+    variables: Mapping[str, tuple[tuple[str, ...], np.ndarray]], coords: dict[str, Any]
 ) -> xr.Dataset:
     """An ArviZ group from arrays over (draw, *dims). Consecutive draws make a chain."""
     data = {

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy.special import betaln, gammaln, xlogy
 
-from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl.caty.estimates import Empirical
 from bayes_irl.data.counts import TransitionCounts, count_decisions, count_starts, first_rows
 from bayes_irl.data.log import episode_clusters
@@ -87,7 +87,7 @@ def mean_error(variance: np.ndarray, samples: float, delta: float) -> np.ndarray
 
 def _share(gap: np.ndarray, square: np.ndarray, beta: np.ndarray) -> np.ndarray:
     with our_modes():
-        return np.asarray(compiled(ball_share)(gap, square, beta))
+        return np.asarray(compiled_quickly(ball_share)(gap, square, beta))
 
 
 def applies(task: Task) -> bool:

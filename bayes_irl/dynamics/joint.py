@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import xarray as xr
@@ -13,7 +14,7 @@ from jaxtyping import Float
 from numpyro.distributions import DiscreteUniform, Distribution
 
 from bayes_irl._util.checks import Check
-from bayes_irl._util.compiled import compiled, our_modes
+from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl.dynamics.dirichlet.policy import DirichletPolicy
 from bayes_irl.dynamics.transitions import TransitionPosterior
 from bayes_irl.planning.kernel import Kernel, Layout
@@ -23,16 +24,11 @@ from bayes_irl.uncertainty.rows import DirichletRows, Recorded
 _MOST_SITES = 8
 
 
-@compiled
-def _split(key: Any) -> tuple[Array, ...]:
-    return tuple(jax.random.split(key, _MOST_SITES))
-
-
 class Keyed:
     """NumPyro's primitives as under `handlers.seed`, which is not safe across threads."""
 
     def __init__(self, key: Any) -> None:
-        self.keys = iter(_split(key))
+        self.keys = iter(jax.random.split(key, _MOST_SITES))
         self.values: dict[str, Array] = {}
 
     def sample(self, name: str, distribution: Distribution) -> Array:
@@ -52,12 +48,6 @@ class Draw(NamedTuple):
     start: Float[np.ndarray, " state"]
 
 
-@compiled
-def _pick(values: Float[Array, "draw *shape"], index: Any) -> Float[Array, "*shape"]:
-    return values[index % len(values)]
-
-
-@compiled
 def with_stages(policy: Any) -> Any:
     """A policy over (stage, state, action), where a pooled one has a single stage."""
     return policy.reshape(-1, *policy.shape[-2:])
@@ -82,7 +72,7 @@ class Joint(NamedTuple):
             if part is None:
                 return None
             if isinstance(part, Recorded):
-                return sites.deterministic(name, _pick(part.values, index))
+                return sites.deterministic(name, jnp.asarray(part.values)[index % len(part.values)])
             if isinstance(part, DirichletPolicy):
                 return part.program(sites)
             return sites.sample(name, part)
@@ -136,8 +126,7 @@ class Fitted:
 
     @cached_property
     def mean(self) -> Draw:
-        policy = None if self.policy is None else self.policy.mean
-        staged: Any = None if policy is None else policy.reshape(-1, *policy.shape[-2:])
+        staged: Any = None if self.policy is None else with_stages(self.policy.mean)
         return Draw(self.transitions.mean, self.transitions.rows.mean, staged, self.start.mean)
 
     def before_data(self) -> "Fitted":
@@ -150,7 +139,7 @@ class Fitted:
     def draw(self, seed: int, index: int) -> Draw:
         """The draw of this number that `screen` plans in, in NumPy arrays."""
         with our_modes():
-            drawn = jax.device_get(self.joint.draw(seed_key(seed), index))
+            drawn = jax.device_get(compiled_quickly(Joint.draw)(self.joint, seed_key(seed), index))
         return drawn._replace(
             probabilities=drawn.probabilities[: len(self.transitions.entries.row)]
         )

@@ -74,7 +74,7 @@ def legend(made: Figure, *first: Any, columns: int = 4) -> None:
     drawn = [handle for axes in made.axes for handle in axes.get_legend_handles_labels()[0]]
     handles = {handle.get_label(): handle for handle in (*first, *drawn)}
     style: dict[str, Any] = {"ncols": columns, "frameon": False, "fontsize": "small"}
-    box = made.legend(handles.values(), handles.keys(), loc="outside lower center", **style)
+    box = made.legend(handles=list(handles.values()), loc="outside lower center", **style)
     for text in box.get_texts():
         text.set(**PLAIN)
 

@@ -1,7 +1,7 @@
 """From shortfalls to the guarded distribution of C, verdicts, the PAC errors and their checks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ class Shortfalls:
     caty: Span
     certified_least: Span = _ANYTHING  # a range for the true least shortfall over those dynamics
     certified_most: Span = _ANYTHING  # and one for the true greatest
+
+    def proved(self, least: Span, most: Span) -> "Shortfalls":
+        return replace(self, certified_least=least, certified_most=most)
 
     @property
     def certified(self) -> Span:

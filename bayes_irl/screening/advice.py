@@ -32,7 +32,7 @@ from bayes_irl.screening.draws import Job
 from bayes_irl.screening.exact import Scale
 from bayes_irl.screening.inputs import Inputs, few_draws
 from bayes_irl.screening.replicates import LogSimulator
-from bayes_irl.screening.shortfalls import Findings, find_shortfalls
+from bayes_irl.screening.shortfalls import Findings, find_shortfalls, lay_groundwork
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import Span
 
@@ -94,7 +94,8 @@ class _Futures:
             logs = [self._longer(i, number, count) for i, count in enumerate(self.added(factor))]
             future = inputs.with_logs(logs, draws=few_draws(inputs.settings))
             try:
-                failed += not goal.met(find_shortfalls(future).shortfalls, future.settings)
+                found = find_shortfalls(lay_groundwork(future))
+                failed += not goal.met(found.shortfalls, future.settings)
             except InputError:  # in this model the log would show that a value is unbounded
                 failed += 1
             if failed > _MAY_FAIL or number + 1 - failed == _FUTURES - _MAY_FAIL:
@@ -157,9 +158,9 @@ def _theorem(inputs: Inputs, epsilon: float, size: float) -> SampleSize | None:
     )
 
 
-def advise(inputs: Inputs, found: Findings, goal: Goal, grown: str, gain: np.ndarray) -> Advice:
+def advise(found: Findings, goal: Goal, grown: str, gain: np.ndarray) -> Advice:
     """`gain` is the explanation's, over (state, action, reward)."""
-    evidence, settings = inputs.evidence, inputs.settings
+    evidence, _, _, settings = inputs = found.inputs
     futures = _Futures(inputs, found.fitted, grown)
     if grown == "behavior" and evidence.behavior is None:
         raise InputError('This screen had no behavior log. Use log="expert".')

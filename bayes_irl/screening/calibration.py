@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from jax import Array
-from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.arguments import numbers, whole_number
 from bayes_irl._util.errors import InputError, suggest
 from bayes_irl._util.limits import check_limit, check_memory
-from bayes_irl._util.threads import check_progress, progress_bar
+from bayes_irl._util.threads import check_progress, one_blas_thread, progress_bar
 from bayes_irl.data.log import Log
 from bayes_irl.dynamics.joint import Fitted, Joint
 from bayes_irl.dynamics.known import MDP
@@ -37,7 +36,7 @@ from bayes_irl.rewards.problem import in_units
 from bayes_irl.screening.exact import noncompatibility
 from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
 from bayes_irl.screening.replicates import LogSimulator
-from bayes_irl.screening.shortfalls import certified, find_shortfalls
+from bayes_irl.screening.shortfalls import certificate_of, find_shortfalls, lay_groundwork
 from bayes_irl.uncertainty.draws import SeedKey, Stream, generator, map_draws, seed_key
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward, interval_ends
 from bayes_irl.uncertainty.options import check_executor
@@ -107,8 +106,8 @@ def _odds(draws: PerDraw, truth: PerReward, delta: float) -> dict[str, PerReward
 
 def _own_methods(inputs: Inputs) -> tuple[dict[str, tuple], dict[str, PerDraw], np.ndarray]:
     """Each method's `_FIGURES`, its draws if it has any, and the mixing check's findings."""
-    settings, found = inputs.settings, find_shortfalls(inputs)
-    shortfalls = certified(inputs, found, settings.delta)
+    settings, found = inputs.settings, find_shortfalls(lay_groundwork(inputs))
+    shortfalls = found.shortfalls.proved(*certificate_of(found, settings.delta))
     table = make_table(
         inputs.problem.names, shortfalls, settings, unit=found.scale.unit, trivial=found.trivial
     )
@@ -203,7 +202,7 @@ def _run(
     logs = len(sizes) * repeats
     needed = 200.0 * logs * len(rewards) * (len(METHODS) + len(methods))
     check_memory(needed, f"A table of {logs:,} logs", "Lower repeats=, or give fewer rewards.")
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         measured = (executor.map if executor else map)(
             partial(_measure, case, methods, rewards), product(sizes, range(repeats))
         )

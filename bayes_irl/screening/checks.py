@@ -35,7 +35,7 @@ from bayes_irl.screening.frequentist import plug_in
 from bayes_irl.screening.heterogeneity import Mixing
 from bayes_irl.screening.inputs import Inputs, check_inputs
 from bayes_irl.screening.replicates import Replicates
-from bayes_irl.screening.shortfalls import Findings, find_shortfalls
+from bayes_irl.screening.shortfalls import Findings, find_shortfalls, lay_groundwork
 from bayes_irl.uncertainty.intervals import PerReward, Span
 
 _DEVIATIONS = 2.5  # the half-width of the model's range
@@ -50,15 +50,15 @@ _UNCOVERED = {
 Positions = Int[np.ndarray, " chosen"]
 
 
-def check_screen(inputs: Inputs, found: Findings, replicates: Replicates) -> list[Check]:
+def check_screen(found: Findings, replicates: Replicates) -> list[Check]:
     """All the checks but those of the bins. A check that cannot bear on C is not made."""
-    evidence, problem, _, settings = inputs
+    evidence, problem, _, settings = found.inputs
     return [
         *_check_fit(replicates, problem),
         *check_model_fit(found.fitted, problem),
         *_check_mixing(found.mixing, evidence.expert, settings.horizon),
-        *_check_coverage(inputs, found),
-        *_check_prior(inputs, found),
+        *_check_coverage(found),
+        *_check_prior(found),
     ]
 
 
@@ -121,9 +121,9 @@ def check_model_fit(fitted: Fitted, problem: RewardProblem) -> list[Check]:
     return [check for check in fitted.checks if problem.needs_dynamics or check.check == "sampler"]
 
 
-def _check_coverage(inputs: Inputs, found: Findings) -> Iterator[Check]:
+def _check_coverage(found: Findings) -> Iterator[Check]:
     """How far apart the uncovered pairs put CATY's best and worst."""
-    evidence, _, _, settings = inputs
+    evidence, _, _, settings = found.inputs
     uncovered, cases = found.fitted.transitions.uncovered, found.shortfalls.caty
     if uncovered is None:
         return
@@ -145,9 +145,9 @@ def _check_coverage(inputs: Inputs, found: Findings) -> Iterator[Check]:
         yield make_check(reward, "coverage", passed, gap[reward], 0, allowed[reward], fault=fault)
 
 
-def _check_prior(inputs: Inputs, found: Findings) -> Iterator[Check]:
+def _check_prior(found: Findings) -> Iterator[Check]:
     """How far C on the mean model moves when the prior is made stronger or weaker."""
-    fitted, problem, settings = found.fitted, inputs.problem, inputs.settings
+    fitted, problem, settings = found.fitted, found.inputs.problem, found.inputs.settings
 
     def reweighted(factor: float) -> Fitted:
         policy = fitted.policy
@@ -177,7 +177,6 @@ def _check_prior(inputs: Inputs, found: Findings) -> Iterator[Check]:
 
 
 def check_bins(
-    inputs: Inputs,
     found: Findings,
     rewards: Mapping[str, Any],
     legal: Any,
@@ -189,6 +188,7 @@ def check_bins(
     is cheap, forecasts each interval, and only the verdicts that it puts in doubt are screened
     again. An array, say, fits the given bins alone, and gets no check.
     """
+    inputs = found.inputs
     logs, settings, items = inputs.evidence.logs, inputs.settings, list(rewards.items())
     binned = logs[0].binned and logs[0].binned.keys() == logs[-1].binned.keys()
     if not (binned and model_of(inputs.model).default_rows and isinstance(legal, str | None)):
@@ -209,7 +209,8 @@ def check_bins(
         with contextlib.suppress(InputError):  # a formula may be undefined at the new edges
             interval = _forecast(found, pose(chosen), chosen)
             if (doubted := verdicts(interval, settings.threshold) != verdict[chosen]).any():
-                again = find_shortfalls(pose(chosen[doubted]), executor=executor).shortfalls
+                ground = lay_groundwork(pose(chosen[doubted]))
+                again = find_shortfalls(ground, executor=executor).shortfalls
                 lower, upper = settled_interval(again.guard, settings)
                 interval.least[doubted], interval.most[doubted] = lower, upper
             rows = zip(chosen.tolist(), verdict[chosen], *interval, strict=True)

@@ -16,10 +16,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from scipy.optimize import lsq_linear
-from threadpoolctl import threadpool_limits
 
 from bayes_irl._util.errors import InputError
-from bayes_irl._util.threads import check_progress, progress_bar
+from bayes_irl._util.threads import check_progress, one_blas_thread, progress_bar
 from bayes_irl._util.wording import figure
 from bayes_irl.data.counts import Space
 from bayes_irl.data.formula import Formula, substitute
@@ -44,7 +43,7 @@ from bayes_irl.screening.cutting_planes import (
     search,
 )
 from bayes_irl.screening.inputs import Inputs, check_inputs, few_draws
-from bayes_irl.screening.shortfalls import Findings, find_shortfalls
+from bayes_irl.screening.shortfalls import Findings, find_shortfalls, lay_groundwork
 from bayes_irl.uncertainty.options import check_executor
 
 _MOST_PARAMETERS = 8
@@ -198,12 +197,12 @@ def compatible_set(
     notes += [x.message for x in check_model_fit(fitted, family.problem) if not x.passed]
 
     def probe(points: Points) -> Probes:
-        found = find_shortfalls(checked(points), fitted=fitted, executor=executor)
+        found = find_shortfalls(lay_groundwork(checked(points), fitted), executor=executor)
         return _probes(points, family, found)
 
     most = _ROUNDS_PER_PARAMETER * (axes + 1)
     rounds = itertools.islice(search(probe, axes, settings.threshold), most)
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         *_, last = progress_bar(progress, "round", rounds)
     return _as_set(last, ranges, settings, notes)
 

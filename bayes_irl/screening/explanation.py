@@ -158,11 +158,9 @@ def about(evidence: Evidence, model: Any, rewards: Mapping[str, Any]) -> dict[st
     return logs | {"legal": legal, "model": repr(model), "rewards": formulas}
 
 
-def remarks(
-    inputs: Inputs, found: Findings, visits: Float[np.ndarray, "state action"]
-) -> list[Remark]:
+def remarks(found: Findings, visits: Float[np.ndarray, "state action"]) -> list[Remark]:
     """`visits` is the expert's occupancy on the mean model."""
-    caty, evidence = found.caty, inputs.evidence
+    inputs, caty, evidence = found.inputs, found.caty, found.inputs.evidence
     return [
         *_on_logs(evidence.logs, found.job.guard, bool(caty.empirical.episodes.ended.all())),
         *_on_rewards(inputs, caty, found.scale, found.trivial),

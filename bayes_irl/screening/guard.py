@@ -28,7 +28,6 @@ from bayes_irl.planning.noise import NoNoise
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.problem import RewardProblem
 from bayes_irl.screening.solver import Series, SeriesValues, joined
-from bayes_irl.screening.witness import Witness
 from bayes_irl.uncertainty.intervals import PerDraw, PerReward, Span, unseen_share, unseen_weight
 from bayes_irl.uncertainty.rows import Recorded
 
@@ -165,7 +164,7 @@ def run_races(guard: Guard, values: SeriesValues, start: AnyArray, shares: Unsee
     return Races(races(witnesses, experts[::2], WORST), races(highest, experts[1::2], BEST))
 
 
-def likely_luck(witness: Witness, races: Races, optimal: PerDraw) -> PerReward:
+def likely_luck(optimism: PerReward, races: Races, optimal: PerDraw) -> PerReward:
     """How much of the optimum on the mean model is luck: half of the witness's optimism.
 
     The mean model errs high and cross-validation errs low. A fold also loses a sure way that was
@@ -174,15 +173,15 @@ def likely_luck(witness: Witness, races: Races, optimal: PerDraw) -> PerReward:
     normal noise, that regret is √2 - 1 times the luck.
     """
     regret = np.maximum(np.median(optimal - races.floor[0][:, 0], axis=0), 0)
-    return np.minimum(witness.optimism / 2, regret / (np.sqrt(2) - 1))
+    return np.minimum(optimism / 2, regret / (np.sqrt(2) - 1))
 
 
-def guard_ends(problem: RewardProblem, races: Races, witness: Witness, shifts: Span) -> Span:
+def guard_ends(problem: RewardProblem, races: Races, optimism: PerReward, shifts: Span) -> Span:
     """The floor, which may be negative, and the ceiling, from races over (draw, 2, reward).
 
     `shifts` are added to the expert's return, for each end.
     """
-    luck = _CAUTION * witness.optimism
+    luck = _CAUTION * optimism
     floors = [problem.lead(r[:, 0] - luck, r[:, 1] + shifts.least) for r in races.floor]
     ceilings = [problem.shortfall(r[:, 0], r[:, 1] + shifts.most) for r in races.ceiling]
     return Span(np.min(floors, axis=0), np.max(ceilings, axis=0))

@@ -66,7 +66,7 @@ class Mixing(NamedTuple):
         concentration = np.zeros(max(1 << units.bit_length(), 128))  # padded, to share programs
         concentration[:units] = 1 - 1 / units  # a sum with these weights has the variance Σ x²
         shared = seed_key(seed), concentration
-        weights = map_draws(_weights, shared, range(draws))[:, :units]
+        weights = map_draws(_weights, shared, range(draws), effort="least")[:, :units]
         plain = self.bias + np.sqrt(extra) * (weights[:, 1:] @ self.influence)
         unseen = extra * weights[:, :1]
         best, worst = self.influence.max(axis=0), self.influence.min(axis=0)

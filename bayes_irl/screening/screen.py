@@ -29,8 +29,8 @@ from bayes_irl.screening.calibration import calibrate_fitted
 from bayes_irl.screening.checks import check_bins, check_screen
 from bayes_irl.screening.explanation import about, explanation_group, remarks
 from bayes_irl.screening.inputs import Inputs, check_inputs
-from bayes_irl.screening.replicates import replicate
-from bayes_irl.screening.shortfalls import Findings, certified, find_shortfalls
+from bayes_irl.screening.replicates import Replicates, replicate
+from bayes_irl.screening.shortfalls import Findings, certificate_of, find_shortfalls, lay_groundwork
 from bayes_irl.uncertainty.options import check_executor
 
 
@@ -96,38 +96,44 @@ def screen(
     progress = check_progress(progress)
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
     with one_blas_thread():
-        found = find_shortfalls(inputs, executor=executor, progress=progress)
-        checks = check_bins(inputs, found, rewards, legal, executor)
-        return _result_of(inputs, found, rewards, checks)
+        ground = lay_groundwork(inputs, progress=progress)
+        found, certificate, replicates = side_by_side(
+            lambda: find_shortfalls(ground, executor=executor, progress=progress),
+            lambda: certificate_of(ground, settings.delta),
+            lambda: replicate(inputs, ground.fitted, ground.caty.empirical.episodes.length),
+        )
+        checks = check_screen(found, replicates) + check_bins(found, rewards, legal, executor)
+        return _result_of(found, found.shortfalls.proved(*certificate), replicates, checks, rewards)
 
 
 @dataclass(frozen=True, eq=False)
 class Screened:
     """A fresh result's `Source`."""
 
-    inputs: Inputs
     found: Findings
     rewards: Mapping[str, Any]
 
     def calibrate(self, **options: Any) -> Calibration:
-        return calibrate_fitted(self.inputs, self.found.fitted, self.rewards, **options)
+        return calibrate_fitted(self.found.inputs, self.found.fitted, self.rewards, **options)
 
     def certified(self, delta: float) -> Shortfalls:
-        return certified(self.inputs, self.found, delta)
+        return self.found.shortfalls.proved(*certificate_of(self.found, delta))
 
     @cached_property
     def likelihood(self) -> PersonLikelihood:
-        evidence, settings = self.inputs.evidence, self.inputs.settings
+        evidence, settings = self.found.inputs.evidence, self.found.inputs.settings
         options = settings.horizon, settings.draws, settings.seed
         return PersonLikelihood(evidence, self.found.fitted, *options, thin=True)
 
     def workflow(self) -> list[tuple[str, xr.Dataset]]:
-        (evidence, problem, _, settings), fitted = self.inputs, self.found.fitted
+        (evidence, problem, _, settings), fitted = self.found.inputs, self.found.fitted
         options = settings.horizon, settings.draws, settings.seed
         groups = self.likelihood.groups()
         if "observed_data" not in dict(fitted.groups):  # a program has its own
             prior = fitted.before_data()
-            replicates = replicate(self.inputs, prior, self.found.caty.empirical.episodes.length)
+            replicates = replicate(
+                self.found.inputs, prior, self.found.caty.empirical.episodes.length
+            )
             groups.append(("prior_predictive", replicates.groups(problem.names)[1][1]))
             groups += predictive_groups(evidence, fitted, prior, *options, arrivals=False)
         return groups
@@ -135,19 +141,18 @@ class Screened:
     def more_episodes(
         self, epsilon: float | None, reward: int | None, log: str, gain: np.ndarray
     ) -> Advice:
-        return advise(self.inputs, self.found, Goal(epsilon, reward), log, gain)
+        return advise(self.found, Goal(epsilon, reward), log, gain)
 
 
 def _result_of(
-    inputs: Inputs, found: Findings, rewards: Mapping[str, Any], bin_checks: Sequence[Check]
+    found: Findings,
+    proved: Shortfalls,
+    replicates: Replicates,
+    checks: Sequence[Check],
+    rewards: Mapping[str, Any],
 ) -> Result:
-    evidence, problem, model, settings = inputs
-    fitted, drawn = found.fitted, found.drawn
-    proved, replicates, why = side_by_side(
-        lambda: certified(inputs, found, settings.delta),
-        lambda: replicate(inputs, fitted, found.caty.empirical.episodes.length),
-        lambda: explanation_group(problem, found),
-    )
+    evidence, problem, model, settings = inputs = found.inputs
+    fitted, drawn, why = found.fitted, found.drawn, explanation_group(problem, found)
     groups = [
         *replicates.groups(problem.names),
         *fitted.groups,
@@ -164,11 +169,11 @@ def _result_of(
         optimal_return=problem.reported(drawn.returns.optimal),
         expert_return=problem.reported(drawn.returns.expert),
         about=about(evidence, model, rewards),
-        remarks=remarks(inputs, found, why["visits"].to_numpy()),
-        checks=[*check_screen(inputs, found, replicates), *bin_checks],
+        remarks=remarks(found, why["visits"].to_numpy()),
+        checks=checks,
         groups=groups,
         labels=(evidence.space.states, evidence.space.actions),
-        source=Screened(inputs, found, dict(rewards)),
+        source=Screened(found, dict(rewards)),
     )
 
 

@@ -1,8 +1,8 @@
 """One screen's numbers: both sides are computed here, and nothing is yet put into words."""
 
 from concurrent.futures import Executor
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from bayes_irl.dynamics.joint import Draw, Fitted
 from bayes_irl.dynamics.model import fit_model, model_of
 from bayes_irl.planning.host import plan, policy_return
 from bayes_irl.planning.task import Task
-from bayes_irl.results.verdicts import Shortfalls, vacuous
+from bayes_irl.results.verdicts import Shortfalls
 from bayes_irl.rewards.problem import RewardProblem, in_units
 from bayes_irl.screening.draws import Drawn, Job, run_draws
 from bayes_irl.screening.exact import Scale, find_scale
@@ -29,21 +29,30 @@ from bayes_irl.screening.frequentist import (
 from bayes_irl.screening.guard import entropy_bias, guard_ends, likely_luck, make_guard
 from bayes_irl.screening.heterogeneity import Mixing, find_mixing
 from bayes_irl.screening.inputs import Inputs
-from bayes_irl.screening.witness import Witness, find_witness
+from bayes_irl.screening.witness import Witness, find_optimism, find_witness
 from bayes_irl.uncertainty.intervals import PerReward, Span, guard_rounds, guard_stride
 from bayes_irl.uncertainty.rows import Recorded
 
 
-class Findings(NamedTuple):
-    """What each step of `find_shortfalls` gave. Its `shortfalls` have no certificate yet."""
+@dataclass(frozen=True, eq=False)
+class Groundwork:
+    """What is known before the draws. Steps that need no more than this can run beside them."""
 
+    inputs: Inputs
     caty: PlugIn
     fitted: Fitted
     scale: Scale
     witness: Witness
     mixing: Mixing
     job: Job
+
+
+@dataclass(frozen=True, eq=False)
+class Findings(Groundwork):
+    """With what the draws gave. The `shortfalls` have no certificate yet."""
+
     drawn: Drawn
+    optimism: PerReward
     trivial: Bool[np.ndarray, " reward"]
     shortfalls: Shortfalls
 
@@ -100,7 +109,6 @@ def _estimate(
 
 def _with_unshown(problem: RewardProblem, worst: PerReward, found: Shortfalls) -> Shortfalls:
     """A reward that is earned only where the logs have not been has no estimate but the worst."""
-    assert found.estimate is not None
     alone = np.isin(np.arange(len(worst)), [r for r, own in problem.unshown.items() if own.alone])
     return replace(
         found,
@@ -111,46 +119,44 @@ def _with_unshown(problem: RewardProblem, worst: PerReward, found: Shortfalls) -
     )
 
 
-def find_shortfalls(
-    inputs: Inputs,
-    *,
-    fitted: Fitted | None = None,
-    executor: Executor | None = None,
-    progress: bool | None = False,
-) -> Findings:
-    """Estimate by CATY, fit the posterior, and plan in its draws, some of them guarded.
-
-    A caller that screens the same logs many times may pass the posterior as `fitted`.
-    """
+def lay_groundwork(
+    inputs: Inputs, fitted: Fitted | None = None, progress: bool | None = False
+) -> Groundwork:
+    """A caller that screens the same logs many times may pass the posterior as `fitted`."""
     evidence, problem, model, settings = inputs
-    horizon, draws, seed, task = settings.horizon, settings.draws, settings.seed, problem.task
-    rounds = guard_rounds(draws, settings.tail)
+    horizon, draws, seed = settings.horizon, settings.draws, settings.seed
     caty, optimum = plug_in(inputs), optimum_task(inputs)
     fitted = fitted or fit_model(
         model, evidence, horizon=horizon, draws=draws, seed=seed, progress=progress
     )
     mean, transitions, policy = _as_counted(fitted), fitted.transitions, fitted.policy
-    entries = mean.probabilities.size
     witness, scale, mixing = side_by_side(
-        lambda: find_witness(task, optimum, transitions, mean),
+        lambda: find_witness(problem.task, optimum, transitions, mean),
         lambda: find_scale(problem, optimum, mean.kernel, mean.start, settings.scale),
         lambda: _mixing(inputs, caty, policy),
     )
     job = _job(inputs, optimum, fitted, witness)
-    stride = guard_stride(draws, settings.tail, entries * len(scale.unit))
-    drawn = run_draws(
-        job,
-        fitted,
-        draws=rounds * draws,
-        stride=stride,
-        seed=seed,
-        executor=executor,
-        progress=progress,
+    return Groundwork(inputs, caty, fitted, scale, witness, mixing, job)
+
+
+def find_shortfalls(
+    ground: Groundwork, *, executor: Executor | None = None, progress: bool | None = False
+) -> Findings:
+    """Plan in the posterior's draws, some of them guarded."""
+    evidence, problem, model, settings = inputs = ground.inputs
+    caty, fitted, scale, mixing = ground.caty, ground.fitted, ground.scale, ground.mixing
+    draws, seed, task, mean = settings.draws, settings.seed, problem.task, _as_counted(fitted)
+    rounds = guard_rounds(draws, settings.tail)
+    stride = guard_stride(draws, settings.tail, mean.probabilities.size * len(scale.unit))
+    how: Any = {"stride": stride, "seed": seed, "executor": executor, "progress": progress}
+    drawn, optimism, (shift, *ends) = side_by_side(
+        lambda: run_draws(ground.job, fitted, draws=rounds * draws, **how),
+        lambda: find_optimism(ground.witness, fitted.transitions),
+        lambda: mixing.shifts(rounds * draws, seed),
     )
 
-    shift, *ends = mixing.shifts(rounds * draws, seed)
     floor, ceiling = guard_ends(
-        problem, drawn.races, witness, Span(*(end[::stride] for end in ends))
+        problem, drawn.races, optimism, Span(*(end[::stride] for end in ends))
     )
     # A handful of draws was guarded several times over, and each keeps its widest ends.
     floor = floor.reshape(rounds, -1, len(task.size)).min(axis=0)
@@ -163,22 +169,23 @@ def find_shortfalls(
     if scale.relative and model_of(model).settings.concentration is not None:
         floor *= np.minimum(in_units(scale.unit, caty.scale.unit), 1)  # a prior may shrink the unit
     cases = problem.shortfall_range((returns.lowest, returns.highest), [returns.expert] * 2)
-    luck = likely_luck(witness, drawn.races, returns.lowest[::stride])
-    estimate = _estimate(problem, optimum, mean, drawn.races.floor[0], luck, mixing.bias + lost / 2)
+    luck = likely_luck(optimism, drawn.races, returns.lowest[::stride])
+    optimum, race = ground.job.guard.optimum, drawn.races.floor[0]
+    estimate = _estimate(problem, optimum, mean, race, luck, mixing.bias + lost / 2)
     shortfalls = Shortfalls(
         estimate=scale.of(estimate),
         drawn=scale.of(problem.shortfall(returns.optimal, returns.expert)),
         cases=Span(*map(scale.of, cases)),
         guard=Span(floor, scale.of(ceiling + hidden_by_rounding(inputs, caty))),
         caty=caty.shortfall,
-        certified_least=vacuous(len(scale.unit)),
-        certified_most=vacuous(len(scale.unit)),
     )
     shortfalls = _with_unshown(problem, unshown_shortfall(inputs, scale, mean), shortfalls)
     # Policies tie on the mean model, and not by accident: they tie in every draw too.
     tied = (shortfalls.cases.most == 0).all(axis=0) & (shortfalls.guard.most == 0).all(axis=0)
     drawn, trivial = drawn._replace(returns=returns), (scale.unit == 0) & tied
-    return Findings(caty, fitted, scale, witness, mixing, job, drawn, trivial, shortfalls)
+    return Findings(
+        **vars(ground), drawn=drawn, optimism=optimism, trivial=trivial, shortfalls=shortfalls
+    )
 
 
 def is_steady(inputs: Inputs, mixing: Mixing) -> Bool[np.ndarray, " reward"]:
@@ -187,7 +194,6 @@ def is_steady(inputs: Inputs, mixing: Mixing) -> Bool[np.ndarray, " reward"]:
     return ~mixing.mixed & (clusters is None or clusters.is_unique or clusters.nunique() == 1)
 
 
-def certified(inputs: Inputs, found: Findings, delta: float) -> Shortfalls:
-    """The shortfalls, with the certificate at 1 - `delta` if one applies."""
-    least, most = certified_ranges(found.caty, is_steady(inputs, found.mixing), delta)
-    return replace(found.shortfalls, certified_least=least, certified_most=most)
+def certificate_of(ground: Groundwork, delta: float) -> tuple[Span, Span]:
+    """At 1 - `delta`, for `Shortfalls.proved`."""
+    return certified_ranges(ground.caty, is_steady(ground.inputs, ground.mixing), delta)

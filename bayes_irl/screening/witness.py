@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from bayes_irl.dynamics.dirichlet import folds
+from bayes_irl.dynamics.dirichlet.folds import STEP
 from bayes_irl.dynamics.joint import Draw
 from bayes_irl.dynamics.layout import kernel_of
 from bayes_irl.dynamics.transitions import TransitionPosterior
@@ -31,11 +31,6 @@ from bayes_irl.screening.solver import MEAN_TOLERANCE
 from bayes_irl.uncertainty.draws import Stream, generator, map_draws
 from bayes_irl.uncertainty.intervals import PerReward, fold_deals
 from bayes_irl.uncertainty.rows import round_size
-
-
-class Witness(NamedTuple):
-    policy: Strategy
-    optimism: PerReward
 
 
 class _Trial(NamedTuple):
@@ -54,6 +49,11 @@ class _Trial(NamedTuple):
         return ours - by.policy_return(self.task, kernel, self.expert, self.start, **options)
 
 
+class Witness(NamedTuple):
+    policy: Strategy
+    trial: _Trial
+
+
 def _leads_in_fold(
     shared: tuple[_Trial, Layout, Float[Array, "fold 2 entry"]], fold: Array
 ) -> Float[Array, "2 reward"]:
@@ -69,25 +69,16 @@ def _leads_on_host(trial: _Trial, layout: Layout, models: tuple) -> list[PerRewa
     return [trial.lead(policy, kernel, host) for kernel in kernels]
 
 
-def _fold_leads(
-    trial: _Trial, transitions: TransitionPosterior
+def _leads_in_deal(
+    trial: _Trial, layout: Layout, folds: list[tuple[np.ndarray, np.ndarray]]
 ) -> Float[np.ndarray, "fold 2 reward"]:
-    """The deals do not depend on the screen's seed. A trusted model has none."""
-    rng, entries, layout = (
-        generator(0, Stream.FOLDS),
-        len(transitions.entries.row),
-        transitions.layout,
-    )
-    pairs = (pair for _ in range(fold_deals(entries)) for pair in transitions.folds(rng))
     if not layout.empty.dense or sweeps_first(trial.task):
         # These solvers take seconds to compile, and the host has them already.
-        return np.array([_leads_on_host(trial, layout, pair) for pair in pairs])
-    models = np.array(list(pairs))
-    if not len(models):
-        return models
+        return np.array([_leads_on_host(trial, layout, models) for models in folds])
+    entries = len(folds[0][0])
     padding = (0, 0), (0, 0), (0, round_size(entries) - entries)  # so that logs share a program
-    shared = trial, layout, np.pad(models, padding)
-    return host.converged(map_draws(_leads_in_fold, shared, range(len(models)), effort="least"))
+    shared = trial, layout, np.pad(folds, padding)
+    return host.converged(map_draws(_leads_in_fold, shared, range(len(folds)), effort="least"))
 
 
 def find_witness(
@@ -99,9 +90,16 @@ def find_witness(
     elif uncovered is not None:
         wary = OPTIMAL.sending(1.0 * uncovered, WORST)
     trial = _Trial(optimum, wary, task, mean.policy, mean.start)
-    policy, leads = host.optimal_policy(optimum, mean.kernel, wary), _fold_leads(trial, transitions)
-    if not len(leads):
-        return Witness(policy, np.zeros(len(task.size)))
-    hoped, moved = leads.mean(axis=0)
-    judged = hoped + (moved - hoped) / folds.STEP
-    return Witness(policy, np.maximum(trial.lead(policy, mean.kernel, host) - judged, 0))
+    return Witness(host.optimal_policy(optimum, mean.kernel, wary), trial)
+
+
+def find_optimism(witness: Witness, transitions: TransitionPosterior) -> PerReward:
+    """The deals do not depend on the screen's seed. A trusted model has no folds."""
+    (policy, trial), rng = witness, generator(0, Stream.FOLDS)
+    deals = (list(transitions.folds(rng)) for _ in range(fold_deals(len(transitions.entries.row))))
+    leads = [_leads_in_deal(trial, transitions.layout, folds) for folds in deals if folds]
+    if not leads:
+        return np.zeros(len(trial.task.size))
+    hoped, moved = np.mean(leads, axis=(0, 1))
+    judged = hoped + (moved - hoped) / STEP
+    return np.maximum(trial.lead(policy, transitions.mean, host) - judged, 0)

@@ -22,13 +22,13 @@ def screen(width, rewards):
 
 @pytest.fixture
 def reruns(monkeypatch):
-    names, find = [], check_module.find_shortfalls
+    names, find = [], check_module.lay_groundwork
 
     def counted(inputs, **options):
         names.append(inputs.problem.names.tolist())
         return find(inputs, **options)
 
-    monkeypatch.setattr(check_module, "find_shortfalls", counted)
+    monkeypatch.setattr(check_module, "lay_groundwork", counted)
     return names
 
 

@@ -197,12 +197,11 @@ def test_the_estimate_takes_out_the_luck_of_a_placebo():
 
 
 def test_the_floor_takes_off_all_of_the_witnesss_optimism():
-    source = source_of(screened(simulated(20, policy=UNIFORM)))
-    inputs, found = source.inputs, source.found
-    optimism, none = found.witness.optimism, Span(0, 0)
+    found = source_of(screened(simulated(20, policy=UNIFORM))).found
+    optimism, none = found.optimism, Span(0, 0)
     hopeful, wary = (
-        guard_ends(inputs.problem, found.drawn.races, witness, none).least
-        for witness in (found.witness._replace(optimism=0 * optimism), found.witness)
+        guard_ends(found.inputs.problem, found.drawn.races, own, none).least
+        for own in (0 * optimism, optimism)
     )
     assert optimism.max() > 0
     assert (hopeful - wary >= optimism - 1e-12).all()
