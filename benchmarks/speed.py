@@ -4,7 +4,8 @@
                                [--bus-log FILE] [--draws N] [--states N] [--shapes N]
 
 Each measurement runs in a process of its own, with no compile cache. `release` and `large` also run
-an earlier commit, which `git archive` unpacks, so they need a clone of the repository.
+an earlier commit, which `git archive` unpacks, so they need a clone of the repository, and
+`pip install simpleeval` for that commit.
 """
 
 import argparse
@@ -26,6 +27,7 @@ import bayes_irl as birl
 
 ROOT, RELEASE = Path(__file__).parents[1], "99a7594"
 HORIZON, REWARDS = 20, 16
+TURNS = 3  # that the two commits take in `release`, whose figures are the medians
 BUS_COSTS = [(0.002293, 10.075), (0.002293, 2), (0.0715, 7.636), (-0.002293, 10.075), (0, 0)]
 
 
@@ -166,10 +168,13 @@ def report_release(draws, bus_log):
     with tempfile.TemporaryDirectory() as folder:
         release = unpack_release(folder)
         for name, call in cases.items():
-            then, now = apart(*call, package=release), apart(*call)
-            compare(f"{name}, first", then[0], now[0])
-            compare(f"{name}, warm", then[1], now[1])
-            print(f"{name}, peak: {then[2]:.2f} GB then, {now[2]:.2f} GB now")
+            runs = [[apart(*call, package=own) for own in (release, ROOT)] for _ in range(TURNS)]
+            first, warm, peak = (
+                np.median([[own[part] for own in run] for run in runs], axis=0) for part in range(3)
+            )
+            compare(f"{name}, first", *first)
+            compare(f"{name}, warm", *warm)
+            print(f"{name}, peak: {peak[0]:.2f} GB then, {peak[1]:.2f} GB now")
 
 
 def scaled(sizes):

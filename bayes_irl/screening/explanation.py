@@ -25,12 +25,12 @@ from bayes_irl.planning.host import (
     state_occupancy,
 )
 from bayes_irl.planning.task import Task
-from bayes_irl.rewards.problem import RewardProblem, in_units
+from bayes_irl.rewards.problem import in_units
 from bayes_irl.screening.exact import Scale
 from bayes_irl.screening.frequentist import PlugIn, hidden_by_rounding
 from bayes_irl.screening.guard import Guard
 from bayes_irl.screening.inputs import Inputs
-from bayes_irl.screening.shortfalls import Findings, is_steady
+from bayes_irl.screening.shortfalls import Findings, Groundwork, is_steady
 
 PerPair = Float[np.ndarray, "state action reward"]
 
@@ -88,9 +88,9 @@ _NOISY = (
 _UNCERTIFIED = "No certificate applies {}, so the certified bounds are [0, inf]."
 
 
-def explanation_group(problem: RewardProblem, found: Findings) -> xr.Dataset:
-    optimum, uncovered, mean = found.job.guard.optimum, found.job.uncovered, found.fitted.mean
-    witness, scale = found.witness.policy, found.scale
+def explanation_group(ground: Groundwork) -> xr.Dataset:
+    optimum, uncovered, mean = ground.job.guard.optimum, ground.job.uncovered, ground.fitted.mean
+    problem, witness, scale = ground.inputs.problem, ground.witness.policy, ground.scale
     values = plan(optimum, mean.kernel, every_stage=True)
     gain = None if uncovered is None else _gains(optimum, mean, uncovered)  # needs the most memory
     loss, visits, best = _losses(problem.task, optimum, mean, values)
@@ -98,7 +98,7 @@ def explanation_group(problem: RewardProblem, found: Findings) -> xr.Dataset:
     def scaled(amount: PerPair) -> PerPair:
         if problem.objective == "ratio":
             amount = in_units(amount, mean.start @ values[0])
-        return np.where(found.trivial, 0, np.where(scale.unit == 0, amount, scale.of(amount)))
+        return np.where(scale.unit == 0, amount, scale.of(amount))
 
     actions = witness.actions if witness.policy is None else witness.policy.argmax(axis=2)
     axes = ("state", "action", "reward")

@@ -1,6 +1,6 @@
 """`screen`: from the arguments to the numbers, and from those to a `Result`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_irl._util.checks import Check
 from bayes_irl._util.threads import check_progress, one_blas_thread, side_by_side
 from bayes_irl.data.counts import count_decisions, count_transitions
 from bayes_irl.data.log import Log
@@ -29,8 +28,14 @@ from bayes_irl.screening.calibration import calibrate_fitted
 from bayes_irl.screening.checks import check_bins, check_screen
 from bayes_irl.screening.explanation import about, explanation_group, remarks
 from bayes_irl.screening.inputs import Inputs, check_inputs
-from bayes_irl.screening.replicates import Replicates, replicate
-from bayes_irl.screening.shortfalls import Findings, certificate_of, find_shortfalls, lay_groundwork
+from bayes_irl.screening.replicates import replicate
+from bayes_irl.screening.shortfalls import (
+    Findings,
+    Groundwork,
+    certificate_of,
+    find_shortfalls,
+    lay_groundwork,
+)
 from bayes_irl.uncertainty.options import check_executor
 
 
@@ -97,13 +102,7 @@ def screen(
     inputs = check_inputs(expert, rewards, settings, behavior=behavior, legal=legal, model=model)
     with one_blas_thread():
         ground = lay_groundwork(inputs, progress=progress)
-        found, certificate, replicates = side_by_side(
-            lambda: find_shortfalls(ground, executor=executor, progress=progress),
-            lambda: certificate_of(ground, settings.delta),
-            lambda: replicate(inputs, ground.fitted, ground.caty.empirical.episodes.length),
-        )
-        checks = check_screen(found, replicates) + check_bins(found, rewards, legal, executor)
-        return _result_of(found, found.shortfalls.proved(*certificate), replicates, checks, rewards)
+        return _result_of(ground, rewards, legal, executor, progress)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,32 +144,39 @@ class Screened:
 
 
 def _result_of(
-    found: Findings,
-    proved: Shortfalls,
-    replicates: Replicates,
-    checks: Sequence[Check],
+    ground: Groundwork,
     rewards: Mapping[str, Any],
+    legal: Any,
+    executor: Executor | None,
+    progress: bool | None,
 ) -> Result:
-    evidence, problem, model, settings = inputs = found.inputs
-    fitted, drawn, why = found.fitted, found.drawn, explanation_group(problem, found)
+    (evidence, problem, model, settings), fitted = ground.inputs, ground.fitted
+    found, certificate, replicates, why = side_by_side(
+        lambda: find_shortfalls(ground, executor=executor, progress=progress),
+        lambda: certificate_of(ground, settings.delta),
+        lambda: replicate(ground.inputs, fitted, ground.caty.empirical.episodes.length),
+        lambda: explanation_group(ground),
+    )
+    for amount in ("loss", "gain"):
+        why[amount][..., found.trivial] = 0
     groups = [
         *replicates.groups(problem.names),
         *fitted.groups,
-        ("coverage", _coverage_group(inputs, fitted)),
+        ("coverage", _coverage_group(ground.inputs, fitted)),
         ("explanation", why),
         *_parameter_groups(rewards),
     ]
     return assemble(
         problem.names,
-        proved,
+        found.shortfalls.proved(*certificate),
         settings,
         unit=found.scale.unit,
         trivial=found.trivial,
-        optimal_return=problem.reported(drawn.returns.optimal),
-        expert_return=problem.reported(drawn.returns.expert),
+        optimal_return=problem.reported(found.drawn.returns.optimal),
+        expert_return=problem.reported(found.drawn.returns.expert),
         about=about(evidence, model, rewards),
         remarks=remarks(found, why["visits"].to_numpy()),
-        checks=checks,
+        checks=check_screen(found, replicates) + check_bins(found, rewards, legal, executor),
         groups=groups,
         labels=(evidence.space.states, evidence.space.actions),
         source=Screened(found, dict(rewards)),
