@@ -80,13 +80,15 @@ class Analysis:
         return found._replace(open=found.open | swamped, bounds=bounds, notes=found.notes | notes)
 
     def with_types(self, count: int) -> Estimate:
-        return self.maximum.estimate if count == 1 else fit_types(self.problem, self.maximum, count)
+        if count == 1:
+            return self.maximum.estimate
+        return fit_types(self.problem, self.maximum, count, self.progress)
 
     @cached_property
     def estimate(self) -> Estimate:
         """The maximum of the model as written."""
         if self.spec.normal:
-            return fit_normal(self.problem, self.maximum)
+            return fit_normal(self.problem, self.maximum, self.progress)
         return self.with_types(self.spec.types)
 
     @cached_property
@@ -264,10 +266,8 @@ class Analysis:
         counts = [min(self.spec.draws, max(most, least)) for most in _WIDER_DRAWS]
         if self.by_nuts:
             return Wider([self._by_nuts(True, check_draws(counts[0]))])
-        found = []
-        for mode, count in zip(
-            wider_modes(self.problem, self.maximum, self.mode), counts, strict=False
-        ):
+        modes, found = wider_modes(self.problem, self.maximum, self.mode, self.progress), []
+        for mode, count in zip(modes, counts, strict=False):
             basis = mode.surface.rewhitened(mode.point, whitening(mode.root, mode.free), 0.1)
             how: Any = {"rugged": False, "progress": self.progress}  # an executor may have shut
             found.append(bootstrap(mode, basis, self.resampling, count, **how))

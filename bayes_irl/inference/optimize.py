@@ -166,10 +166,13 @@ class Surface(NamedTuple):
     prior_weight: Float[np.ndarray, " coordinate"]
 
     @property
+    def light(self) -> bool:
+        """Whether a few hundred evaluations take less time than optimising their program would."""
+        return self.model.panel.counts.size * self.model.population.size < _LIGHT
+
+    @property
     def _effort(self) -> Effort:
-        """A few hundred light evaluations take less time than optimising their program would."""
-        work = self.model.panel.counts.size * self.model.population.size
-        return "least" if work < _LIGHT else "usual"
+        return "least" if self.light else "usual"
 
     def maximize(
         self,
@@ -179,6 +182,7 @@ class Surface(NamedTuple):
         tolerance: float = 1e-9,
         radius: float = 1e100,
         left_out: Any = None,
+        progress: bool | None = False,
     ) -> Searched:
         """One search from each start. `z` is then the point itself.
 
@@ -188,18 +192,15 @@ class Surface(NamedTuple):
         left_out = np.full(people, -1) if left_out is None else left_out
         limits = np.int64(steps), np.float64(tolerance), np.float64(radius)
         own = starts, np.array([squared(basis) for basis in bases]), np.arange(len(starts))
+        shared = self._replace(joint=None), limits, left_out
         return _in_slots(
-            _maximize, (self._replace(joint=None), limits, left_out), own, self._effort
+            _maximize, shared, own, effort=self._effort, progress=progress, unit="search"
         )
 
     def evaluate(self, points: Points, dynamics: Any = None) -> Pooled:
         """At each point. `dynamics` numbers each one's draw of them, with -1 for the mean."""
-        return _in_slots(
-            _evaluate,
-            self,
-            (points, np.full(len(points), -1) if dynamics is None else dynamics),
-            self._effort,
-        )
+        numbers = np.full(len(points), -1) if dynamics is None else dynamics
+        return _in_slots(_evaluate, self, (points, numbers), effort=self._effort)
 
     def curvature(self, point: Point, basis: Basis) -> Float[np.ndarray, "direction direction"]:
         """Minus the Hessian, by central differences of the exact gradient.
@@ -233,14 +234,12 @@ def _around(point: Point, basis: Basis) -> Points:
     return point + _STEP * np.vstack([basis.T, -basis.T])
 
 
-def _in_slots(
-    function: Callable, shared: Any, items: tuple[np.ndarray, ...], effort: Effort
-) -> Any:
+def _in_slots(function: Callable, shared: Any, items: tuple[np.ndarray, ...], **how: Any) -> Any:
     parts = []
     for first in range(0, len(items[0]), _SLOTS):
         own = [part[first : first + _SLOTS] for part in items]
         full = [np.resize(part, (_SLOTS, *part.shape[1:])) for part in own]
-        parts.append(map_draws(function, (shared, full), range(len(own[0])), effort=effort))
+        parts.append(map_draws(function, (shared, full), range(len(own[0])), **how))
     return jax.tree.map(lambda *own: np.concatenate(own), *parts)
 
 

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 
 from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl._util.errors import InputError
+from bayes_irl._util.threads import progress_bar
 from bayes_irl.choice.model import ChoiceModel, Guesses
 from bayes_irl.choice.normal import Normal, Sites, interpolation, quadrature
 from bayes_irl.choice.population import Point, Types
@@ -25,7 +26,7 @@ from bayes_irl.rewards.formulas import checked
 PerVarying = Float[np.ndarray, " varying"]
 
 _NODES = 128  # for each person's integral at the maximum
-_STARTS = 8  # for each type
+_STARTS, _LIGHT_STARTS = 8, 24  # for each type; the best maximum may draw one start in ten
 _SHARE_PRIOR = 2.5  # the standard deviation of a type's log-odds, and of a formula's effect on them
 _ADAPTATIONS = 8
 
@@ -71,20 +72,27 @@ def _sorted(found: Searched) -> Searched:
 
 
 def best_of(
-    surface: Surface, starts: Points, root: Root, free: np.ndarray, tolerance: float, finalists: int
+    surface: Surface,
+    starts: Points,
+    root: Root,
+    free: np.ndarray,
+    tolerance: float,
+    finalists: int,
+    progress: bool | None,
 ) -> Estimate:
     """A short search from every start, and a long one from the best few."""
     basis = whitening(root, free)
-    found = _sorted(surface.maximize(starts, [basis] * len(starts), 30, tolerance))
-    surface, found = surface._replace(guesses=found.carry[0]), distinct(found, finalists)
-    found = _sorted(surface.maximize(found.z, [basis] * len(found.z), 200, tolerance))
-    found = distinct(found, finalists, 0.05)
+    for steps, apart in (30, 1e-3), (200, 0.05):
+        found = surface.maximize(starts, [basis] * len(starts), steps, tolerance, progress=progress)
+        found = distinct(_sorted(found), finalists, apart)
+        surface, starts = surface._replace(guesses=found.carry[0]), found.z
     rivals = found.z[1:][found.value[1:] > found.value[0] - RIVAL]
-    surface = surface._replace(guesses=found.carry[0])
     return Estimate(surface, found.z[0], found.value[0], root, free, found.converged[0], rivals)
 
 
-def fit_types(problem: ChoiceProblem, maximum: Maximum, count: int) -> Estimate:
+def fit_types(
+    problem: ChoiceProblem, maximum: Maximum, count: int, progress: bool | None
+) -> Estimate:
     """The starts scatter the types as widely as one person's own estimate would be."""
     plain, varying, size = maximum.estimate, list(problem.spec.varying), len(problem.spec.names)
     model, people = plain.surface.model, len(problem.people.labels)
@@ -107,10 +115,11 @@ def fit_types(problem: ChoiceProblem, maximum: Maximum, count: int) -> Estimate:
 
     moving = plain.free & np.isin(np.arange(size), varying)
     spread = whitening(maximum.expansion.root(0.1 * np.sqrt(people)), moving) * np.sqrt(people)
-    rng, starts = np.random.default_rng(0), np.zeros((_STARTS * count + 1, len(free)))
+    rng, each = np.random.default_rng(0), _LIGHT_STARTS if surface.light else _STARTS
+    starts = np.zeros((each * count + 1, len(free)))
     for start, reach in zip(starts, [0, *np.resize([1, 2, 0.5, 1], len(starts) - 1)], strict=True):
         start[own] = plain.point + reach * rng.normal(size=(count, spread.shape[1])) @ spread.T
-    return best_of(surface, starts, root, free, 1e-7, 3)
+    return best_of(surface, starts, root, free, 1e-7, 3, progress)
 
 
 @compiled_quickly
@@ -187,7 +196,7 @@ def _normal_model(
     )
 
 
-def fit_normal(problem: ChoiceProblem, maximum: Maximum) -> Estimate:
+def fit_normal(problem: ChoiceProblem, maximum: Maximum, progress: bool | None) -> Estimate:
     """Placing the nodes and maximising take turns, until the maximum stays where it is."""
     plain, varying, size = maximum.estimate, list(problem.spec.varying), len(problem.spec.names)
     people = len(problem.people.labels)
@@ -196,7 +205,7 @@ def fit_normal(problem: ChoiceProblem, maximum: Maximum) -> Estimate:
     spreads = _spreads(problem, maximum)
     point, free = np.append(plain.point, spreads.first), np.append(plain.free, plain.free[varying])
     surface, value = surface_of(problem, _normal_model(problem, maximum, spreads, point)), -np.inf
-    for turn in range(_ADAPTATIONS):
+    for turn in progress_bar(progress, "round", iter(range(_ADAPTATIONS))):
         model = _normal_model(problem, maximum, spreads, point)
         surface = adapted(surface._replace(model=model), point)
         spread = np.hypot(point[size:], spreads.alone)

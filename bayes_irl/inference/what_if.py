@@ -76,6 +76,8 @@ def what_if(
     _check_outcomes(outcomes, welfare)
     unit = None if welfare is None else in_parameters(welfare, "welfare", spec.names)
     change = read_change(analysis.problem.environment, changes)
+    for name, form in outcomes.items():  # so that a slip of the pen need not wait for the draws
+        analysis.problem.environment.payoff(form, spec.names, f"outcome {name!r}")
     request = _Request(outcomes, window, unit, change, doubts, spec.delta)
     if assume == "model" or not spec.draws:
         sample = stored or _sample(analysis, [analysis.draws] if spec.draws else [])

@@ -72,7 +72,9 @@ def _noiseless(wide: Estimate, probability: np.ndarray) -> bool:
     return bool(slips > max(departures - slips, _LEAST_SLIPS))
 
 
-def wider_modes(problem: ChoiceProblem, maximum: Maximum, mode: Estimate) -> list[Estimate]:
+def wider_modes(
+    problem: ChoiceProblem, maximum: Maximum, mode: Estimate, progress: bool | None
+) -> list[Estimate]:
     """The wider model's mode, and that without hidden types if it fits nearly as well.
 
     They are found from the written model's `mode`. There are none for an expert with no noise.
@@ -89,12 +91,12 @@ def wider_modes(problem: ChoiceProblem, maximum: Maximum, mode: Estimate) -> lis
     root = block_diag(mode.root, np.diag(3 / sd))
     start[:, -2] = _SLIP
     alike = np.append(mode.free, np.arange(extra) >= extra - 2)
-    narrow = best_of(surface, start, root, alike, 1e-3, 1)
+    narrow = best_of(surface, start, root, alike, 1e-3, 1, progress)
 
     starts = np.repeat(start, 4 if extra > 2 else 2, axis=0)
     starts[:, size:] = np.random.default_rng(0).normal(size=(len(starts), extra)) * sd / 2
     starts[:, -2], starts[:, -1] = np.resize([_SLIP, _SLIP / 2], len(starts)), 0
-    wide = best_of(surface, starts, root, np.append(mode.free, np.ones(extra, bool)), 3e-3, 1)
+    wide = best_of(surface, starts, root, np.ones_like(alike), 3e-3, 1, progress)
 
     pooled = wide.surface.evaluate(np.array([wide.point, narrow.point]))
     if _noiseless(wide, pooled.probability[0]):

@@ -65,6 +65,11 @@ def test_two_types_have_the_maximum_of_a_plain_mixture(types):
     assert types.checks.set_index("check").loc["types", "passed"]
 
 
+def test_the_search_for_types_shows_its_progress(capsys):
+    inferred(TWO, types=2, vary=["cost"], progress=True)
+    assert "49/49" in capsys.readouterr().err
+
+
 def test_types_keep_their_labels_in_every_draw(types):
     costs = types.idata.posterior["cost_type"]
     assert (costs.sel(type=0) > costs.sel(type=1)).all()

@@ -50,6 +50,14 @@ def test_the_expert_plans_again(best, change, owner):
     assert table["change"].tolist() == pytest.approx(np.subtract(after, before), rel=1e-3)
 
 
+def test_a_misspelt_outcome_is_refused_before_any_draw(capsys):
+    found = inferred(draws=100, progress=True)
+    assert "draw" in capsys.readouterr().err
+    with pytest.raises(birl.InputError, match="'acton'"):
+        found.what_if({"new": "acton == 1"}, parameters={"cost": 1}, over="long-run")
+    assert not capsys.readouterr().err
+
+
 def test_the_intervals_are_order_statistics_of_the_draws():
     found = inferred(draws=100)
     drawn = (found.idata.posterior[name].to_numpy().ravel() for name in ("wear", "cost"))
