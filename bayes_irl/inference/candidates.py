@@ -10,11 +10,14 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, Protocol
 
+import jax
 import numpy as np
+import pandas as pd
 from jax import Array
 from jaxtyping import Float
 from scipy import sparse
 
+from bayes_irl._util.compiled import our_modes
 from bayes_irl._util.limits import check_memory
 from bayes_irl.choice.priors import normal
 from bayes_irl.data.log import Log
@@ -34,7 +37,7 @@ from bayes_irl.planning.noise import Logit
 from bayes_irl.planning.task import Task
 from bayes_irl.rewards.batch import check_names
 from bayes_irl.rewards.families import Linear
-from bayes_irl.rewards.problem import refuse_rewards
+from bayes_irl.rewards.problem import RewardProblem, refuse_rewards
 from bayes_irl.rewards.task import settle
 from bayes_irl.rewards.unshown import find_unshown
 from bayes_irl.screening.inputs import pose_on_logs
@@ -73,6 +76,30 @@ def _in_draw(job: tuple, index: Array) -> Array:
     return counts @ logs[cell % len(logs)]  # one stage may stand for all
 
 
+def _unshown(rewards: Mapping[str, Any], problem: RewardProblem, log: Log) -> dict[int, str]:
+    """Learned dynamics hardly ever lead to a state that the logs never show, so a prize or a
+    penalty there would seem to have no effect."""
+    task = problem.task
+    opposite = replace(problem, task=replace(task, pair=-task.pair, arrival=-task.arrival))
+    found = find_unshown(rewards, opposite, log) | find_unshown(rewards, problem, log)
+    return {
+        reward: f"Not ranked: it depends on {own.where}, which the logs never show. Say how that "
+        "is reached, with model= or behavior=."
+        for reward, own in found.items()
+    }
+
+
+def _unshown_in_table(problem: ChoiceProblem) -> str | None:
+    """The same for the terms of one formula that read no covariate."""
+    spec, evidence = problem.spec, problem.environment.evidence
+    if not problem.uses_dynamics or model_of(spec.model).knows_states:
+        return None
+    with our_modes():
+        task = jax.device_get(problem.agent.task.at({}))
+    posed = RewardProblem(pd.Index(["reward"]), evidence.space, task, "return")
+    return _unshown({"reward": spec.reward}, posed, evidence.pooled).get(0)
+
+
 class _Tables:
     def __init__(
         self,
@@ -107,18 +134,7 @@ class _Tables:
         self.notes = self.fitted.notes if self.moves else []
         self.unshown = {}
         if not model_of(model).knows_states:
-            self.unshown = self._unshown(rewards, evidence.pooled)
-
-    def _unshown(self, rewards: Mapping[str, Any], log: Log) -> dict[int, str]:
-        """Learned dynamics hardly ever lead to a state that the logs never show, so a prize or a
-        penalty there would seem to have no effect."""
-        problem, task = self.problem, self.problem.task
-        opposite = replace(problem, task=replace(task, pair=-task.pair, arrival=-task.arrival))
-        return {
-            reward: f"Not ranked: it depends on {found.where}, which the logs never show. Say how "
-            "that is reached, with model= or behavior=."
-            for reward, found in {**find_unshown(rewards, opposite, log), **problem.unshown}.items()
-        }
+            self.unshown = _unshown(rewards, self.problem, evidence.pooled)
 
     def _tempered(self, temperature: PerReward) -> Task:
         task = self.problem.task
@@ -155,13 +171,15 @@ class _Formulas:
     ) -> None:
         spec = specify(expert, formulas[0], [_TEMPERATURE], temperature=_TEMPERATURE, **options)
         environment, sizes = environment_of(spec, progress), []
-        self.draws, self.surfaces = spec.draws, []
-        for formula in formulas:
+        self.draws, self.surfaces, self.unshown = spec.draws, [], dict[int, str]()
+        for at, formula in enumerate(formulas):
             problem = ChoiceProblem(replace(environment, spec=replace(spec, reward=formula)))
             model = problem.plain_model(normal(0, 1, 0.0), problem.units)
             self.surfaces.append(surface_of(problem, model))
             sizes.append(abs(sampled_reward(problem)[0](np.ones(1))).max() or 1.0)
-        self.people, self.size, self.unshown = problem.units, np.array(sizes), dict[int, str]()
+            if note := _unshown_in_table(problem):
+                self.unshown[at] = note
+        self.people, self.size = problem.units, np.array(sizes)
         choices = problem.situations.legal.sum(axis=0)[problem.moment, 0]
         self.at_random = -float(problem.weight @ np.log(choices))
         moves = any(surface.kernel is not None for surface in self.surfaces)

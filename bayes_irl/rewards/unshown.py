@@ -96,6 +96,8 @@ class _Conditions:
         if not places:
             return
         for term in reversed(split(formula, formula.names)):  # a long sum is too deep to copy
+            if not term.names <= self.probes.keys():  # it reads a covariate
+                continue
             for node in (node for node in ast.walk(term.tree) if node in places):
                 holding = copy.deepcopy(term.tree, memo={id(node): ast.Constant(True)})
                 gain = term.part(holding).unchecked(self.probes) - term.unchecked(self.probes)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import small
@@ -113,6 +115,9 @@ def test_a_reward_at_a_state_that_the_log_never_shows_is_not_ranked():
     assert "state 2" in table.loc["unseen", "note"]
     assert "random play is likelier" in table.loc["seen", "note"]
     assert ranked(log, rewards)["gap"].notna().all()  # a known model says how to get there
+    priced = replace(log, covariates={"price": np.ones((len(log), 1))})
+    rewards = {"seen": "price*action", "unseen": "price*action + (state == 2)"}
+    assert ranked(priced, rewards, model=None, draws=20)["gap"].isna().tolist() == [False, True]
 
 
 def test_the_true_reward_is_seldom_ruled_out_and_distant_ones_are():
