@@ -83,7 +83,8 @@ class Formula:
             labels = _operand(pd.unique(np.ravel(columns[name])))
             known = labels[~pd.isna(labels)].tolist()
             are_dates = numerals.are_times([label]) and numerals.are_times(known)
-            if _is_text(labels) and label not in known and not are_dates:
+            declared = label in self.orders.get(name, ())
+            if _is_text(labels) and label not in known and not (are_dates or declared):
                 self.refuse(f"{name} is never {label!r}. {suggest(label, known)}")
 
     def labels(self) -> list[tuple[str, str]]:

@@ -14,10 +14,12 @@ from bayes_irl._util.errors import InputError, suggest
 from bayes_irl.choice.model import Mixture
 from bayes_irl.choice.situations import Moments
 from bayes_irl.data.formula import Formula
+from bayes_irl.data.labels import plain
 from bayes_irl.data.log import UNKNOWN, Log
 from bayes_irl.dynamics.evidence import label
 from bayes_irl.dynamics.model import check_model
-from bayes_irl.inference.problem import Environment, environment_of, reads_covariates
+from bayes_irl.inference.paths import Window, stateless
+from bayes_irl.inference.problem import ChoiceProblem, Environment, environment_of, reads_covariates
 from bayes_irl.inference.specification import Specification, check_name
 from bayes_irl.rewards.formulas import checked
 from bayes_irl.rewards.masks import legal_mask
@@ -69,14 +71,15 @@ class Change(NamedTuple):
                 raise InputError(f"columns= changes {name!r}, which nothing uses. Leave it out.")
 
 
-def read_change(old: Environment, changes: dict[str, Any]) -> Change:
+def read_change(problem: ChoiceProblem, changes: dict[str, Any], window: Window) -> Change:
     """It keeps the draws of the dynamics, unless the model changes or more actions become legal."""
+    old = problem.environment
     swept, settings = _sweeps(changes.get("parameters", {}), old.spec)
     new, legal = _with_dynamics(old, changes), changes.get("legal")
     if legal is not None:
         new = _with_legal(new, legal)
     if "columns" in changes:
-        log = _with_columns(new, changes["columns"])
+        log = _with_columns(new, changes["columns"], _may_follow_the_stage(problem, window))
         new = replace(new, evidence=replace(new.evidence, expert=log))
     spec = _with_parameters(new.spec, settings[0])
     new = replace(new, spec=replace(spec, reward=changes.get("reward", spec.reward)))
@@ -115,7 +118,8 @@ def _sweeps(parameters: Any, spec: Specification) -> tuple[pd.Index | None, list
     grid = list(itertools.product(*lists.values()))
     given = [{**parameters, **dict(zip(lists, values, strict=True))} for values in grid]
     settings = [{name: new_value(name, x) for name, x in own.items()} for own in given]
-    return (pd.MultiIndex.from_tuples(grid, names=list(lists)) if lists else None), settings
+    labels = [tuple(plain(np.asarray(x)[()]) for x in values) for values in grid]
+    return (pd.MultiIndex.from_tuples(labels, names=list(lists)) if lists else None), settings
 
 
 def _with_parameters(spec: Specification, setting: Setting) -> Specification:
@@ -173,7 +177,21 @@ def _with_legal(environment: Environment, legal: Any) -> Environment:
     return replace(environment, evidence=replace(evidence, legal=mask | stuck[:, None]), legal=())
 
 
-def _with_columns(environment: Environment, columns: Any) -> Log:
+def _may_follow_the_stage(problem: ChoiceProblem, window: Window) -> Collection[str]:
+    """The covariates whose new values may depend on the stage.
+
+    That makes them fresh, and a plan or a path that draws them anew loses their order in time.
+    """
+    if problem.spec.horizon == 1 or stateless(problem, window):
+        return problem.log.covariates
+    if window.over != "log":
+        return ()
+    if not problem.uses_dynamics:
+        return problem.log.covariates
+    return problem.log.covariates.keys() - (problem.seen.columns.keys() - problem.seen.changing)
+
+
+def _with_columns(environment: Environment, columns: Any, staged: Collection[str]) -> Log:
     """Every new covariate is computed from the old ones, at each logged decision and action."""
     log = environment.evidence.expert
     if not isinstance(columns, Mapping):
@@ -182,7 +200,13 @@ def _with_columns(environment: Environment, columns: Any) -> Log:
     labels = seen.labels(Moments(np.arange(len(log)), log.stage), log.state[:, None])
     covariates = dict(log.covariates)
     for name, form in columns.items():
-        values = _new_column(environment, name, form).unchecked(labels, unknown=True)
+        formula = _new_column(environment, name, form)
+        if name not in staged and not formula.names.isdisjoint(environment.domain.on("stage")):
+            formula.refuse(
+                "it uses stage, but here a covariate that changes is drawn at random at each "
+                "decision. Put stage in reward= instead, so that the expert foresees the change."
+            )
+        values = formula.unchecked(labels, unknown=True)
         shape = np.broadcast_shapes(values.shape, (1, len(log), 1))
         covariates[name] = np.broadcast_to(values, shape)[..., 0].T
     return replace(log, covariates=covariates)

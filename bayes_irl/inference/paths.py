@@ -9,15 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
+from scipy.stats.contingency import chi2_contingency, crosstab
 
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.choice.situations import Moments, Observables
 from bayes_irl.data.formula import Formula
+from bayes_irl.data.log import Log
 from bayes_irl.inference.problem import ChoiceProblem
-from bayes_irl.rewards.cells import classes
+from bayes_irl.rewards.cells import Domain, classes
 
 _MOST_LEVELS = 1000
+_CHANCE = 1e-3  # of taking for stops the endings that owe nothing to the action
 
 
 class Window(NamedTuple):
@@ -76,12 +79,15 @@ class Levels(NamedTuple):
 
 
 class _Logged:
-    """The decisions that count. `first` and `last` are each episode's positions among them."""
+    """The decisions that count. `first` and `last` are each episode's positions among them.
 
-    def __init__(self, problem: ChoiceProblem, by: Formula | None) -> None:
+    The states are numbered as in `seen`, since new dynamics may reach other ones than the fit's.
+    """
+
+    def __init__(self, problem: ChoiceProblem, seen: Observables, by: Formula | None) -> None:
         self.log, self.horizon = problem.log, problem.spec.horizon
         self.decision, self.weight = problem.decisions, problem.weight
-        self.state, self.stage = self.log.state[self.decision], self.log.stage[self.decision]
+        self.state, self.stage = seen.log.state[self.decision], self.log.stage[self.decision]
         self.person = problem.units.of
         self.opens = np.diff(self.log.episode[self.decision], prepend=-1) > 0
         self.first, self.episode = np.flatnonzero(self.opens), self.opens.cumsum() - 1
@@ -114,22 +120,35 @@ def lay_paths(
 
     People with other `features` take other paths. `stages` is 1 if all stages are alike.
     """
-    logged, by = _Logged(problem, window.by), window.by
+    logged, by = _Logged(problem, seen, window.by), window.by
     kind = classes(len(features), features.T).of[logged.person % len(features)]
-    stateless = len(seen.allowed) == 1 and (window.over == "log" or not problem.uses_dynamics)
     split_varies = logged.varies(logged.split)
-    if logged.horizon == 1 or stateless:
+    if logged.horizon == 1 or stateless(problem, window):
         route = _single_decisions(logged, seen, window, kind, stages)
     elif window.over == "log" and (seen.changing or split_varies or logged.varies(logged.weight)):
         route = _along_the_log(logged)
-    elif by is not None and split_varies:
-        by.refuse('it reads a covariate that changes within episodes. Use over="log".')
+    elif by is not None and (split_varies or not by.names.isdisjoint(seen.changing)):
+        by.refuse('it reads a covariate that changes from row to row. Use over="log".')
     else:
         route = _onward(logged, seen, window, kind, stages)
     if by is None:
         return route, Levels(np.zeros((len(route.stage), 1, 1), int))
     of_episodes = by.names <= problem.log.covariates.keys() and not split_varies
-    return route, Levels(*_levels(by, problem, route), of_episodes)
+    return route, Levels(*_levels(by, seen.domain, problem.log, route), of_episodes)
+
+
+def stateless(problem: ChoiceProblem, window: Window) -> bool:
+    """Whether the logged decisions are those that the expert would face, whatever it chose."""
+    log = problem.log
+    if len(log.states) > 1:
+        return False
+    return window.over == "log" or not (problem.uses_dynamics or _stops(log))
+
+
+def _stops(log: Log) -> bool:
+    """Whether some actions end an episode more often than others."""
+    counts = crosstab(log.action, log.terminated).count
+    return bool(chi2_contingency(counts).pvalue < _CHANCE)
 
 
 def _single_decisions(
@@ -196,10 +215,9 @@ def _lengths(logged: _Logged, window: Window) -> Int[np.ndarray, " #episode"]:
     return np.array([window.over if isinstance(window.over, int) else logged.horizon or 1])
 
 
-def _levels(by: Formula, problem: ChoiceProblem, route: Route) -> tuple[np.ndarray, pd.Index]:
-    domain, covariates = problem.environment.domain, problem.log.covariates
+def _levels(by: Formula, domain: Domain, log: Log, route: Route) -> tuple[np.ndarray, pd.Index]:
     columns = {name: domain.labels[name][None, None] for name in domain.on("state")}
-    columns |= {name: x[route.decision] for name, x in covariates.items() if x.shape[1] == 1}
+    columns |= {name: x[route.decision] for name, x in log.covariates.items() if x.shape[1] == 1}
     if not route.endless:
         columns.setdefault("stage", route.stage[..., None])
     if unknown := by.names - columns.keys():
@@ -218,4 +236,9 @@ def _levels(by: Formula, problem: ChoiceProblem, route: Route) -> tuple[np.ndarr
         raise InputError(
             f"by has {len(labels):,} values, and the limit is {_MOST_LEVELS:,}. Round it."
         )
-    return level.reshape(values.shape), pd.Index(labels, name=by.text)
+    return level.reshape(values.shape), _named(labels).rename(by.text)
+
+
+def _named(labels: np.ndarray) -> pd.Index:
+    """NaN is no label: it equals nothing, and a file cannot hold it."""
+    return pd.Index(["missing" if pd.isna(label) else label for label in labels.tolist()])

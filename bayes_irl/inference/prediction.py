@@ -17,8 +17,10 @@ from bayes_irl._util.limits import check_memory
 from bayes_irl.choice.agent import Agent
 from bayes_irl.choice.model import log_prob
 from bayes_irl.choice.situations import Situations
+from bayes_irl.data.formula import Formula
 from bayes_irl.data.labels import positions
 from bayes_irl.data.log import UNKNOWN, Log, check_origin, place, with_actions, with_states
+from bayes_irl.data.numerals import are_times
 from bayes_irl.dynamics.evidence import label
 from bayes_irl.dynamics.model import model_of
 from bayes_irl.inference.analysis import Analysis, mixtures
@@ -121,19 +123,41 @@ def refuse_unknown(log: Log, unknown: np.ndarray) -> None:
         )
 
 
+def _orders(fit: ChoiceProblem, log: Log) -> dict[str, tuple[str, ...]]:
+    """The fit's orders, and alphabetical ones that declare the labels which only its log has.
+
+    A formula that tests for an undeclared label that a log lacks is taken to be misspelt.
+    """
+    spec, orders = fit.spec, {**log.orders, **fit.environment.evidence.space.orders}
+    texts = [text for text in (spec.reward, spec.legal, *spec.shares) if isinstance(text, str)]
+    tested = {pair for text in texts for pair in Formula(text, "a formula").labels()}
+    for name in {name for name, _ in tested} & log.covariates.keys() - orders.keys():
+        shown = {x for x in pd.unique(log.covariates[name].ravel()) if isinstance(x, str)}
+        lacking = {text for column, text in tested if column == name} - shown
+        if lacking and not are_times(list(lacking)):
+            orders[name] = tuple(sorted(shown | lacking))
+    return orders
+
+
 def on_log(analysis: Analysis, log: Any) -> ChoiceProblem:
     """Another log, in the fit's own environment if that has its states and actions."""
     fit, evidence = analysis.problem, analysis.problem.environment.evidence
     spec, space = replace(analysis.spec, group=None), evidence.space
     state, action = state_positions(log, space.states), positions(log.actions, space.actions)
     check_origin(log, spec.horizon)
+    if lacking := fit.seen.columns.keys() & fit.log.covariates.keys() - log.covariates.keys():
+        raise InputError(
+            f"The fit reads the covariate {min(lacking)!r}, and {log.source} has none of that "
+            "name. Name it in read_log(covariates=)."
+        )
+    space = replace(space, orders=_orders(fit, log))
     decided = np.pad(evidence.decided(spec.horizon or 1), ((0, 0), (0, 1)))  # the last is UNKNOWN
     known = decided[np.minimum(log.stage, len(decided) - 1), state[log.state]]
     unknown = ~known & (log.stage < (spec.horizon or np.inf))
     fresh = fit.seen.fresh if fit.agent.outlook else None
     if not unknown.any() and (action != UNKNOWN).all():
         log = with_actions(with_states(log, space.states, state), space.actions, action)
-        evidence = replace(evidence, expert=log)
+        evidence = replace(evidence, expert=log, space=space)
         return ChoiceProblem(replace(fit.environment, evidence=evidence, spec=spec), fresh)
     if fit.uses_dynamics and not model_of(spec.model).knows_states:
         refuse_unknown(log, unknown)
@@ -141,10 +165,9 @@ def on_log(analysis: Analysis, log: Any) -> ChoiceProblem:
             f"{log.source} has the action {label(log.actions, action.argmin())!r}, and the fit "
             "does not know where it leads. Give model=Dynamics(...)."
         )
+    new = replace(without_outcomes(log), orders={**space.orders, **log.orders})
     old = replace(evidence.pooled, declared_states=False, declared_actions=False)
-    return ChoiceProblem(
-        environment_of(replace(spec, expert=without_outcomes(log), behavior=old)), fresh
-    )
+    return ChoiceProblem(environment_of(replace(spec, expert=new, behavior=old)), fresh)
 
 
 def predict(analysis: Analysis, log: Log, group: int | None) -> pd.DataFrame:

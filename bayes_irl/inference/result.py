@@ -22,7 +22,7 @@ from bayes_irl._util.errors import InputError
 from bayes_irl._util.limits import check_memory
 from bayes_irl.choice.priors import Prior, Priors, join
 from bayes_irl.data.formula import substitute
-from bayes_irl.data.log import UNKNOWN, Log
+from bayes_irl.data.log import UNKNOWN, Log, check_origin
 from bayes_irl.inference import prediction, replicates, workflow
 from bayes_irl.inference.analysis import Analysis
 from bayes_irl.inference.identification import listed
@@ -167,6 +167,7 @@ class Inference(Shown):
         """From the table of the policy where that has the answer, or else from the model."""
         fit, horizon = self._fit, self._spec.horizon
         state = prediction.state_positions(log, fit.states)[log.state]
+        check_origin(log, horizon)
         if fit.policy is None or (group is None and len(fit.policy) > 1) or log.offered is not None:
             return prediction.predict(self._analysis, log, group)
         found = fit.policy[group or 0, np.minimum(log.stage, fit.policy.shape[1] - 1), state]

@@ -18,6 +18,7 @@ from bayes_irl.inference.changes import Change, in_parameters, in_words, read_ch
 from bayes_irl.inference.draws import Draws
 from bayes_irl.inference.outcomes import Backing, Cases, Found, Sample, Scenario
 from bayes_irl.inference.paths import Window
+from bayes_irl.inference.problem import Environment
 from bayes_irl.inference.summary import quantiles
 from bayes_irl.results.estimation import WhatIf
 from bayes_irl.rewards.batch import check_names
@@ -70,14 +71,21 @@ def what_if(
 
     `stored` takes the place of the written model's draws, and `doubts` are the fit's.
     """
-    spec, window = analysis.spec, _window(over, start, by)
+    spec, problem = analysis.spec, analysis.problem
+    window = _window(over, start, by, problem.environment)
     if assume is not None:
         choice(assume, "assume", ["model"])
     _check_outcomes(outcomes, welfare)
     unit = None if welfare is None else in_parameters(welfare, "welfare", spec.names)
-    change = read_change(analysis.problem.environment, changes)
+    change = read_change(problem, changes, window)
     for name, form in outcomes.items():  # so that a slip of the pen need not wait for the draws
-        analysis.problem.environment.payoff(form, spec.names, f"outcome {name!r}")
+        what = f"outcome {name!r}"
+        uses = problem.environment.payoff(form, change.environment.spec.names, what).uses
+        if added := uses.difference(spec.names):
+            raise InputError(
+                f"{what} uses {min(added)!r}, which has no value before the change. Write its "
+                "value as a number."
+            )
     request = _Request(outcomes, window, unit, change, doubts, spec.delta)
     if assume == "model" or not spec.draws:
         sample = stored or _sample(analysis, [analysis.draws] if spec.draws else [])
@@ -87,7 +95,7 @@ def what_if(
     return WhatIf(table, in_words(changes), window.over, spec.delta)
 
 
-def _window(over: Any, start: Any, by: Any) -> Window:
+def _window(over: Any, start: Any, by: Any, environment: Environment) -> Window:
     if isinstance(over, str):
         over = choice(over, "over", ("episode", "long-run", "log"))
     else:
@@ -96,7 +104,8 @@ def _window(over: Any, start: Any, by: Any) -> Window:
         start = choice(start, "start", ("first", "last"))
     if start == "last" and over == "log":
         raise InputError('over="log" follows each episode from its first state. Leave start= out.')
-    return Window(over, start, None if by is None else Formula(by, "by"))
+    orders = environment.evidence.space.orders
+    return Window(over, start, None if by is None else Formula(by, "by", orders))
 
 
 def _check_outcomes(outcomes: Any, welfare: Any) -> None:

@@ -2,14 +2,18 @@
 
 import re
 
+import jax.numpy as jnp
 import machine
 import numpy as np
+import pandas as pd
 import pytest
 from machine import inferred, long_run, policy
 
 import bayes_irl as birl
 
 OUTCOMES = {"new": "action == 1", "wear": "state"}
+FRAME = machine.simulated().to_frame()[["episode", "state", "action"]]
+COVARIATES = ["size", "brand", "price", "age"]
 SLOWER = machine.dynamics((0.6, 0.3, 0.1))
 
 
@@ -50,6 +54,74 @@ def test_the_expert_plans_again(best, change, owner):
     assert table["change"].tolist() == pytest.approx(np.subtract(after, before), rel=1e-3)
 
 
+def test_new_dynamics_may_reach_other_states():
+    def rules(new):
+        rule = f"min(where(action == 1, {new}, state) + step, 5)"
+        return birl.Dynamics({"state": rule}, shocks={"step": {0: 0.35, 1: 0.5, 2: 0.15}})
+
+    found = inferred(machine.read(FRAME), model=rules(0))
+    asked = {"model": rules(-2), "over": 1, "start": "last", "by": "state > 2"}
+    table = found.what_if({"wear": "state"}, **asked).table
+    last = FRAME.groupby("episode")["state"].last()
+    assert table["after"].tolist() == pytest.approx(last.groupby(last > 2).sum() / len(last))
+
+
+def test_a_choice_that_ends_the_episode_is_made_once():
+    """There is no state, but who accepts an offer gets no more."""
+    rng = np.random.default_rng(0)
+    wage = rng.integers(3, size=500)
+    accept = (wage - 2.5 + rng.logistic(size=500) > 0).astype(int)
+    frame = pd.DataFrame({"episode": accept.cumsum() - accept, "wage": wage, "action": accept})
+    log = birl.read_log(frame, state=[], covariates=["wage"], terminated="action == 1")
+    found = birl.infer(log, "(wage - c)*action", parameters=["c"], draws=0)
+    table = found.what_if({"jobs": "action", "offers": "1"}, parameters={"c": 0}).table
+    wanted = [1, 1 / np.mean(1 / (1 + np.exp(-wage)))]
+    assert table["after"].tolist() == pytest.approx(wanted, rel=0.02)
+
+
+@pytest.fixture(scope="module")
+def sized():
+    """Machines of three sizes, which have an order, and of three brands, which have none."""
+    third, sizes = FRAME["episode"] % 3, ["small", "medium", "large"]
+    frame = FRAME.assign(
+        size=pd.Categorical.from_codes(third, sizes, ordered=True),
+        brand=np.array(["a", "b", "c"])[third],
+        price=1.0 + third,
+        age=third.where(third > 0),
+    )
+    reward = machine.COST + " - price*action*(brand == 'b')/10"
+    return inferred(machine.read(frame, covariates=COVARIATES), reward, horizon=20), frame
+
+
+def test_a_split_keeps_a_columns_order_and_names_missing_values(sized):
+    found, large = sized[0], {"large": "size == 'large'"}
+    table = found.what_if(large, over="log", by="size >= 'medium'").table
+    assert table["before"].tolist() == pytest.approx([0, 0.5])
+    table = found.what_if(large, over="log", by="age").table
+    assert table.index.unique("age").tolist() == [1, 2, "missing"]
+
+
+@pytest.mark.parametrize("over", ["episode", "log"])
+def test_a_path_of_prices_is_not_taken_for_noise(sized, over):
+    with pytest.raises(birl.InputError, match="Put stage in reward="):
+        sized[0].what_if(OUTCOMES, columns={"price": "price + stage"}, over=over)
+
+
+def test_a_new_log_may_lack_a_label_but_not_a_covariate(sized):
+    found, frame = sized
+    others = frame.replace({"brand": {"b": "d"}})
+    predicted = found.predict(machine.read(others, covariates=COVARIATES)).to_numpy()
+    played = policy(*found.table["mle"], horizon=20)
+    assert predicted == pytest.approx(played[np.arange(len(frame)) % 20, frame["state"]])
+    with pytest.raises(birl.InputError, match="reads the covariate 'brand'"):
+        found.score(machine.read(FRAME))
+
+
+def test_a_sweep_may_be_any_array(best):
+    table = best.what_if(OUTCOMES, parameters={"cost": jnp.arange(1, 3)}, over="long-run").table
+    assert table.index.unique("cost").tolist() == [1, 2]
+
+
 def test_a_misspelt_outcome_is_refused_before_any_draw(capsys):
     found = inferred(draws=100, progress=True)
     assert "draw" in capsys.readouterr().err
@@ -80,6 +152,8 @@ def test_an_episode_is_summed_without_its_discount():
         mass = np.einsum("s,sa,sat->t", mass, stage, machine.MDP.transitions)
     table = found.what_if(OUTCOMES, parameters={"cost": "cost/2"}).table
     assert table["after"].tolist() == pytest.approx(outcomes(visits), rel=1e-5)
+    with pytest.raises(birl.InputError, match="start at different steps"):
+        found.predict(machine.read(FRAME.assign(step=FRAME.index), step="step"))
 
 
 def test_the_note_says_when_few_logged_decisions_carry_the_new_plan():
@@ -163,8 +237,9 @@ def test_states_that_the_fit_never_saw_are_predicted_under_rules():
         ({"legal": "state > 0"}, "no action in state 0"),
         ({"over": "episode"}, "may never end"),
         ({"over": "year"}, "long-run"),
+        ({"outcomes": {"paid": "tax*state"}, "parameters": {"tax": 1}}, "no value before"),
     ],
 )
 def test_refusals(best, options, message):
     with pytest.raises(birl.InputError, match=message):
-        best.what_if(OUTCOMES, **{"over": "long-run"} | options)
+        best.what_if(**{"outcomes": OUTCOMES, "over": "long-run"} | options)
