@@ -9,6 +9,9 @@ to their posterior, under any μ and σ, and the nodes are placed by that.
 Planning at every person's every node would be too dear. So the agent plans at a few *anchors*,
 and its utilities in between are a polynomial fitted to those. The number of plans then does not
 grow with the people. The polynomial is exact for an agent with a linear reward and no foresight.
+
+Where a parameter that does not vary can make up for one that does, as a slope can for a constant,
+each person's likelihood moves with it. So the sites and the anchors *drift* with such parameters.
 """
 
 import itertools
@@ -27,6 +30,7 @@ from bayes_irl._util.compiled import AnyArray
 from bayes_irl.choice.agent import static
 from bayes_irl.choice.panel import Panel, step_for
 from bayes_irl.choice.population import LogProb, Nodes, Point, Pooled, Utilities
+from bayes_irl.choice.priors import Priors
 from bayes_irl.uncertainty.clusters import summed
 
 _MOST_STEPS = 30
@@ -87,13 +91,22 @@ class Sites(NamedTuple):
             square = products[..., axis, None]
             taken = xp.where(np.arange(axes) > axis, products / square, 0)
             taken = xp.where(np.arange(axes) == axis, 1 - square**-0.5, taken)
-            root, log_det = (
-                root - column[..., None] * taken[..., None, :],
-                log_det - xp.log(square) / 2,
-            )
+            root = root - column[..., None] * taken[..., None, :]
+            log_det = log_det - xp.log(square) / 2
         pull = sd * (self.slope + (self.information * (self.at - centre)[..., None, :]).sum(-1))
         inner = (root * pull[..., None]).sum(axis=-2)
         return (root * inner[..., None, :]).sum(axis=-1), root, log_det[..., 0]  # type: ignore[index]
+
+
+class Drift(NamedTuple):
+    """How far the best values of the varying coordinates move with the other parameters."""
+
+    links: Priors
+    origin: Float[np.ndarray, " parameter"]
+    slope: Float[np.ndarray, "varying parameter"]
+
+    def at(self, point: Any, xp: Any = jnp) -> Float[AnyArray, " varying"]:
+        return self.slope @ (self.links.value(point[: len(self.origin)], xp) - self.origin)
 
 
 class Interpolation(NamedTuple):
@@ -137,10 +150,14 @@ def interpolation(centre: np.ndarray, scale: np.ndarray, straight: bool) -> Inte
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """`rule` places each person's nodes, and `mixed` those that a prediction mixes over."""
+    """`rule` places each person's nodes, and `mixed` those that a prediction mixes over.
+
+    `sites` and `between` are as they would be at the origin of the `drift`.
+    """
 
     sites: Sites
     between: Interpolation
+    drift: Drift
     rule: Quadrature
     mixed: Quadrature
     parameters: int = static()
@@ -159,6 +176,15 @@ class Normal:
         sds = slice(self.parameters, self.parameters + len(self.varying))
         return point[..., np.array(self.varying)], point[..., sds]
 
+    def _at_origin(self, point: Any, xp: Any = jnp) -> tuple[Any, Any]:
+        """μ less the drift, and σ."""
+        centre, sd = self.moments(point)
+        return centre - self.drift.at(point, xp), sd
+
+    def posterior(self, point: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
+        """Of each person's z, as `Sites.posterior` gives it."""
+        return self.sites.posterior(*self._at_origin(point, xp), xp)
+
     def placed(self, point: Point, values: Any, odds: Any) -> Nodes:
         y = jnp.tile(point[: self.parameters], (len(values), 1))
         return Nodes(y.at[:, np.array(self.varying)].set(values), jnp.ones_like(y), odds)
@@ -168,8 +194,8 @@ class Normal:
         return self.placed(point, centre + sd * self.mixed.nodes, self.mixed.log_weight[None])
 
     def planned(self, point: Point) -> Nodes:
-        between = self.between
-        return self.placed(point, between.centre + between.scale * between.anchors, None)
+        centre = self.between.centre + self.drift.at(point)
+        return self.placed(point, centre + self.between.scale * self.between.anchors, None)
 
     def coefficients(self, utilities: Any, legal: Any) -> Any:
         """Over (term, action, moment). A level that all actions share is taken off first."""
@@ -185,9 +211,7 @@ class Normal:
         steps = 1e-5 * self.between.scale * np.eye(axes + 1, axes, -1)
         terms = self.between.terms(at[:, None] + steps, np)[panel.person]
         utilities = np.einsum("tace,cvt->acev", coefficients, terms, optimize=True)
-        probability = special.softmax(np.where(legal, utilities[..., 0], -np.inf), axis=0)[
-            ..., None
-        ]
+        probability = special.softmax(np.where(legal[..., None], utilities[..., :1], -np.inf), 0)
         scores = (utilities[..., 1:] - utilities[..., :1]) / steps.sum(axis=0)
         scores -= (probability * scores).sum(axis=0)
         expected = scores * probability * panel.counts.sum(axis=0)[..., None]
@@ -198,7 +222,7 @@ class Normal:
 
     def at_modes(self, point: Point, utilities: np.ndarray, legal: Any, panel: Panel) -> "Normal":
         """With each person's site at their mode, found by damped Fisher scoring."""
-        centre, sd = self.moments(point)
+        centre, sd = self._at_origin(point, np)
         coefficients = self.coefficients(utilities, legal)[..., panel.moment]
         at = np.tile(centre, (len(panel.weight), 1))
         for _ in range(_MOST_STEPS):
@@ -214,7 +238,7 @@ class Normal:
     def pool(
         self, point: Point, utilities: Utilities, legal: Any, log_prob: LogProb, panel: Panel
     ) -> Pooled:
-        centre, sd = self.moments(point)
+        centre, sd = self._at_origin(point)
         mean, root, log_det = self.sites.posterior(centre, sd)
         nodes, log_weight = self.rule
         z = mean[:, None] + jnp.einsum("nvw,rw->nrv", root @ self.sites.turn, nodes)
@@ -268,7 +292,7 @@ class Individuals:
         normal = self.normal
         first = normal.parameters + len(normal.varying)
         noise = point[first : first + normal.sites.at.size].reshape(normal.sites.at.shape)
-        mean, root, log_det = normal.sites.posterior(*normal.moments(point))
+        mean, root, log_det = normal.posterior(point)
         z = mean + (root * noise[:, None]).sum(axis=2)
         return z, log_det + (noise**2 - z**2).sum(axis=1) / 2
 
@@ -285,7 +309,5 @@ class Individuals:
         own = utilities[panel.person[:, None], :, panel.moment]
         logs = log_prob(jnp.moveaxis(own, -1, 0), panel.at_entries(legal))
         total = panel.by_person((logs * panel.counts).sum(axis=(0, 2)))
-        total += self.deviations(point)[1] / jnp.maximum(
-            panel.weight, 1e-9
-        )  # no survey weight applies
+        total += self.deviations(point)[1] / jnp.maximum(panel.weight, 1e-9)  # it takes no weight
         return Pooled(total, jnp.ones((len(total), 1)), jnp.exp(logs) * panel.at_entries(legal))

@@ -212,7 +212,10 @@ def _tabulated(distribution: Any, what: str) -> Priors:
         raise no_spread
     middle, spread = np.median(drawn), np.ptp(np.quantile(drawn, [0.25, 0.75]))
     grid = np.unique(np.append(middle + spread * _GRID, _GRID).clip(-most, most))
-    y, scores = _normal_scores(distribution, link, grid)
+    with np.errstate(invalid="ignore"):
+        y, scores = _normal_scores(distribution, link, grid)
+    if not len(y):
+        raise no_spread
     reach = np.where(_SCORES < 0, -scores[0], scores[-1]).clip(0, _SCORES[-1])
     wanted = _SCORES * reach / _SCORES[-1]
     knots = np.interp(wanted, scores, y)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from bayes_irl._util.arviz_data import check_draws
 from bayes_irl._util.compiled import our_modes
@@ -32,6 +32,7 @@ FEW_PEOPLE = 30
 _DRAW_NODES = 25  # for each person's integral in a draw
 _MANY_CLUSTERS = 5000  # their scores' variance is then as good as known
 _WIDER_DRAWS = 400, 200  # with hidden types, and without
+_LEAST_BEND = 0.05  # of a curvature that has been whitened as far as a hundredfold
 _IN_TAIL = 5  # draws beyond each end, at least
 
 
@@ -126,12 +127,18 @@ class Analysis:
         return self.clusters.sandwich(summed(self._decisions[0], self.problem.units.of))
 
     @cached_property
-    def errors(self) -> Errors:
+    def hessian(self) -> tuple[Basis, Bool[np.ndarray, " direction"]]:
+        """For people who differ: a root of its inverse, and which columns of that are flat."""
         surface, point, _, root, free, *_ = self.estimate
+        basis = surface.rewhitened(point, whitening(root, free), 1e-2)
+        bend, axes = np.linalg.eigh(surface.curvature(point, basis))
+        return basis @ axes / np.sqrt(np.maximum(bend, _LEAST_BEND)), abs(bend) < _LEAST_BEND
+
+    @cached_property
+    def errors(self) -> Errors:
+        surface, point = self.estimate[:2]
         if self.spec.vary:
-            basis = surface.rewhitened(point, whitening(root, free), 1e-2)
-            bend, axes = np.linalg.eigh(surface.curvature(point, basis))
-            hessian = basis @ axes / np.sqrt(np.maximum(bend, 0.05))
+            hessian = self.hessian[0]
             variance = self.clusters.sandwich(surface.scores(point, hessian))
         else:  # at a kink, differences overstate the curvature, and the information stands in
             bend, axes = np.linalg.eigh(surface.curvature(point, self._informed))
@@ -180,10 +187,7 @@ class Analysis:
             model = replace(
                 model, panel=panel, population=replace(model.population, rule=rule, sites=sites)
             )
-        surface, free = (
-            surface._replace(model=model, prior_weight=weight),
-            np.ones(len(point), bool),
-        )
+        surface = surface._replace(model=model, prior_weight=weight)
         for _ in range(2):
             prior = np.diag(np.sqrt(weight) * model.priors.precision_root(point))
             root = np.vstack([estimate.root, prior])
@@ -193,6 +197,7 @@ class Analysis:
             point[size:] = np.maximum(
                 abs(point[size:]), 1.5 / np.linalg.norm(root[:, size:], axis=0)
             )
+        free = np.ones(len(point), bool)
         return estimate._replace(surface=surface, point=point, root=root, free=free)
 
     def _within_groups(self) -> float:
@@ -201,11 +206,8 @@ class Analysis:
         if problem.people.kind != "group" or not scores.shape[1]:
             return 1.0
         group, own = problem.people.of, people_of(problem.log, problem.decisions).of
-        scores = (
-            scores
-            - leverage[:, None]
-            * (summed(scores, group) / np.bincount(group, leverage)[:, None])[group]
-        )
+        pull = summed(scores, group) / np.bincount(group, leverage)[:, None]
+        scores = scores - leverage[:, None] * pull[group]
         spare = max(own.max() - group.max(), 0)
         effect = (
             (summed(scores, own) ** 2).sum() / (scores**2).sum() * (own.max() + 1) / max(spare, 1)
@@ -219,9 +221,9 @@ class Analysis:
         if self.by_nuts:
             model = self.individuals(model)
             return model, np.pad(point, (0, len(model.priors.low) - len(point)))[None]
-        return model, point[None] if self.spec.vary else np.vstack(
-            [point, self.identification.edges]
-        )
+        if self.spec.vary:
+            return model, point[None]
+        return model, np.vstack([point, self.identification.edges])
 
     def individuals(self, model: Any) -> ChoiceModel:
         priors = join(model.priors, normal(np.zeros(model.population.sites.at.size), 1.0))
@@ -243,13 +245,8 @@ class Analysis:
         )
         with our_modes():
             guesses = np.asarray(planned(model, centre, surface.kernel, model.first_guesses)[1])
-        return nuts(
-            surface._replace(model=model, guesses=guesses),
-            centre,
-            self._basis,
-            draws,
-            self.progress,
-        )
+        surface = surface._replace(model=model, guesses=guesses)
+        return nuts(surface, centre, self._basis, draws, self.progress)
 
     @cached_property
     def draws(self) -> Draws:

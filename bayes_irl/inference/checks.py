@@ -22,9 +22,11 @@ from bayes_irl._util.wording import figure
 from bayes_irl.choice.situations import OFFERED
 from bayes_irl.dynamics.model import model_of
 from bayes_irl.inference.analysis import Analysis
+from bayes_irl.inference.identification import listed
 from bayes_irl.inference.maximum import NOISY
 from bayes_irl.inference.populations import planned
 from bayes_irl.inference.problem import ChoiceProblem
+from bayes_irl.inference.summary import unsettled
 from bayes_irl.results.estimation import PREDICTED
 from bayes_irl.uncertainty.clusters import NEIGHBOURS_LEVEL
 
@@ -47,6 +49,8 @@ def fit_checks(analysis: Analysis) -> Iterator[Check]:
         yield _neighbours_check(analysis)
     if not analysis.spec.vary and analysis.score_variance.size:
         yield _alike_check(analysis)
+    if analysis.spec.vary:
+        yield _settled_check(analysis)
     if analysis.spec.types > 1:
         yield _types_check(analysis)
     if analysis.spec.normal:
@@ -108,6 +112,20 @@ def _alike_check(analysis: Analysis) -> Check:
         "vary= lets people differ."
     )
     return within("episodes alike", largest, 1, max(by_chance, 1.25), fault=fault)
+
+
+def _settled_check(analysis: Analysis) -> Check:
+    spec, found = analysis.spec, unsettled(analysis)
+    of_type = "share", *spec.vary
+    names = [f"the overall {spec.names[at]}" for at in np.flatnonzero(found.theta)]
+    names += [f"type {kind}'s {of_type[at]}" for kind, at in np.argwhere(found.types)]
+    names += [f"the spread of {spec.vary[at]}" for at in np.flatnonzero(found.sd)]
+    fault = (
+        f"The log does not settle {listed(names)}: the likelihood is flat there, as when some "
+        "people never take an action, or each chooses only once. Figures that depend on that may "
+        "be far too sure. Let people differ in fewer ways."
+    )
+    return within("differences settled", len(names), 0, 0, fault=fault)
 
 
 def _types_check(analysis: Analysis) -> Check:
@@ -209,10 +227,17 @@ def _binned(labels: np.ndarray) -> tuple[Int[np.ndarray, " decision"], list[str]
         place = np.full(len(distinct), len(kept))
         place[kept] = np.arange(len(kept))
         return place[codes], [*map(str, distinct[kept]), "all others"]
+    if (missing := pd.isna(labels)).any():
+        bins, names = ([], []) if missing.all() else _binned(labels[~missing])
+        place = np.full(len(labels), len(names))
+        place[~missing] = bins
+        return place, [*names, "missing"]
     logged = np.unique(labels)
     firsts = logged if len(logged) <= _BINS + 2 else logged[np.arange(_BINS) * len(logged) // _BINS]
     lasts = logged[np.append(logged.searchsorted(firsts[1:]), len(logged)) - 1]
-    names = [f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in zip(firsts, lasts, strict=True)]
+    form = ".15g" if (logged == logged.round()).all() else "g"
+    ends = zip(firsts, lasts, strict=True)
+    names = [f"{a:{form}}" if a == b else f"{a:{form}} to {b:{form}}" for a, b in ends]
     return np.maximum(firsts.searchsorted(labels, "right") - 1, 0), names
 
 
@@ -265,6 +290,8 @@ def compare_choices(analysis: Analysis) -> pd.DataFrame:
     fitted = fitted.reshape(len(fitted), -1)[:, surface.model.panel.entries(unit[some], moment)]
     ranges = [f"{a:g} to {b:g}" for a, b in pairwise([0, *_PROBABILITY_EDGES, 1])]
     columns = _columns(problem, some)
+    # Where people differ, `fitted` has seen the very choice, and its bins would sort by that.
+    alike = analysis.maximum.expansion.probability[:, moment]
     parts: dict[tuple[str, str], pd.DataFrame] = {}
     for at, action in enumerate(problem.log.actions.tolist()):
         legal = problem.situations.legal[at, moment, 0]
@@ -273,7 +300,7 @@ def compare_choices(analysis: Analysis) -> pd.DataFrame:
         every = cluster, problem.action[some] == at, fitted[at], problem.weight[some]
         offers = _Offers._make(part[legal] for part in every)
         binnings = {name: _binned(x[at % len(x), legal]) for name, x in columns.items()}
-        binnings[PREDICTED] = _PROBABILITY_EDGES.searchsorted(offers.predicted), ranges
+        binnings[PREDICTED] = _PROBABILITY_EDGES.searchsorted(alike[at, legal]), ranges
         parts |= {(by, str(action)): _compared(offers, *bins) for by, bins in binnings.items()}
     frame = pd.concat(parts, names=["by", "action"]).droplevel(2).reset_index()
     return _with_ranges(frame, analysis.spec.delta)

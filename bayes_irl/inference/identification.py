@@ -120,8 +120,8 @@ def _profile_edge(maximum: Maximum, at: int, sign: int, drop: float) -> Point | 
 
 
 def _only_a_bound(problem: ChoiceProblem, name: str, ends: np.ndarray, closed: list[bool]) -> str:
-    offered = problem.situations.legal[:, problem.moment, 0].any(axis=1)
-    never = offered & (np.bincount(problem.action, minlength=len(problem.log.actions)) == 0)
+    offered = problem.situations.legal[:, problem.moment[problem.weight > 0], 0].any(axis=1)
+    never = offered & (np.bincount(problem.action, problem.weight, len(offered)) == 0)
     cause = "The likelihood has no maximum within the parameters' range"
     if never.any():
         actions = [f"action {label!r}" for label in problem.log.actions[never][:5].tolist()]

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, solve_triangular
 
 from bayes_irl._util.compiled import compiled_quickly, our_modes
 from bayes_irl._util.errors import InputError
 from bayes_irl._util.threads import progress_bar
 from bayes_irl.choice.model import ChoiceModel, Guesses
-from bayes_irl.choice.normal import Normal, Sites, interpolation, quadrature
+from bayes_irl.choice.normal import Drift, Normal, Sites, interpolation, quadrature
 from bayes_irl.choice.population import Point, Types
 from bayes_irl.choice.priors import join, normal
 from bayes_irl.choice.situations import Moments
@@ -168,32 +168,40 @@ def _spreads(problem: ChoiceProblem, maximum: Maximum) -> _Spreads:
     )
 
 
+def _drift(plain: Estimate, varying: tuple[int, ...], origin: Point) -> Drift:
+    """By regression, in the information of people who are all alike."""
+    links, varies = plain.surface.model.priors, np.isin(np.arange(len(origin)), varying)
+    basis = whitening(plain.root, plain.free & varies)
+    slope = -basis[varies] @ ((plain.root @ basis).T @ (plain.root * ~varies))
+    return Drift(links, links.value(origin), slope / links.stretch(plain.point))
+
+
 def _normal_model(
     problem: ChoiceProblem, maximum: Maximum, spreads: _Spreads, point: Point
 ) -> ChoiceModel:
     """Its anchors lie about this point, and reach as far as σ may go in a draw."""
     model, varying = maximum.estimate.surface.model, problem.spec.varying
     people, axes, size = len(model.panel.weight), len(varying), len(problem.spec.names)
-    plans, linked = (
-        problem.agent.outlook is not None,
-        model.priors.take(list(varying)).bounded.any(),
-    )
+    plans, linked = problem.agent.outlook is not None, model.priors.bounded[list(varying)].any()
+    straight = maximum.shape.straight and not (plans or linked)
     scale = np.hypot(point[size:], np.minimum(spreads.alone * people**-0.25, spreads.widest))
     population = Normal(
         sites=blank_sites(people, axes),
-        between=interpolation(
-            point[list(varying)], scale, maximum.shape.straight and not (plans or linked)
-        ),
+        between=interpolation(point[list(varying)], scale, straight),
+        drift=_drift(maximum.estimate, varying, point[:size]),
         rule=quadrature(axes, _NODES),
         mixed=quadrature(axes, 32 if plans else 256, inflated=False),
         parameters=size,
         varying=varying,
     )
-    return replace(
-        model,
-        population=population,
-        priors=join(model.priors, normal(np.zeros(axes), spreads.widest)),
-    )
+    priors = join(model.priors, normal(np.zeros(axes), spreads.widest))
+    return replace(model, population=population, priors=priors)
+
+
+def _with_variance(root: Root, coordinates: list[int], sd: PerVarying) -> Root:
+    """The root of a curvature whose inverse has these coordinates' variances raised by sd²."""
+    upper = np.linalg.qr(np.vstack([np.eye(len(root)), (root[:, coordinates] * sd).T]), "r")
+    return np.asarray(solve_triangular(upper, root, trans="T"))
 
 
 def fit_normal(problem: ChoiceProblem, maximum: Maximum, progress: bool | None) -> Estimate:
@@ -209,8 +217,8 @@ def fit_normal(problem: ChoiceProblem, maximum: Maximum, progress: bool | None) 
         model = _normal_model(problem, maximum, spreads, point)
         surface = adapted(surface._replace(model=model), point)
         spread = np.hypot(point[size:], spreads.alone)
-        root = block_diag(plain.root, np.diag(np.sqrt(people) / spread))
-        root[:, varying] *= spreads.alone / spread
+        of_centres = _with_variance(plain.root, varying, point[size:] / np.sqrt(people))
+        root = block_diag(of_centres, np.diag(np.sqrt(people) / spread))
         if turn == 0:  # a few steps bring σ near enough for its curvature to be worth measuring
             basis = whitening(root, free)
         elif turn == 1:

@@ -1,5 +1,7 @@
 """What `infer` was asked, after checking."""
 
+import keyword
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +80,9 @@ def specify(
         raise InputError(
             f"reward must be one formula or one JAX function, not {type(reward).__name__}."
         )
+    for name in filter(keyword.iskeyword, names if isinstance(reward, str) else ()):
+        if re.search(rf"\b{name}\b", reward) and f"`{name}`" not in reward:
+            raise InputError(f"{name!r} is a word of Python. Rename it, or write it as `{name}`.")
     discount, temperature = options["discount"], options["temperature"]
     if isinstance(discount, str) and discount == temperature:
         raise InputError(f"discount and temperature both name {discount!r}. Give each its own.")

@@ -10,9 +10,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from bayes_irl._util.errors import InputError, suggest
+from bayes_irl.choice.population import Point
 from bayes_irl.data.formula import Formula
 from bayes_irl.inference.analysis import Analysis
-from bayes_irl.inference.optimize import Points
+from bayes_irl.inference.optimize import Basis, Points
 from bayes_irl.results.estimation import Estimation, sentences
 from bayes_irl.uncertainty.draws import Stream, generator
 from bayes_irl.uncertainty.intervals import high_quantile, low_quantile
@@ -77,14 +78,42 @@ def quantities(analysis: Analysis, points: Points) -> Quantities:
     return Quantities((share * theta).sum(axis=1), types, sd)
 
 
+def _slopes(analysis: Analysis, basis: Basis) -> Quantities:
+    """Along each column. Differences of values would lose their digits under a wide range."""
+    spec, point, size = analysis.spec, analysis.estimate.point, len(analysis.spec.names)
+    priors = analysis.estimate.surface.model.priors.take(slice(size))
+    if spec.types == 1 or not basis.size:
+        theta = basis[:size].T * priors.stretch(point[:size])
+        return quantities(analysis, basis.T)._replace(theta=theta)
+    order = type_order(analysis)
+    y, share = (part[:, order] for part in _types(analysis, point[None]))
+    of_theta = _types(analysis, basis.T)[0][:, order] * priors.stretch(y)
+    of_share = (_types(analysis, point + _STEP * basis.T)[1][:, order] - share)[..., None] / _STEP
+    of_mean = (share[..., None] * of_theta + of_share * priors.value(y)).sum(axis=1)
+    types = np.concatenate([of_share, of_theta[..., list(spec.varying)]], axis=2)
+    return Quantities(of_mean, types, basis.T[:, :0])
+
+
 def error_roots(analysis: Analysis) -> list[Quantities]:
     """The change in each quantity along each column of the two roots of the covariance."""
-    point = analysis.estimate.point
-    here = quantities(analysis, point[None])
-    moved = (quantities(analysis, point + _STEP * root.T) for root in analysis.errors)
-    return [
-        Quantities._make((a - b) / _STEP for a, b in zip(own, here, strict=True)) for own in moved
-    ]
+    return [_slopes(analysis, root) for root in analysis.errors]
+
+
+def unsettled(analysis: Analysis) -> Quantities:
+    """For people who differ, which quantities owe most of their error to flat directions.
+
+    A parameter that has no estimate among people who are alike is left out.
+    """
+    found, varying = analysis.identification, list(analysis.spec.varying)
+    hessian, flat = analysis.hessian
+    theta, types, sd = (
+        (part[flat] ** 2).sum(axis=0) > (part**2).sum(axis=0) / 2
+        for part in _slopes(analysis, hessian)
+    )
+    known = ~(found.lost | found.open)
+    return Quantities(
+        theta & known, types & np.append(True, known[varying]), sd & known[varying][: len(sd)]
+    )
 
 
 def standard_error(roots: Any) -> np.ndarray:
@@ -125,7 +154,7 @@ def own_values(
     rng, found = generator(analysis.spec.seed, Stream.PEOPLE, stream), []
     for point in points:
         centre, sd = population.moments(point)
-        mean, root, _ = population.sites.posterior(centre, sd, np)
+        mean, root, _ = population.posterior(point, np)
         if len(point) > first:
             noise = point[first:].reshape(shape)
         else:
@@ -149,12 +178,16 @@ def _groups(analysis: Analysis, drawn: OwnValues) -> pd.DataFrame:
     spec, point, people = analysis.spec, analysis.estimate.point, analysis.problem.people
     model: Any = analysis.estimate.surface.model
     best = own_values(analysis, model, point[None], False)
-    moved = own_values(analysis, model, point + _STEP * analysis.errors.hessian.T, False).value
-    centre, sd = model.population.moments(point)
-    mean, root, _ = model.population.sites.posterior(centre, sd, np)
-    stretch = model.priors.take(list(spec.varying)).stretch(centre + sd * mean)
-    alone = abs(sd) * np.linalg.norm(root, axis=2) * stretch
-    se = np.hypot(alone, np.linalg.norm(moved - best.value, axis=0) / _STEP)
+
+    def modes_and_spreads(point: Point) -> tuple[np.ndarray, np.ndarray]:
+        centre, sd = model.population.moments(point)
+        mean, root, _ = model.population.posterior(point, np)
+        return centre + sd * mean, abs(sd) * np.linalg.norm(root, axis=2)
+
+    modes, alone = modes_and_spreads(point)
+    moves = (modes_and_spreads(point + _STEP * x)[0] - modes for x in analysis.errors.hessian.T)
+    stretch = model.priors.take(list(spec.varying)).stretch(modes)
+    se = stretch * np.sqrt(alone**2 + sum((move / _STEP) ** 2 for move in moves))
     labels = people.labels.to_flat_index().rename("group")
     index = pd.MultiIndex.from_product([labels, pd.Index(spec.vary, name="parameter")])
     table = table_of(index, drawn.value, best.value, se, spec.delta).drop(columns="note")
@@ -200,11 +233,26 @@ def _as_unsure_as(parameters: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame
     rows = name.isin(unsure.index)
     table.loc[rows, ["mle", "se"]] = np.nan, np.inf
     table.loc[rows, "note"] = unsure[name[rows]].to_numpy()
+    _blank_intervals(table, name.isin(without_interval(parameters)))
+    return table
+
+
+def _blank_intervals(table: pd.DataFrame, rows: np.ndarray) -> None:
     blank = {"median": np.nan, "lower": -np.inf, "upper": np.inf}
     blank |= {"difference": np.nan, "difference_lower": -np.inf, "difference_upper": np.inf}
     for column in table.columns.intersection(list(blank)):
-        table.loc[name.isin(without_interval(parameters)), column] = blank[column]
-    return table
+        table.loc[rows, column] = blank[column]
+
+
+def _blank_unsettled(analysis: Analysis, found: dict[str, pd.DataFrame]) -> None:
+    """A draw's search does not get far along a flat direction, unless a firm prior pulls it."""
+    spec = analysis.spec
+    given = [name for name, prior in zip(spec.names, spec.priors, strict=True) if prior is not None]
+    for name, rows in zip(("table", "types", "spread"), unsettled(analysis), strict=True):
+        if (table := found.get(name)) is not None:
+            table.loc[rows.ravel(), ["mle", "se"]] = np.nan, np.inf
+            drawn = table.index.get_level_values("parameter").isin(given) | analysis.by_nuts
+            _blank_intervals(table, rows.ravel() & ~drawn)
 
 
 def tables(
@@ -227,7 +275,6 @@ def tables(
         notes = np.where(linked, "This is on the scale of a logarithm, or of a logit.", "")
         spread = table(varying, lambda x: x.sd).assign(note=notes.tolist())
         found["spread"] = _as_unsure_as(parameters, spread)
-        found["spread"]["lower"] = found["spread"]["lower"].clip(0)
         found["groups"] = _as_unsure_as(parameters, _groups(analysis, people))
     if spec.types > 1:
         types = pd.RangeIndex(spec.types, name="type")
@@ -236,6 +283,10 @@ def tables(
         membership = estimate.surface.evaluate(estimate.point[None]).membership[0]
         labels = analysis.problem.people.labels
         found["membership"] = pd.DataFrame(membership[:, type_order(analysis)], labels, types)
+    if spec.vary:
+        _blank_unsettled(analysis, found)
+    if people is not None:
+        found["spread"]["lower"] = found["spread"]["lower"].clip(0)
     return found
 
 

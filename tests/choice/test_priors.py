@@ -1,10 +1,12 @@
 """A prior's table of normal scores, against SciPy's distributions."""
 
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
 from bayes_irl._util.compiled import our_modes
+from bayes_irl._util.errors import InputError
 from bayes_irl.choice.priors import read_prior
 
 
@@ -24,3 +26,8 @@ def test_the_scores_are_those_of_the_distribution(text, truth):
         with our_modes():
             score = table.score(table.coordinate(truth.ppf([level]))).item()
         assert score == pytest.approx(stats.norm.ppf(level), abs=0.02)
+
+
+def test_a_distribution_that_was_never_validated_is_refused():
+    with pytest.raises(InputError, match="no finite, positive spread"):
+        read_prior(dist.Normal(0.0, -1.0, validate_args=False), "x")

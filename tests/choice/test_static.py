@@ -8,6 +8,7 @@ from machine import maximum, read
 from scipy.special import logsumexp, softmax
 
 import bayes_irl as birl
+from bayes_irl.inference.checks import _binned
 
 MODES = np.array(["bus", "car", "train"])
 REWARD = "drive*(mode == 'car') - money*price"
@@ -227,9 +228,60 @@ def test_types_whose_shares_read_a_covariate():
     assert table["before"].tolist() == pytest.approx(wanted.tolist(), abs=1e-3)
 
 
+def trips_with(drive, **changes):
+    """Of people who each have their own taste for driving."""
+    values = utilities(DATA, np.repeat(drive, TRIPS)[:, None], 1)
+    chosen = (values + np.random.default_rng(5).gumbel(size=values.shape)).argmax(axis=1)
+    return long_log(long_table(DATA | {"chosen": chosen} | changes).query("open == 1"))
+
+
+def test_a_constant_that_varies_is_not_upset_by_a_columns_origin():
+    drive = 0.7 + 2 * np.random.default_rng(3).normal(size=PEOPLE)
+    usual, later = (
+        fitted(trips_with(drive, price=DATA["price"] + origin * (MODES == "car")), vary=["drive"])
+        for origin in (0, 2019)
+    )
+    figures = [[*x.table.loc["money", ["mle", "se"]], *x.spread["se"]] for x in (usual, later)]
+    assert figures[1] == pytest.approx(figures[0], rel=1e-2)
+    assert later.checks["passed"].all()
+
+
+def test_a_type_that_never_drives_has_no_estimate_of_its_taste():
+    log = trips_with(np.where(np.arange(PEOPLE) % 4, 2.5, -50))
+    found = fitted(log, types=2, vary=["drive"], shares=["rich"])
+    assert np.isinf(found.types["se"]).tolist() == [False, False, False, True]
+    assert np.isinf(found.table["se"]).tolist() == [True, False]
+    assert "type 1's drive" in found.table.loc["drive", "note"]
+
+
+def test_one_choice_each_cannot_tell_a_spread_from_its_centre():
+    log = read({"episode": range(300), "action": 1 * (np.arange(300) % 5 > 0)}, state=[])
+    found = birl.infer(log, "a*action", parameters=["a"], vary=["a"], draws=0)
+    assert found.spread.loc["a", ["lower", "upper", "se"]].tolist() == [0, np.inf, np.inf]
+    failed = set(found.checks.query("not passed")["check"])
+    assert failed == {"differences settled"}  # and no misfit, since the reward is right
+
+
+def test_the_range_of_a_prior_does_not_round_an_error_away(found):
+    wide = fitted(long_log(OFFERED), parameters={"drive": None, "money": "Uniform(-1e11, 1e11)"})
+    assert wide.table["se"].tolist() == pytest.approx(found.table["se"].tolist(), rel=1e-2)
+
+
+def test_an_action_that_only_rows_with_no_weight_show_was_never_chosen():
+    kept = (DATA["chosen"] != 1)[OFFERED["trip"]]
+    note = fitted(long_log(OFFERED.assign(w=1.0 * kept), weight="w")).table.loc["drive", "note"]
+    assert "never chose action 'car'" in note
+
+
+def test_bins_keep_whole_numbers_and_set_missing_ones_apart():
+    place, names = _binned(np.array([20190102, np.nan, 20190101]))
+    assert np.array(names)[place].tolist() == ["20190102", "missing", "20190101"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"reward": "drive - lambda*price", "parameters": ["drive", "lambda"]}, "word of Python"),
         ({"types": 0}, "types must be a number of at least 1"),
         ({"types": 2.5}, "types must be a whole number"),
         ({"types": True}, "types must be"),
