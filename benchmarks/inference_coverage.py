@@ -81,7 +81,7 @@ def row(label, seeds, draws):
     wide, narrow = (np.median(found[f"{key} width"][:, 0]) for key in ("default", "model"))
     none = 100 * (np.isinf(found["default width"][:, 0]).sum() + refused) / len(seeds)
     parameters = rates("parameters") if kind == "logit" else ""
-    cells = rates("default"), f"{wide:.0%}", f"{none:.0f}", rates("model"), f"{narrow:.0%}"
+    cells = rates("default"), f"{wide:.1%}", f"{none:.0f}", rates("model"), f"{narrow:.1%}"
     print(f"| {label} | {' | '.join(cells)} | {parameters} |", flush=True)
     print(f"{label}: {time.process_time() - start:.0f} CPU seconds", file=sys.stderr)
 
