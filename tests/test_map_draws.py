@@ -55,6 +55,7 @@ def sleepy(_, index):
 
 
 def test_ctrl_c_stops_a_long_map_promptly():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     map_draws(sleepy, (), range(1))
     before, start = threading.active_count(), time.monotonic()
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()

@@ -113,8 +113,8 @@ def test_doubt_about_the_dynamics_reaches_a_parameter_that_acts_through_them():
         assert inferred(log, prize, executor=pool, **options).table.equals(learned.table)
 
 
-@pytest.mark.slow
 def test_groups_are_pooled_in_part():
+    """So few groups are sampled by NUTS."""
     sizes, costs = [60, 60, 60, 60, 1], [2.0, 2.5, 3.0, 3.5, 6.0]
     logs = {
         f"site {at}": simulated(size, seed=at, cost=cost)
