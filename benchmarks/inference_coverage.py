@@ -33,7 +33,7 @@ GROUPS = {
     "beyond": [f"{world}/{kind}" for world in FIRST for kind in OUTSIDE],
     "learned": [
         *("machine/logit/learned", "engine/types/learned"),
-        *(f"prize/logit/learned/{gap}" for gap in (1, 0.4, 0.2, 0.1)),
+        *(f"prize/logit/learned/{gap}" for gap in (1, 0.4)),
     ],
     "parameters": ["machine/logit/few/20", "machine/logit/few/5", "machine/logit/few/4"],
     "covariates": ["price/steady", "price/fresh"],
