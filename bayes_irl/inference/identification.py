@@ -121,7 +121,7 @@ def _profile_edge(maximum: Maximum, at: int, sign: int, drop: float) -> Point | 
 
 def _only_a_bound(problem: ChoiceProblem, name: str, ends: np.ndarray, closed: list[bool]) -> str:
     offered = problem.situations.legal[:, problem.moment[problem.weight > 0], 0].any(axis=1)
-    never = offered & (np.bincount(problem.action, problem.weight, len(offered)) == 0)
+    never = offered & (np.bincount(problem.action, problem.weight, offered.size) == 0)
     cause = "The likelihood has no maximum within the parameters' range"
     if never.any():
         actions = [f"action {label!r}" for label in problem.log.actions[never][:5].tolist()]
