@@ -21,7 +21,7 @@ from bayes_irl.linear_mdp.posterior import Expert, LinearEstimates, LinearPoster
 from bayes_irl.linear_mdp.rollouts import Rollouts
 from bayes_irl.results.record import Settings
 from bayes_irl.results.result import Result, assemble
-from bayes_irl.results.verdicts import Shortfalls, notable, vacuous
+from bayes_irl.results.verdicts import Shortfalls, notable
 from bayes_irl.rewards.batch import check_names
 from bayes_irl.rewards.problem import in_units
 from bayes_irl.uncertainty.intervals import Span, high_quantile, low_quantile
@@ -134,7 +134,7 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
     unmet = (span == 0) & [_minds_the_state(reward, inputs) for reward in rewards.values()]
     floor = scaled(np.where(found.stable, found.floor, 0))
     ceiling = np.where(unmet, np.inf, scaled(np.where(found.stable, found.ceiling, span)))
-    drawn, point, anything = scaled(found.shortfall), scaled(np.array(plain)), vacuous(len(span))
+    drawn, point = scaled(found.shortfall), scaled(np.array(plain))
     plug_in = possible(found.plug_in)
     optimism = np.maximum(possible(found.shortfall).mean(axis=0) - plug_in, 0)
     return assemble(
@@ -142,7 +142,7 @@ def _result(inputs: LinearInputs, rewards: Mapping, settings: Settings, bonus: f
         Shortfalls(
             estimate=scaled(plug_in - optimism),
             drawn=drawn, cases=Span(drawn, drawn), guard=Span(floor, ceiling),
-            caty=Span(point, point), certified_least=anything, certified_most=anything,
+            caty=Span(point, point),
         ),
         settings,
         unit=unit,

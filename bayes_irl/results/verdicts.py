@@ -1,7 +1,7 @@
 """From shortfalls to the guarded distribution of C, verdicts, the PAC errors and their checks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,11 @@ from bayes_irl.uncertainty.intervals import PerDraw, PerReward, Span, high_quant
 _OUTER = 0.25  # the share of the guarded distribution that the floors give, and the ceilings too
 _NOTABLE = 0.1  # a difference in C below this share of C, or of the threshold, is not reported
 _AGREEMENT_TAIL = 0.005
-_ANYTHING = Span(np.array(0.0), np.array(np.inf))
+
+
+def vacuous(rewards: int | tuple[()] = ()) -> Span:
+    """The range that any shortfall lies in: for each of so many rewards, or one for all."""
+    return Span(np.zeros(rewards), np.full(rewards, np.inf))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,8 +35,9 @@ class Shortfalls:
     cases: Span  # in each draw, over the uncovered pairs' dynamics
     guard: Span  # floors and ceilings, in some of the draws
     caty: Span
-    certified_least: Span = _ANYTHING  # a range for the true least shortfall over those dynamics
-    certified_most: Span = _ANYTHING  # and one for the true greatest
+    # Ranges for the true least and the true greatest shortfall over those dynamics.
+    certified_least: Span = field(default_factory=vacuous)
+    certified_most: Span = field(default_factory=vacuous)
 
     def proved(self, least: Span, most: Span) -> "Shortfalls":
         return replace(self, certified_least=least, certified_most=most)
@@ -40,11 +45,6 @@ class Shortfalls:
     @property
     def certified(self) -> Span:
         return Span(self.certified_least.least, self.certified_most.most)
-
-
-def vacuous(rewards: int) -> Span:
-    """The range that always holds."""
-    return Span(np.zeros(rewards), np.full(rewards, np.inf))
 
 
 def noncompatibility_of(shortfall: np.ndarray, settings: Settings) -> np.ndarray:
